@@ -1,0 +1,1 @@
+"""Scorers. `contract` says what one is."""

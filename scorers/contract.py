@@ -1,0 +1,55 @@
+"""What a scorer is: an async function from a transcript to a score, or to the reason that there is none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from splitvane.transcript import Transcript
+
+Severity = Literal["hard", "soft", "unverified"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong or doubtful. `start` and `end` are characters of the answer, and equal where it has no span."""
+
+    severity: Severity
+    kind: str
+    start: int
+    end: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Support:
+    """A value in the answer, and where it came from."""
+
+    start: int
+    end: int
+    source: str
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    """From 0 to 1, and higher is better."""
+    findings: tuple[Finding, ...] = ()
+    supported: tuple[Support, ...] = ()
+    parts: Mapping[str, float] = field(default_factory=dict)
+    """Named sub-scores on the same scale, each reported as the metric `scorer.part`."""
+    reasoning: str = ""
+    issues: tuple[str, ...] = ()
+    strengths: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unscored:
+    reason: str
+    """A short fixed name, such as `no_sources`."""
+    failed: bool = False
+    """The scorer broke, and another attempt may work. Otherwise it does not apply to this exchange."""
+
+
+class Scorer(Protocol):
+    async def __call__(self, transcript: Transcript, /) -> Score | Unscored: ...

@@ -1,0 +1,226 @@
+"""The `[experiments.NAME]` tables, and the part of the plan that each becomes."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
+
+from splitvane.config.base import HttpUrl, InputFile, Name, Positive, SettingError, Share, Table, Variable, read_text
+from splitvane.errors import choices
+from splitvane.plan import Arm, Change, Experiment, Match, Upstream
+
+Text = Annotated[str, Field(min_length=1)]
+OneOrMore = Annotated[tuple[Text, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+ERRORS_MARGIN = 0.02
+# An arm that set these would break the caller, or hold a secret in the file.
+_RESERVED_FIELDS = {"messages", "input", "system", "instructions", "stream", "model"}
+_RESERVED_HEADERS = {"host", "content-length", "content-encoding", "transfer-encoding", "connection", "upgrade"}
+_KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"}
+
+
+def digest(content: object) -> str:
+    # Changing this line moves users between arms in every running experiment.
+    return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:12]
+
+
+class MatchConfig(Table):
+    """Which requests an experiment applies to. Every condition must hold; a list means any one of its items."""
+
+    prompt_contains: Text | None = None
+    """A passage of the system prompt."""
+    path: OneOrMore = ()
+    """The request path, as a shell-style pattern."""
+    model: OneOrMore = ()
+    """The model that the caller asked for, as a shell-style pattern."""
+    segment: OneOrMore = ()
+    """The value of `X-Splitvane-Segment`."""
+    header: dict[Text, str] = {}
+    """Request headers, each with a shell-style pattern for its value."""
+
+
+class SwapConfig(Table):
+    """One passage of the system prompt, and what takes its place. A request that lacks it is in no arm."""
+
+    old: Text
+    """The passage, to the letter."""
+    new: str
+    """Its replacement."""
+
+
+class ArmConfig(Table):
+    """One version. An empty arm relays the request as it came."""
+
+    weight: Positive = 1
+    """Its share of users, relative to the other arms."""
+    prompt: Text | None = None
+    """Replaces the system prompt. The experiment then needs a `match`."""
+    prompt_file: InputFile | None = None
+    """`prompt`, from a file."""
+    prepend: Text | None = None
+    """Goes before the system prompt."""
+    prepend_file: InputFile | None = None
+    """`prepend`, from a file."""
+    append: Text | None = None
+    """Goes after the system prompt."""
+    append_file: InputFile | None = None
+    """`append`, from a file."""
+    swap: SwapConfig | None = None
+    """Replaces one passage: `{ old = "...", new = "..." }`."""
+    model: Text | None = None
+    """Replaces the model."""
+    body: dict[str, JsonValue] = {}
+    """Fields to set in the request, such as `{ temperature = 0.2 }`. Tables are merged into the caller's."""
+    headers: dict[str, str] = {}
+    """Headers to set on the request."""
+    upstream: HttpUrl | None = None
+    """Another upstream for this arm."""
+    api_key_env: Variable | None = None
+    """The variable that holds the key of this arm's `upstream`. The caller's key is then withheld."""
+
+    _change: Change = PrivateAttr()
+
+    @property
+    def change(self) -> Change:
+        return self._change
+
+    def _text(self, key: str) -> str | None:
+        inline: str | None = getattr(self, key)
+        path: Path | None = getattr(self, f"{key}_file")
+        if path is None:
+            return inline
+        if inline is not None:
+            raise SettingError(f"{key}_file", f"is set beside `{key}`. Keep one of them.")
+        text = read_text(path, f"{key}_file")
+        if not text.strip():
+            raise SettingError(f"{key}_file", f"names {path}, which is empty. Write the text in it.")
+        return text
+
+    @model_validator(mode="after")
+    def _build(self) -> Self:
+        if self.api_key_env and not self.upstream:
+            raise SettingError("api_key_env", "needs the arm's own `upstream` beside it.")
+        if reserved := _RESERVED_FIELDS.intersection(self.body):
+            raise SettingError(
+                f"body.{min(reserved)}", "cannot be set here. Use the arm's `model` or prompt keys, or remove it."
+            )
+        for name, value in self.headers.items():
+            if name.lower() in _KEY_HEADERS:
+                raise SettingError(f"headers.{name}", "would put a secret in the file. Use `api_key_env`.")
+            if name.lower() in _RESERVED_HEADERS or name.lower().startswith("x-splitvane-"):
+                raise SettingError(f"headers.{name}", "is set by the proxy. Remove it.")
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
+                raise SettingError(f"headers.{name}", "is not a valid header. Use a plain name and one line of text.")
+        self._change = Change(
+            prompt=self._text("prompt"),
+            prepend=self._text("prepend"),
+            append=self._text("append"),
+            swap=(self.swap.old, self.swap.new) if self.swap else None,
+            model=self.model,
+            body=self.body,
+            headers={name.lower(): value for name, value in self.headers.items()},
+            upstream=Upstream(self.upstream, self.api_key_env) if self.upstream else None,
+        )
+        if self._change.prompt and self.swap:
+            raise SettingError("swap", "has nothing to act on, as the arm replaces the whole prompt. Keep one of them.")
+        return self
+
+
+class ExperimentConfig(Table):
+    """A comparison of two or more arms."""
+
+    arms: dict[Name, ArmConfig]
+    """The versions to compare."""
+    match: MatchConfig | None = None
+    """Which requests take part, or `"all"`, which is the default. Required where an arm replaces the whole prompt."""
+    control: str | None = None
+    """The arm that the others are compared with, and that is served when in doubt. The default is the first."""
+    traffic: Share = 1.0
+    """The share of users enrolled. The rest get control."""
+    goal: str = "thumbs"
+    """The metric that decides."""
+    mde: Positive = 0.03
+    """The smallest difference worth finding: in the goal's units, or relative to control where it has no range."""
+    min_days: float = Field(7, ge=0)
+    """No `ship` comes sooner. Harm acts at once."""
+    guardrails: dict[str, Positive] = {}
+    """Metrics that must not suffer, each with the loss that is tolerated, measured as `mde` is. `errors = 0.02` is
+    there unless you give another margin."""
+    segments: tuple[Text, ...] = ()
+    """Segments in which the goal must not suffer. They must not depend on the prompt."""
+    segment_margin: Positive = 0.03
+    """The loss that is tolerated in each of `segments`, measured as `mde` is."""
+    alpha: float = Field(0.05, gt=0, le=0.2)
+    """The chance of calling a difference between identical arms."""
+    rho: Share = 0.2
+    """How alike one user's observations are taken to be. 0 weighs every observation alike, and 1 every user."""
+    pin: dict[str, str] = {}
+    """Test users, each with the arm that they get. They stay out of the results."""
+    auto_rollback: bool = True
+    """Roll back by itself when a challenger is proven to do harm."""
+    auto_promote: bool = False
+    """Promote by itself on a `ship` verdict."""
+
+    @field_validator("match", mode="before")
+    @classmethod
+    def _all(cls, given: Any) -> Any:
+        if isinstance(given, str) and given != "all":
+            raise ValueError(f'is "{given}". Write "all", or a table such as {{ prompt_contains = "{given}" }}.')
+        return {} if given == "all" else given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.arms) < 2:
+            raise SettingError("arms", "needs at least two arms. Add an empty one for the prompt that you have today.")
+        named = {"control": self.control_name} | {f"pin.{user}": arm for user, arm in self.pin.items()}
+        for key, name in named.items():
+            if name not in self.arms:
+                raise SettingError(key, f'is "{name}", which is not one of the arms. {choices(name, self.arms)}')
+        if self.match is None and any(arm.change.prompt for arm in self.arms.values()):
+            raise SettingError(
+                "match",
+                "is required, because an arm replaces the whole prompt and an agent's other calls have prompts of "
+                'their own. Add match = { prompt_contains = "a passage of your prompt" }, or match = "all".',
+            )
+        return self
+
+    @property
+    def control_name(self) -> str:
+        return next(iter(self.arms)) if self.control is None else self.control
+
+    @property
+    def margins(self) -> dict[str, float]:
+        """Every guardrail, the default one included."""
+        return {
+            metric: loss
+            for metric, loss in ({"errors": ERRORS_MARGIN} | self.guardrails).items()
+            if metric != self.goal
+        }
+
+    def planned(self, name: str, run: str = "") -> Experiment:
+        """This experiment as workers see it, before any operator's override."""
+        arms = tuple(
+            Arm(arm_name, float(arm.weight), arm.change, "" if arm.change == Change() else digest(arm.change))
+            for arm_name, arm in sorted(self.arms.items())
+        )
+        match = self.match or MatchConfig()
+        passages = {arm.change.swap[0] for arm in arms if arm.change.swap} | {match.prompt_contains or ""}
+        return Experiment(
+            name=name,
+            run=run,
+            salt=f"{name}:{digest([(arm.name, arm.weight, arm.version) for arm in arms])}",
+            arms=arms,
+            control=self.control_name,
+            match=Match(
+                paths=match.path,
+                models=match.model,
+                segments=match.segment,
+                headers={header.lower(): pattern for header, pattern in match.header.items()},
+                passages=tuple(sorted(passages - {""})),
+            ),
+            traffic=self.traffic,
+            pins=self.pin,
+        )

@@ -1,0 +1,50 @@
+"""The `[metrics.NAME]` tables, and the metrics that need no declaration."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from splitvane.config.base import SettingError, Table
+
+
+class MetricConfig(Table):
+    """Something that feedback may report. `thumbs` and `task_success` need no declaration."""
+
+    per: Literal["exchange", "task", "user"] = "task"
+    """What one value describes. An exchange with no task is a task of its own."""
+    better: Literal["higher", "lower"] = "higher"
+    """Which way is good."""
+    range: tuple[float, float] | None = None
+    """The lowest and highest value; others are refused. Without it, values that all lie in 0..1 are a rate."""
+    missing: float | None = None
+    """The value of a target that got none, for outcomes reported only when they happen. By default it is left out."""
+    window_hours: float = Field(24, ge=0)
+    """With `missing`, only targets this old count, so that each has had time to report."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise SettingError("range", "must be [lowest, highest], such as [1, 5].")
+        if self.range and self.missing is not None and not self.range[0] <= self.missing <= self.range[1]:
+            raise SettingError("missing", f"is {self.missing:g}, which is outside the metric's range.")
+        if self.missing is None and "window_hours" in self.model_fields_set:
+            raise SettingError("window_hours", "has no effect without `missing`. Add `missing = 0`, or remove it.")
+        return self
+
+
+BUILT_IN = {
+    "thumbs": MetricConfig(per="exchange", range=(0, 1)),
+    "task_success": MetricConfig(per="task", range=(0, 1)),
+}
+
+MEASURED = (
+    "errors",
+    "latency_seconds",
+    "first_token_seconds",
+    "input_tokens",
+    "output_tokens",
+    "cost_usd",
+    "answer_chars",
+    "calls_per_task",
+)
+"""What the proxy measures by itself."""

@@ -1,0 +1,182 @@
+"""The whole config, and the checks that span its tables."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from splitvane.config.base import HttpUrl, LocalPath, Name, SettingError, Table, Variable
+from splitvane.config.conflicts import find_conflict
+from splitvane.config.experiments import ExperimentConfig
+from splitvane.config.http import AgentConfig, HttpConfig
+from splitvane.config.intake import FeedbackConfig, JournalConfig
+from splitvane.config.metrics import BUILT_IN, MEASURED, MetricConfig
+from splitvane.config.monitor import AlertsConfig, MonitorConfig
+from splitvane.config.probes import ProbesConfig
+from splitvane.config.scorers import ScorerConfig
+from splitvane.config.storage import PriceConfig, TranscriptsConfig
+from splitvane.errors import choices
+from splitvane.plan import Agent, Plan, Upstream
+
+API_KEY_VARIABLE = "SPLITVANE_API_KEY"
+ADMIN_TOKEN_VARIABLE = "SPLITVANE_ADMIN_TOKEN"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            parts = urlsplit(f"//{text}")
+            if parts.hostname and parts.port and parts.netloc == text:
+                return cls(parts.hostname, parts.port)
+        except ValueError:
+            pass
+        raise ValueError(f'is "{text}". Write a host and a port, such as "127.0.0.1:8080".')
+
+    @property
+    def url(self) -> str:
+        """Where a program on this machine reaches it."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+
+HostPort = Annotated[str, AfterValidator(lambda text: Address.parse(text) and text)]
+
+
+class Config(Table):
+    """The top of the file."""
+
+    upstream: HttpUrl
+    """The model API or agent to relay to. The request's path is appended, and a final `/v1` is not doubled."""
+    api_key_env: Variable | None = None
+    """The variable that holds the upstream's key. By default each caller's own key is relayed."""
+    listen: HostPort = "127.0.0.1:8080"
+    """Where the proxy and feedback are served."""
+    admin: HostPort = "127.0.0.1:8081"
+    """Where the dashboard, the API and `/metrics` are served."""
+    data: LocalPath = Field(Path("data"), validate_default=True)
+    """The folder for the store, the journals and the last good plan."""
+    redis: str | None = None
+    """Joins replicas to the hub: `redis://host:6379/0`, or `rediss://` for TLS."""
+    redis_password_env: Variable | None = None
+    """The variable that holds Redis's password."""
+    user_from: tuple[str, ...] = (
+        "header:X-Splitvane-User",
+        "header:X-User-Id",
+        "body:safety_identifier",
+        "body:user",
+        "body:metadata.user_id",
+    )
+    """Where a request names its user. The first that is present wins."""
+    experiments: dict[Name, ExperimentConfig] = {}
+    metrics: dict[Name, MetricConfig] = {}
+    scorers: dict[Name, ScorerConfig] = {}
+    transcripts: TranscriptsConfig = TranscriptsConfig()
+    agents: dict[Name, AgentConfig] = {}
+    prices: dict[str, PriceConfig] = {}
+    monitor: MonitorConfig = MonitorConfig()
+    alerts: AlertsConfig = AlertsConfig()
+    probes: ProbesConfig | None = None
+    http: HttpConfig = HttpConfig()
+    feedback: FeedbackConfig = FeedbackConfig()
+    journal: JournalConfig = JournalConfig()
+
+    @field_validator("user_from")
+    @classmethod
+    def _check_user_from(cls, places: tuple[str, ...]) -> tuple[str, ...]:
+        for place in places:
+            kind, _, name = place.partition(":")
+            if kind not in ("header", "body") or not name:
+                raise ValueError(f'holds "{place}". Write "header:NAME" or "body:dotted.path".')
+        return places
+
+    @field_validator("redis")
+    @classmethod
+    def _check_redis(cls, url: str | None) -> str | None:
+        if url and urlsplit(url).scheme not in ("redis", "rediss", "unix"):
+            raise ValueError('is not a Redis address. Write it like "redis://127.0.0.1:6379/0".')
+        if url and (urlsplit(url).password or "password=" in url):
+            raise ValueError("holds a password. Put it in a variable, and name that in `redis_password_env`.")
+        return url
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if self.listen == self.admin:
+            raise SettingError("admin", "is the same address as `listen`. Give it another port.")
+        if self.upstream.removesuffix("/v1").replace("localhost", "127.0.0.1") == self.listen_address.url:
+            raise SettingError("upstream", "is the proxy's own address. Set it to the model API or agent behind.")
+        for table, taken in (("metrics", {*MEASURED}), ("scorers", {*MEASURED, *self.feedback_metrics})):
+            if clash := taken.intersection(getattr(self, table)):
+                raise SettingError(f"{table}.{min(clash)}", "is already the name of a metric. Choose another name.")
+        known = {*MEASURED, *self.feedback_metrics, *self.scorers}
+        for name, experiment in self.experiments.items():
+            used = {"goal": experiment.goal} | {f"guardrails.{metric}": metric for metric in experiment.guardrails}
+            for key, metric in used.items():
+                if metric not in known and metric.rpartition(".")[0] not in self.scorers:
+                    raise SettingError(
+                        f"experiments.{name}.{key}",
+                        f'names "{metric}", which is no metric or scorer. {choices(metric, known)}',
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _check_conflicts(self) -> Self:
+        planned = [experiment.planned(name) for name, experiment in self.experiments.items()]
+        passages = {
+            name: table.match.prompt_contains if table.match else None for name, table in self.experiments.items()
+        }
+        if conflict := find_conflict(planned, passages):
+            first, second, what = conflict
+            raise SettingError(
+                f"experiments.{second}",
+                f"and experiments.{first} both change {what}, so one would overwrite the other. "
+                "Give them a `match` each that keeps them apart, or make them arms of one experiment.",
+            )
+        return self
+
+    @property
+    def listen_address(self) -> Address:
+        return Address.parse(self.listen)
+
+    @property
+    def admin_address(self) -> Address:
+        return Address.parse(self.admin)
+
+    @property
+    def feedback_metrics(self) -> dict[str, MetricConfig]:
+        """Every metric that feedback may name. A table for a built-in one changes only the keys that it sets."""
+        return BUILT_IN | {
+            name: BUILT_IN[name].model_copy(update=table.model_dump(exclude_unset=True)) if name in BUILT_IN else table
+            for name, table in self.metrics.items()
+        }
+
+    @property
+    def declared_segments(self) -> tuple[str, ...]:
+        declared = (segment for experiment in self.experiments.values() for segment in experiment.segments)
+        return tuple(dict.fromkeys((*self.monitor.segments, *declared)))
+
+    def planned(self, store: str = "", revision: int = 0, secret: bytes = b"") -> Plan:
+        """The plan that this config alone makes, before any operator's override."""
+        return Plan(
+            store=store,
+            revision=revision,
+            secret=secret,
+            upstream=Upstream(self.upstream, self.api_key_env),
+            user_from=self.user_from,
+            experiments=tuple(experiment.planned(name) for name, experiment in self.experiments.items()),
+            agents=tuple(Agent(**agent.model_dump()) for agent in self.agents.values()),
+            metrics={name: metric.range for name, metric in self.feedback_metrics.items()},
+            transcript_share=max([self.transcripts.sample, *(scorer.sample for scorer in self.scorers.values())]),
+        )

@@ -1,0 +1,29 @@
+"""Settings for what the hub stores: free text and prices."""
+
+from pydantic import Field
+
+from splitvane.config.base import Positive, Share, Table
+
+
+class TranscriptsConfig(Table):
+    """Free text: conversations, evidence, comments and judges' reasoning. The numbers outlive it."""
+
+    sample: Share = 1.0
+    """The share of conversations kept, beside those that a scorer samples. 0, with no scorers, turns them off."""
+    keep_days: Positive = 30
+    """When text expires."""
+    max_megabytes: Positive = 2048
+    """The cap on compressed text. Past it the oldest goes first, and down-voted and flagged conversations last."""
+
+
+class PriceConfig(Table):
+    """The price of one model, named as its replies name it or by a shell-style pattern, in USD a million tokens."""
+
+    input: float = Field(ge=0)
+    """Input tokens."""
+    output: float = Field(ge=0)
+    """Output tokens, reasoning included."""
+    cached: float | None = Field(None, ge=0)
+    """Input read from the cache. The default is `input`."""
+    cache_write: float | None = Field(None, ge=0)
+    """Input written to the cache. The default is `input`."""

@@ -1,0 +1,116 @@
+"""The records that travel from workers to the hub. Times are seconds since the epoch, and None is unknown."""
+
+from typing import Literal
+
+import msgspec
+
+from splitvane.transcript import Source, ToolCall
+
+FORMAT = 1
+
+Result = Literal["ok", "upstream_error", "cancelled"]
+TargetKind = Literal["id", "response_id", "task", "user"]
+
+
+class Exchange(msgspec.Struct, array_like=True, gc=False):
+    """One request and its response. Fields travel by position, so new ones go last, with a default."""
+
+    id: str
+    started_at: float
+    result: Result = "ok"
+    user_id: str | None = None
+    task: str | None = None
+    segment: str | None = None
+    arms: str = ""
+    """What was served, as in `X-Splitvane-Arm`: `experiment=arm`, comma-separated."""
+    runs: str = ""
+    """The comparisons that this exchange enters: `run=arm`, comma-separated."""
+    versions: str = ""
+    """The `Arm.version` of each served arm that changed something, comma-separated."""
+    draw: float = 1.0
+    """In [0, 1). Whatever samples a share of the traffic takes the draws below it."""
+    protocol: str = "chat"
+    model: str | None = None
+    response_id: str | None = None
+    status: int | None = None
+    latency_seconds: float | None = None
+    first_token_seconds: float | None = None
+    input_tokens: int | None = None
+    """Includes cached and cache-write tokens."""
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    """Includes reasoning tokens."""
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    """Where the provider stated it. The hub prices the rest."""
+    finish_reason: str | None = None
+    tool_calls: int | None = None
+    answer_chars: int | None = None
+    final: bool = False
+    """An `ok` reply with no pending tool call."""
+    transcript: bytes | None = None
+    """A packed `Transcript`."""
+
+
+class Observation(msgspec.Struct, array_like=True, gc=False):
+    """One piece of feedback, as it was addressed. It is joined to its target when read."""
+
+    id: str
+    metric: str
+    target_kind: TargetKind
+    target: str
+    value: float | None
+    """None withdraws the value, unless `has_value` is false."""
+    observed_at: float
+    accepted_at: float
+    user_id: str | None = None
+    """Whose task, where the caller said so."""
+    has_value: bool = True
+    """False for a bare comment, which leaves an earlier value standing."""
+    comment: str | None = None
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """What an agent ran and recalled inside one exchange."""
+
+    exchange_id: str
+    accepted_at: float
+    tool_calls: tuple[ToolCall, ...] = ()
+    sources: tuple[Source, ...] = ()
+
+
+class Batch(msgspec.Struct):
+    """What a worker commits at once. Within a batch, later observations supersede earlier ones of the same time."""
+
+    exchanges: list[Exchange] = []
+    observations: list[Observation] = []
+    evidence: list[Evidence] = []
+    counts: dict[str, int] = {}
+    """Increments to the counters in `EVENTS`."""
+    format: int = FORMAT
+
+
+class Delivery(msgspec.Struct, frozen=True):
+    """An encoded `Batch` with its place in its journal. Sequences start at 1 and have no holes."""
+
+    journal: str
+    sequence: int
+    oldest: int
+    """The lowest sequence that the journal still holds. A store whose mark is further back has lost the rest."""
+    payload: bytes
+
+
+EVENTS = {
+    "no_user": "requests that an experiment matched but that named no user",
+    "unmatched": "model requests that no experiment matched",
+    "unparsed": "model requests that could not be read, and were relayed as they came",
+    "too_large": "model requests refused for their size",
+    "websocket": "WebSocket connections, which are relayed untouched and are in no experiment",
+    "thinking_retry": "requests sent again without thinking blocks that were bound to another prompt",
+    "feedback_refused": "feedback and evidence requests that were refused",
+    "transcripts_dropped": "transcripts dropped because a queue or the journal was full",
+    "exchanges_dropped": "exchanges dropped because a queue or the journal was full",
+    "batches_lost": "batches that the store lacks and no journal holds any longer",
+}
+"""Everything that is counted without being a record."""

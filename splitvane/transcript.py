@@ -1,0 +1,84 @@
+"""The neutral transcript: one exchange as scorers and people read it, whichever API carried it."""
+
+import sys
+from typing import Any, Literal
+
+import msgspec
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    arguments: str | None = None
+    """As the model wrote them: usually JSON, but not always."""
+    id: str = ""
+    result: str | None = None
+    """None while the call is pending."""
+    failed: bool = False
+    """The protocol marked the result as an error."""
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One turn. A tool's result is held by the call that asked for it; `tool` is a result whose call is not seen."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+class Tool(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+    """A JSON Schema."""
+
+
+class Source(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Retrieved text or recalled memory."""
+
+    text: str
+    id: str = ""
+
+
+class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
+    answer: str = ""
+    messages: tuple[Message, ...] = ()
+    """All that came before the answer, without system messages. Calls that the agent ran inside itself come last."""
+    prompt: str = ""
+    """The system prompt as served, so it reveals the arm."""
+    caller_prompt: str | None = None
+    """The system prompt as the caller sent it, where an arm changed it."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Calls in the reply that the caller has yet to run."""
+    tools: tuple[Tool, ...] = ()
+    sources: tuple[Source, ...] = ()
+    refusal: str = ""
+    finish_reason: str | None = None
+    continues: str | None = None
+    """The provider's id of the reply or conversation that holds history which `messages` lacks."""
+    unseen: bool = False
+    """The model read something that is not here: an image, a file, or the result of a tool that its server ran."""
+    cut: bool = False
+    """Part of the request or reply was too large to keep."""
+
+    @property
+    def calls_made(self) -> tuple[ToolCall, ...]:
+        return tuple(call for message in self.messages for call in message.tool_calls)
+
+    @property
+    def question(self) -> str:
+        return next((message.text for message in reversed(self.messages) if message.role == "user"), "")
+
+
+def pack(text: object) -> bytes:
+    """Free text as it is journalled and stored: compressed JSON."""
+    return zstd.compress(msgspec.json.encode(text), 1)
+
+
+def unpack(packed: bytes) -> bytes:
+    """The JSON that `pack` compressed."""
+    return zstd.decompress(packed)
