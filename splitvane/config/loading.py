@@ -47,7 +47,7 @@ def validate(model: type[Table], tables: dict[str, Any], path: Path, files: list
     except ValidationError as error:
         # A misspelt key comes first, as it is often why another is missing.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise UserError("\n".join(f"{path}: {_describe(model, fault)}" for fault in faults[:10])) from None
+        raise UserError("\n".join(f"{path}: {describe(model, fault)}" for fault in faults[:10])) from None
 
 
 def tables_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -84,7 +84,7 @@ def _locate(model: type[BaseModel], location: Sequence[int | str]) -> tuple[str,
     return ".".join(parts), valid
 
 
-def _describe(model: type[BaseModel], fault: ErrorDetails) -> str:
+def describe(model: type[BaseModel], fault: ErrorDetails) -> str:
     key, valid = _locate(model, fault["loc"])
     context, given = fault.get("ctx", {}), fault["input"]
     cause = context.get("error")

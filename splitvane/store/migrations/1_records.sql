@@ -29,7 +29,10 @@ CREATE TABLE exchanges (
     tool_calls INTEGER,
     answer_chars INTEGER,
     final BOOLEAN NOT NULL,
-    had_transcript BOOLEAN NOT NULL
+    had_transcript BOOLEAN NOT NULL,
+    -- Hashes, as grouping on integers is several times faster. An exchange with no task is a task of its own.
+    user_key UBIGINT,
+    task_key UBIGINT NOT NULL
 );
 
 -- The fields of records.Observation, with the comment kept in texts. arrival breaks ties of observed_at.
@@ -80,5 +83,5 @@ CREATE TABLE counters (name VARCHAR PRIMARY KEY, value BIGINT NOT NULL);
 -- Small JSON documents that outlive a restart. They hold no user ids and no free text.
 CREATE TABLE state (key VARCHAR PRIMARY KEY, value VARCHAR NOT NULL);
 
--- A hash of each erased user, so that a late batch does not bring them back.
-CREATE TABLE forgotten (digest VARCHAR NOT NULL, forgotten_at DOUBLE NOT NULL);
+-- A hash of each erased user and of their exchanges, replies and tasks, so that a late batch does not bring them back.
+CREATE TABLE forgotten (digest UBIGINT NOT NULL, forgotten_at DOUBLE NOT NULL);

@@ -1,0 +1,99 @@
+"""What is known about one experiment, as every interface shows it. None is unknown."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+Verdict = Literal["keep_running", "ship", "roll_back", "no_difference", "invalid"]
+State = Literal["running", "paused", "rolled_back", "promoted"]
+Interval = tuple[float, float]
+
+
+class Metric(msgspec.Struct, frozen=True):
+    """How to read one metric."""
+
+    name: str
+    source: Literal["people", "judge", "rule", "traffic"] = "people"
+    """Feedback and outcomes come from people. A composite that includes a judge is a judge."""
+    better: Literal["higher", "lower", "neither"] = "higher"
+    bounds: Interval | None = (0.0, 1.0)
+    """None where it has no range: margins are then relative to control."""
+
+
+class MetricResult(msgspec.Struct, frozen=True):
+    """One metric in one arm. Differences are this arm less control, in the metric's own units."""
+
+    count: int = 0
+    users: int = 0
+    unscored: int = 0
+    coverage: float | None = None
+    """The share of targets that have a value. For thumbs this is the vote rate."""
+    raw_mean: float | None = None
+    mean: float | None = None
+    mean_interval: Interval | None = None
+    difference: float | None = None
+    std_error: float | None = None
+    interval: Interval | None = None
+    relative_difference: float | None = None
+    relative_interval: Interval | None = None
+    significant: bool = False
+    p_value: float | None = None
+
+
+class Gate(msgspec.Struct, frozen=True):
+    """A guardrail, or the goal within a declared segment."""
+
+    metric: str
+    segment: str | None
+    margin: float
+    """The tolerated loss, in the metric's own units."""
+    status: Literal["cleared", "pending", "harmed", "too_little_data"]
+
+
+class SegmentResult(msgspec.Struct, frozen=True):
+    users: int
+    exchanges: int
+    metrics: dict[str, MetricResult]
+
+
+class ArmResult(msgspec.Struct, frozen=True):
+    users: int
+    exchanges: int
+    metrics: dict[str, MetricResult]
+    planned_share: float = 0.5
+    segments: dict[str, SegmentResult] = {}
+    gates: tuple[Gate, ...] = ()
+    verdict: Verdict | None = None
+    """This challenger's own verdict. None for control."""
+    reason: str = ""
+
+
+class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
+    state: State = "running"
+    verdict: Verdict
+    reason: str
+    """One plain sentence: what to do, and why."""
+    winner: str | None = None
+    """The arm to ship."""
+    harmful: tuple[str, ...] = ()
+    """Challengers with proven harm."""
+    goal: str
+    mde: float
+    control: str
+    progress: float | None = None
+    expected_at: datetime | None = None
+    ratio_flagged: bool = False
+    warnings: tuple[str, ...] = ()
+    declared_segments: tuple[str, ...] = ()
+    """Any other segment is exploratory."""
+    metrics: dict[str, Metric] = {}
+    arms: dict[str, ArmResult] = {}
+    run: str = ""
+    started_at: datetime | None = None
+    closed_at: datetime | None = None
+    traffic: float = 1.0
+    serving: str | None = None
+    """The arm that everyone gets while the experiment is not running."""
+    outside: dict[str, int] = {}
+    """Exchanges that matched during this run but are in no comparison, by cause."""

@@ -1,0 +1,45 @@
+"""What the hub's parts share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import structlog
+
+from splitvane.analysis.report import Report
+from splitvane.config.root import Config
+from splitvane.errors import UserError
+from splitvane.hub.control import Control
+from splitvane.store.database import Store
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Hub:
+    store: Store
+    control: Control
+    now: Callable[[], float]
+    report: Report = field(default_factory=Report)
+    """From the last pass."""
+    failures: dict[str, int] = field(default_factory=dict)
+    """How often each background job has failed."""
+
+    @property
+    def config(self) -> Config:
+        """Replaced on a reload, so read it afresh for each piece of work."""
+        return self.control.config
+
+    async def repeat(self, job: str, step: Callable[[], Awaitable[float]], retry_seconds: float = 1.0) -> None:
+        """Run `step` for ever, waiting as many seconds as it returns. A failure is logged, counted and survived."""
+        self.failures.setdefault(job, 0)
+        while True:
+            try:
+                wait_seconds = await step()
+            except Exception as error:
+                self.failures[job] += 1
+                log.exception(
+                    "job_failed", job=job, **({"problem": str(error)} if isinstance(error, UserError) else {})
+                )
+                wait_seconds = retry_seconds
+            await asyncio.sleep(wait_seconds)

@@ -1,0 +1,84 @@
+"""An experiment's standing, and how the config and operators move it from run to run. No I/O."""
+
+import secrets
+
+import msgspec
+from msgspec.structs import replace
+
+from splitvane.analysis.results import State
+from splitvane.config.experiments import ExperimentConfig, digest
+from splitvane.errors import UserError, choices
+from splitvane.plan import Experiment
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """One run, and what is being served for it."""
+
+    planned: Experiment
+    """Frozen while the state is not `running`, so that an edit waits for `resume`."""
+    fingerprint: str
+    started_at: float
+    configured_traffic: float
+    state: State = "running"
+    closed_at: float | None = None
+
+
+def fingerprint(name: str, table: ExperimentConfig) -> str:
+    """A hash of all that may not change within a run. Changing the test itself would be a second try at it."""
+    planned = table.planned(name)
+    return digest([planned.salt, planned.control, planned.match, table.goal, table.mde, table.alpha, table.rho])
+
+
+def follow(standing: Standing | None, name: str, table: ExperimentConfig, now: float) -> Standing:
+    """The standing once the config has been read."""
+    if standing and standing.state != "running":
+        return standing
+    same_run = standing and standing.closed_at is None and standing.fingerprint == fingerprint(name, table)
+    # A ramp stands until `traffic` itself is edited.
+    traffic = standing.planned.traffic if standing and standing.configured_traffic == table.traffic else table.traffic
+    run, started_at = (
+        (standing.planned.run, standing.started_at) if standing and same_run else (secrets.token_hex(5), now)
+    )
+    return Standing(
+        replace(table.planned(name, run), traffic=traffic), fingerprint(name, table), started_at, table.traffic
+    )
+
+
+def _hold(standing: Standing, state: State, arm: str, closed_at: float | None) -> Standing:
+    # Test users keep their arms during a pause, but nobody stays on an arm once the run is closed.
+    planned = replace(standing.planned, held=arm, pins=standing.planned.pins if closed_at is None else {})
+    return replace(standing, planned=planned, state=state, closed_at=closed_at)
+
+
+def _require_open(standing: Standing, action: str) -> None:
+    if standing.closed_at is not None:
+        name = standing.planned.name
+        raise UserError(
+            f"{name} was {standing.state.replace('_', ' ')}, so there is no run to {action}. "
+            f"Start a new one with `splitvane resume {name}`, or serve control with `splitvane rollback {name}`."
+        )
+
+
+def pause(standing: Standing) -> Standing:
+    _require_open(standing, "pause")
+    return _hold(standing, "paused", standing.planned.control, None)
+
+
+def resume(standing: Standing, table: ExperimentConfig, now: float) -> Standing:
+    return follow(replace(standing, state="running"), standing.planned.name, table, now)
+
+
+def roll_back(standing: Standing, now: float) -> Standing:
+    return _hold(standing, "rolled_back", standing.planned.control, standing.closed_at or now)
+
+
+def promote(standing: Standing, arm: str, now: float) -> Standing:
+    names = [each.name for each in standing.planned.arms]
+    if arm not in names:
+        raise UserError(f'{standing.planned.name} has no arm "{arm}". {choices(arm, names)}')
+    return _hold(standing, "promoted", arm, standing.closed_at or now)
+
+
+def ramp(standing: Standing, share: float) -> Standing:
+    _require_open(standing, "ramp")
+    return replace(standing, planned=replace(standing.planned, traffic=share))

@@ -1,0 +1,211 @@
+"""Opens and migrates the store, and runs queries off the event loop."""
+
+import asyncio
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+
+import duckdb
+import msgspec
+
+from splitvane.errors import UserError
+
+Connection: TypeAlias = duckdb.DuckDBPyConnection
+P = ParamSpec("P")
+T = TypeVar("T")
+
+FILE_NAME = "store.duckdb"
+READERS = 4
+
+
+class StoreBusyError(UserError):
+    """Another process has the file open."""
+
+
+def literal(text: object) -> str:
+    """Text as a SQL string, for the statements that take no parameters."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def rows(db: Connection, sql: str, parameters: object = None) -> list[dict[str, Any]]:
+    names = [column[0] for column in db.execute(sql, parameters).description]
+    return [dict(zip(names, row, strict=True)) for row in db.fetchall()]
+
+
+def scalar(db: Connection, sql: str, parameters: object = None) -> Any:
+    row = db.execute(sql, parameters).fetchone()
+    return row[0] if row else None
+
+
+def as_table(columns: Mapping[str, Sequence[Any]], types: Mapping[str, str]) -> tuple[str, list[str]]:
+    """A query that yields these columns, and its parameters. One JSON array a column is far faster than rows."""
+    selected = (
+        f"""from_base64(unnest(from_json(?, '["VARCHAR"]'))) AS {name}"""
+        if types[name] == "BLOB"
+        else f"""unnest(from_json(?, '["{types[name]}"]')) AS {name}"""
+        for name in columns
+    )
+    return f"SELECT {', '.join(selected)}", [msgspec.json.encode(values).decode() for values in columns.values()]
+
+
+def column_types(db: Connection, table: str) -> dict[str, str]:
+    return {column[0]: str(column[1]) for column in db.execute(f"FROM {table} LIMIT 0").description}
+
+
+def insert(db: Connection, table: str, new: Sequence[Mapping[str, Any]]) -> None:
+    """Append rows that all have the same keys."""
+    if new:
+        query, parameters = as_table({name: [row[name] for row in new] for name in new[0]}, column_types(db, table))
+        db.execute(f"INSERT INTO {table} BY NAME {query}", parameters)
+
+
+def _migrations() -> list[str]:
+    scripts = (files("splitvane.store") / "migrations").iterdir()
+    return [script.read_text() for script in sorted(scripts, key=lambda script: int(script.name.partition("_")[0]))]
+
+
+class Store:
+    """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until the hub stops."""
+
+    def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 640) -> None:
+        self.path = folder / FILE_NAME
+        self.read_only = read_only
+        if read_only and not self.path.exists():
+            raise UserError(f"There is no store in {folder} yet. Run `splitvane serve` and send it some traffic.")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._db = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "memory_limit": f"{memory_megabytes}MB",
+                "temp_directory": str(folder / f"spill-{os.getpid()}"),
+            }
+        )
+        self._writer = ThreadPoolExecutor(1, "store-write")
+        self._readers = ThreadPoolExecutor(READERS, "store-read")
+        self._reading = threading.Semaphore(READERS)
+        self._turnstile = threading.Lock()
+        try:
+            self._attach()
+            with self._transaction() as db:
+                self._migrate(db)
+                self.id: str
+                self.secret: bytes
+                self.id, self.secret = db.execute("SELECT id, secret FROM identity").fetchall()[0]
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _attach(self) -> None:
+        mode = "READ_ONLY" if self.read_only else "STORAGE_VERSION 'v1.4.0'"
+        try:
+            self._db.execute(f"ATTACH {literal(self.path)} AS store ({mode})")
+        except duckdb.Error as error:
+            if "lock" in str(error).lower().replace("block", ""):
+                raise StoreBusyError(
+                    f"{self.path} is open in another process. Stop that one, or give this config another `data` folder."
+                ) from None
+            raise UserError(f"{self.path} cannot be opened: {error}. It was left as it is; restore a backup.") from None
+
+    def _migrate(self, db: Connection) -> None:
+        scripts = _migrations()
+        if not scalar(db, "SELECT count(*) FROM duckdb_tables() WHERE database_name = 'store'") and not self.read_only:
+            db.execute("CREATE TABLE identity (id VARCHAR, secret BLOB, version INTEGER)")
+            db.execute("INSERT INTO identity VALUES (?, ?, 0)", [secrets.token_hex(8), secrets.token_bytes(32)])
+        version = scalar(db, "SELECT version FROM identity")
+        if version > len(scripts):
+            raise UserError(
+                f"{self.path} was written by a newer splitvane (format {version}; this one reads up to "
+                f"{len(scripts)}). It was left as it is. Upgrade splitvane, or restore an earlier backup."
+            )
+        if version < len(scripts):
+            if self.read_only:
+                raise UserError(f"{self.path} has an older format. Run `splitvane serve` once to upgrade it.")
+            for script in scripts[version:]:
+                db.execute(script)
+            db.execute("UPDATE identity SET version = ?", [len(scripts)])
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        # Closing a cursor rolls back whatever it has not committed.
+        with self._db.cursor() as db:
+            db.execute("USE store; BEGIN")
+            yield db
+            db.commit()
+
+    async def read(self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `query` on one snapshot, beside other readers and the writer."""
+
+        def run() -> T:
+            with self._turnstile:
+                self._reading.acquire()
+            try:
+                with self._transaction() as db:
+                    return query(db, *args, **kwargs)
+            finally:
+                self._reading.release()
+
+        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+
+    async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `change` as one transaction, after those already waiting."""
+        if self.read_only:
+            raise UserError("No hub is running, and this needs one. Start `splitvane serve`.")
+
+        def run() -> T:
+            with self._transaction() as db:
+                return change(db, *args, **kwargs)
+
+        return await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+    async def rewrite(self) -> None:
+        """Replace the file with a fresh copy. DuckDB leaves deleted rows in the file, and this alone removes them."""
+
+        def run() -> None:
+            fresh = self.path.with_suffix(".rewrite")
+            with self._transaction() as db:
+                copy_to(db, fresh)
+            with self._turnstile:
+                for _ in range(READERS):
+                    self._reading.acquire()
+                try:
+                    # With the log folded in first, a crash cannot leave the old file's log beside the new file.
+                    self._db.execute("FORCE CHECKPOINT store; DETACH store")
+                    try:
+                        fresh.replace(self.path)
+                    finally:
+                        self._attach()
+                finally:
+                    self._reading.release(READERS)
+
+        await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+        self._writer.shutdown()
+        self._db.close()
+
+
+def copy_to(db: Connection, path: Path) -> None:
+    """Write one snapshot of the store to a new file that only its owner can read."""
+    name, log = f"copy_{secrets.token_hex(4)}", path.with_name(path.name + ".wal")
+    path.unlink(missing_ok=True)
+    log.unlink(missing_ok=True)
+    db.commit()
+    db.execute(f"ATTACH {literal(path)} AS {name} (READ_WRITE, STORAGE_VERSION 'v1.4.0')")
+    try:
+        path.chmod(0o600)
+        db.execute(f"COPY FROM DATABASE store TO {name}; CHECKPOINT {name}; DETACH {name}")
+    except BaseException:
+        with suppress(duckdb.Error):
+            db.execute(f"DETACH {name}")
+        path.unlink(missing_ok=True)
+        log.unlink(missing_ok=True)
+        raise
+    db.begin()

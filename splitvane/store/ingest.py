@@ -1,0 +1,104 @@
+"""Stores delivered batches exactly once: rows and high-water marks commit together."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from splitvane.errors import UserError
+from splitvane.records import FORMAT, Batch, Delivery, Exchange, Observation
+from splitvane.store import erasure, state, texts
+from splitvane.store.database import Connection, as_table, column_types, insert
+from splitvane.store.keys import TASK_KEY, USER_KEY
+from splitvane.store.texts import Text
+from splitvane.transcript import pack
+
+Pricer = Callable[[Exchange], float | None]
+
+_decode = msgspec.msgpack.Decoder(Batch).decode
+
+
+def marks(db: Connection) -> dict[str, int]:
+    return dict(db.execute("SELECT journal, sequence FROM marks").fetchall())
+
+
+def ingest(db: Connection, deliveries: Sequence[Delivery], price: Pricer) -> dict[str, int]:
+    """Store each delivery that is next in its journal, and return every journal's mark.
+
+    One that was stored before is skipped. So is one that is early: its journal will send it again.
+    """
+    before = marks(db)
+    after, merged, counts = dict(before), Batch(), Counter[str]()
+    for delivery in sorted(deliveries, key=lambda delivery: (delivery.journal, delivery.sequence)):
+        mark = after.get(delivery.journal, 0)
+        if lost := max(0, delivery.oldest - 1 - mark):
+            counts["batches_lost"] += lost
+            after[delivery.journal] = mark = mark + lost
+        if delivery.sequence != mark + 1:
+            continue
+        after[delivery.journal] = delivery.sequence
+        batch = _read(delivery)
+        merged.exchanges += batch.exchanges
+        merged.observations += batch.observations
+        merged.evidence += batch.evidence
+        counts.update(batch.counts)
+    merged.counts = counts
+    store_batch(db, merged, price)
+    for journal, sequence in after.items() - before.items():
+        db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", [journal, sequence])
+    return after
+
+
+class _Stamp(msgspec.Struct):
+    format: int
+
+
+def _read(delivery: Delivery) -> Batch:
+    try:
+        written = msgspec.msgpack.decode(delivery.payload, type=_Stamp).format
+        if written > FORMAT:
+            raise UserError(f"Journal {delivery.journal} holds records of a newer splitvane. Upgrade the hub.")
+        return _decode(delivery.payload)
+    except msgspec.DecodeError:
+        # Waiting would hold up everything behind a batch that can never be read.
+        return Batch(counts={"batches_lost": 1})
+
+
+def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
+    batch = erasure.without_forgotten(db, batch)
+    counts = Counter(batch.counts)
+    for (arms, result), number in Counter((each.arms, each.result) for each in batch.exchanges).items():
+        counts["exchanges"] += number
+        for served in arms.split(","):
+            experiment, _, arm = served.partition("=")
+            counts[f"exchanges/{experiment}/{arm}/{result}"] += number
+    state.count(db, counts)
+    if batch.exchanges:
+        _add_exchanges(db, batch.exchanges, price)
+    insert(db, "observations", [_observation_row(each) for each in batch.observations])
+    texts.add(
+        db,
+        [
+            *(Text("transcript", e.id, None, e.started_at, e.transcript) for e in batch.exchanges if e.transcript),
+            *(Text("evidence", e.exchange_id, None, e.accepted_at, pack(e)) for e in batch.evidence),
+            *(Text("comment", None, o.id, o.accepted_at, pack(o.comment)) for o in batch.observations if o.comment),
+        ],
+    )
+
+
+def _observation_row(observation: Observation) -> dict[str, object]:
+    row = msgspec.structs.asdict(observation)
+    row["has_comment"] = bool(row.pop("comment"))
+    return row
+
+
+def _add_exchanges(db: Connection, exchanges: Sequence[Exchange], price: Pricer) -> None:
+    values = zip(*map(msgspec.structs.astuple, exchanges), strict=True)
+    columns: dict[str, Sequence[object]] = dict(zip(Exchange.__struct_fields__, values, strict=True))
+    columns["had_transcript"] = list(map(bool, columns.pop("transcript")))
+    columns["cost_usd"] = [price(each) if each.cost_usd is None else each.cost_usd for each in exchanges]
+    query, parameters = as_table(columns, column_types(db, "exchanges"))
+    db.execute(
+        f"INSERT INTO exchanges BY NAME SELECT *, {USER_KEY} AS user_key, {TASK_KEY} AS task_key FROM ({query})",
+        parameters,
+    )

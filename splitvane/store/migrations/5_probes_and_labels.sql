@@ -1,0 +1,1 @@
+-- Tables for probes_and_labels.

@@ -1,0 +1,85 @@
+"""Joins feedback to what it is about. This happens when reading, so the order of arrival never matters.
+
+`resolve` leaves two scratch tables:
+
+- `memory.feedback`: each observation that found its target, as `observation_id`, `metric`, `value`, `has_value`,
+  `has_comment`, `observed_at`, `accepted_at`, `arrival` and `level` (exchange, task or user), with its anchor.
+- `memory.outcomes`: the one standing value of each target and metric, with the same columns, and `first_accepted_at`.
+
+The anchor is the exchange that was addressed, or the task's or user's last one, preferring those in an experiment. It
+gives `exchange_id`, `started_at`, `user_key`, `task_key`, `segment`, `arms`, `runs` and `versions`.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.keys import TASK_KEY, USER_KEY
+
+
+class Resolved(NamedTuple):
+    matched: int
+    unmatched: int
+    ambiguous: int
+
+
+_LAST = "arg_max(rowid, started_at + 1e10 * (arms <> '')::INT + 1e11 * (user_key IS NOT NULL)::INT)"
+
+# For each way to address feedback: which observations use it, the key on their side and on the exchanges', and when
+# the exchanges with that key are not one target.
+_WAYS = (
+    ("target_kind = 'response_id'", "target", "response_id", "count(*) > 1"),
+    ("target_kind = 'task' AND user_id IS NULL", "target", "task", "min(user_key) <> max(user_key)"),
+    (
+        "target_kind = 'task' AND user_id IS NOT NULL",
+        f"(SELECT {TASK_KEY} FROM (SELECT target AS task))",
+        "task_key",
+        "false",
+    ),
+    ("target_kind = 'user'", f"(SELECT {USER_KEY} FROM (SELECT target AS user_id))", "user_key", "false"),
+)
+
+
+def _anchors() -> str:
+    by_id = """SELECT o.arrival, e.rowid AS anchor, false AS ambiguous
+        FROM exchanges e JOIN observations o ON e.id = o.target WHERE target_kind = 'id'"""
+    # Exchanges are grouped before the join, or an id that many share would multiply the two sides.
+    others = (
+        f"""(WITH asked AS (SELECT arrival, {theirs} AS key FROM observations WHERE {which})
+        SELECT arrival, anchor, ambiguous FROM asked JOIN (
+            SELECT {ours} AS key, {_LAST} AS anchor, coalesce({unclear}, false) AS ambiguous
+            FROM exchanges WHERE {ours} IN (SELECT key FROM asked) GROUP BY ALL
+        ) USING (key))"""
+        for which, theirs, ours, unclear in _WAYS
+    )
+    return " UNION ALL ".join((by_id, *others))
+
+
+def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
+    """Refresh the scratch tables. `per` says what one value of each metric describes."""
+
+    def named(level: str) -> str:
+        return f"list_contains([{', '.join(literal(name) for name in per if per[name] == level)}]::VARCHAR[], metric)"
+
+    db.execute(f"CREATE TEMP TABLE anchors AS {_anchors()}")
+    db.execute(
+        f"""CREATE OR REPLACE TABLE memory.feedback AS
+        SELECT o.id AS observation_id, metric, value, has_value, has_comment, observed_at, accepted_at, arrival,
+            CASE WHEN target_kind = 'user' OR ({named("user")} AND user_key IS NOT NULL) THEN 'user'
+                 WHEN target_kind = 'task' OR NOT {named("exchange")} THEN 'task'
+                 ELSE 'exchange' END AS level,
+            e.id AS exchange_id, started_at, user_key, task_key, segment, arms, runs, versions
+        FROM anchors JOIN observations o USING (arrival) JOIN exchanges e ON e.rowid = anchor WHERE NOT ambiguous"""
+    )
+    db.execute(
+        """CREATE OR REPLACE TABLE memory.outcomes AS
+        SELECT feedback.*, first_accepted_at FROM memory.feedback JOIN (
+            SELECT arg_max(arrival, (observed_at, arrival)) AS arrival, min(accepted_at) AS first_accepted_at
+            FROM memory.feedback WHERE has_value
+            GROUP BY metric, level,
+                CASE level WHEN 'user' THEN user_key WHEN 'task' THEN task_key ELSE md5_number_lower(exchange_id) END
+        ) USING (arrival) WHERE value IS NOT NULL"""
+    )
+    found, ambiguous = db.execute("SELECT count(*), count(*) FILTER (ambiguous) FROM anchors").fetchall()[0]
+    db.execute("DROP TABLE anchors")
+    return Resolved(found - ambiguous, scalar(db, "SELECT count(*) FROM observations") - found, ambiguous)

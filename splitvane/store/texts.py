@@ -1,0 +1,56 @@
+"""Free text: writing it, and reading transcripts back with their evidence."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from splitvane.records import Evidence
+from splitvane.store.database import Connection, insert, literal
+from splitvane.transcript import Message, Transcript, unpack
+
+Kind = Literal["transcript", "evidence", "comment", "score"]
+
+
+class Text(NamedTuple):
+    kind: Kind
+    exchange_id: str | None
+    ref: str | None
+    created_at: float
+    body: bytes
+    """From `transcript.pack`."""
+
+
+def add(db: Connection, texts: Iterable[Text]) -> None:
+    insert(db, "texts", [{**text._asdict(), "size": len(text.body)} for text in texts])
+
+
+def one_of(column: str, values: Sequence[str]) -> str:
+    """A condition on constants, which unlike a list parameter lets DuckDB skip blocks."""
+    return f"{column} IN ({', '.join(map(literal, values))})" if values else "false"
+
+
+def with_evidence(transcript: Transcript, evidence: Iterable[Evidence]) -> Transcript:
+    """The transcript with what the agent ran and recalled inside. What was posted twice appears once."""
+    posts = dict.fromkeys((post.tool_calls, post.sources) for post in evidence)
+    turns = (Message("assistant", tool_calls=calls) for calls, _ in posts if calls)
+    sources = (source for _, posted in posts for source in posted)
+    return msgspec.structs.replace(
+        transcript, messages=(*transcript.messages, *turns), sources=(*transcript.sources, *sources)
+    )
+
+
+def transcripts(db: Connection, exchange_ids: Sequence[str]) -> dict[str, Transcript]:
+    """Those of these exchanges' transcripts that are still stored."""
+    found: dict[str, Transcript] = {}
+    evidence = defaultdict[str, list[Evidence]](list)
+    for exchange_id, kind, body in db.execute(
+        f"""SELECT exchange_id, kind, body FROM texts
+        WHERE {one_of("exchange_id", exchange_ids)} AND kind IN ('transcript', 'evidence') ORDER BY created_at"""
+    ).fetchall():
+        if kind == "transcript":
+            found[exchange_id] = msgspec.json.decode(unpack(body), type=Transcript)
+        else:
+            evidence[exchange_id].append(msgspec.json.decode(unpack(body), type=Evidence))
+    return {key: with_evidence(transcript, evidence[key]) for key, transcript in found.items()}
