@@ -111,6 +111,7 @@ EVENTS = {
     "feedback_refused": "feedback and evidence requests that were refused",
     "transcripts_dropped": "transcripts dropped because a queue or the journal was full",
     "exchanges_dropped": "exchanges dropped because a queue or the journal was full",
+    "records_forgotten": "late records that were not stored, because their user had been erased",
     "batches_lost": "batches that the store lacks and no journal holds any longer",
 }
 """Everything that is counted without being a record."""

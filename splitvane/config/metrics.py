@@ -39,6 +39,7 @@ BUILT_IN = {
 
 MEASURED = (
     "errors",
+    "cancelled",
     "latency_seconds",
     "first_token_seconds",
     "input_tokens",

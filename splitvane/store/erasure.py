@@ -1,23 +1,33 @@
 """Erases a user and all that joins to them, and keeps late records from bringing them back."""
 
-import msgspec
+from collections import Counter
+from collections.abc import Collection
 
-from splitvane.records import Batch
+from splitvane.records import Batch, Observation
+from splitvane.store import state
 from splitvane.store.database import Connection, as_table, scalar
 from splitvane.store.keys import USER_KEY
 
-# A tombstone is the hash of something erased: the user, or an exchange, reply or task of theirs.
+REWRITE_DUE = "rewrite_due"
+"""The state key that is true while the file may still hold the bytes of erased rows."""
+
+# A tombstone is the hash of something erased, named as feedback would address it: `user:ada`, `task:t-17`.
 _TOMBSTONE = "md5_number_lower(name)"
 
 
 def forget(db: Connection, user: str, now: float) -> dict[str, int]:
     """Delete the rows, and return how many went from each table. Their bytes stay until `Store.rewrite`."""
     db.execute(
-        f"CREATE TEMP TABLE theirs AS SELECT id, response_id, task FROM exchanges "
-        f"WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)) AND user_id = $user",
+        f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, task FROM exchanges
+        WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)) AND user_id = $user""",
         {"user": user},
     )
-    # A task or reply id that others share stays ambiguous by going too: it may be theirs, and must not pass to others.
+    db.execute(f"INSERT INTO forgotten SELECT {_TOMBSTONE}, ? FROM (SELECT ? AS name)", [now, f"user:{user}"])
+    return _erase_theirs(db, now, user)
+
+
+def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[str, int]:
+    # Feedback on a task or reply id that others share goes too: it may be theirs, and must not pass to the others.
     db.execute(
         """CREATE TEMP TABLE their_feedback AS SELECT id FROM observations WHERE user_id = $user OR CASE target_kind
             WHEN 'user' THEN target = $user
@@ -27,39 +37,82 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
         {"user": user},
     )
     db.execute(
-        f"""INSERT INTO forgotten SELECT DISTINCT {_TOMBSTONE}, $now FROM (
-            SELECT 'user:' || $user AS name UNION ALL
-            SELECT unnest(['id:' || id, 'response_id:' || response_id, 'task:' || task]) FROM theirs
+        f"""INSERT INTO forgotten SELECT DISTINCT {_TOMBSTONE}, ? FROM (
+            SELECT unnest(['id:' || id, 'response_id:' || response_id, 'task:' || task]) AS name FROM theirs
         ) WHERE name IS NOT NULL""",
-        {"user": user, "now": now},
+        [now],
     )
-    erased = {
-        "exchanges": scalar(db, "DELETE FROM exchanges WHERE id IN (SELECT id FROM theirs)"),
-        "observations": scalar(db, "DELETE FROM observations WHERE id IN (FROM their_feedback)"),
-        "comments": scalar(db, "DELETE FROM texts WHERE kind = 'comment' AND ref IN (FROM their_feedback)"),
-    }
-    for (table,) in db.execute(
-        "SELECT table_name FROM duckdb_columns() WHERE database_name = 'store' AND column_name = 'exchange_id'"
-    ).fetchall():
-        erased[table] = scalar(db, f"DELETE FROM {table} WHERE exchange_id IN (SELECT id FROM theirs)")
-    return erased
+    erased = Counter[str]()
+    erased["exchanges"] = scalar(db, "DELETE FROM exchanges WHERE id IN (SELECT id FROM theirs)")
+    erased["observations"] = scalar(db, "DELETE FROM observations WHERE id IN (FROM their_feedback)")
+    erased["texts"] = scalar(db, "DELETE FROM texts WHERE kind = 'comment' AND ref IN (FROM their_feedback)")
+    for table in _tables_by_exchange(db):
+        erased[table] += scalar(db, f"DELETE FROM {table} WHERE exchange_id IN (SELECT id FROM theirs)")
+    db.execute("DROP TABLE theirs; DROP TABLE their_feedback")
+    if any(erased.values()):
+        state.save(db, REWRITE_DUE, True)
+    return dict(erased)
+
+
+def _tables_by_exchange(db: Connection) -> list[str]:
+    query = "SELECT table_name FROM duckdb_columns() WHERE database_name = 'store' AND column_name = 'exchange_id'"
+    return [table for (table,) in db.execute(query).fetchall()]
+
+
+def sweep(db: Connection) -> None:
+    """Delete what was written about an erased exchange afterwards, as by a judge that was at work on it."""
+    for table in _tables_by_exchange(db):
+        query = f"DELETE FROM {table} WHERE md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"
+        if scalar(db, query):
+            state.save(db, REWRITE_DUE, True)
+
+
+def last_erasure(db: Connection) -> float | None:
+    erased_at: float | None = scalar(db, "SELECT max(forgotten_at) FROM forgotten")
+    return erased_at
+
+
+def _erased_at(db: Connection, names: Collection[str]) -> dict[str, float]:
+    query, parameters = as_table({"name": list(names)}, {"name": "VARCHAR"})
+    joined = f"SELECT name, max(forgotten_at) FROM ({query}) JOIN forgotten ON digest = {_TOMBSTONE} GROUP BY name"
+    return dict(db.execute(joined, parameters).fetchall())
+
+
+def _subject(observation: Observation) -> str:
+    return f"user:{observation.user_id}" if observation.user_id else f"{observation.target_kind}:{observation.target}"
 
 
 def without_forgotten(db: Connection, batch: Batch) -> Batch:
-    """The batch less what an erased user did before the erasure, and less all feedback on their erased exchanges."""
-    if not scalar(db, "SELECT count(*) FROM forgotten"):
+    """The batch less what erased users did before their erasure, and less all feedback on what was erased.
+
+    What a user does after the erasure is new, and is kept.
+    """
+    latest = last_erasure(db)
+    if latest is None:
         return batch
-    names = {f"user:{each.user_id}" for each in batch.exchanges if each.user_id}
-    names |= {f"user:{each.user_id}" for each in batch.observations if each.user_id}
-    names |= {f"{each.target_kind}:{each.target}" for each in batch.observations}
-    names |= {f"id:{each.exchange_id}" for each in batch.evidence}
-    query, parameters = as_table({"name": list(names)}, {"name": "VARCHAR"})
-    erased_at: dict[str, float] = dict(
-        db.execute(
-            f"SELECT name, max(forgotten_at) FROM ({query}) JOIN forgotten ON digest = {_TOMBSTONE} GROUP BY name",
-            parameters,
-        ).fetchall()
+    old = [each for each in batch.exchanges if each.user_id and each.started_at <= latest]
+    users = _erased_at(db, {f"user:{each.user_id}" for each in old}) if old else {}
+    late = {each.id: each for each in old if each.started_at <= users.get(f"user:{each.user_id}", -1)}
+    if late:
+        types = dict.fromkeys(("id", "response_id", "task"), "VARCHAR")
+        query, parameters = as_table({name: [getattr(each, name) for each in late.values()] for name in types}, types)
+        db.execute(f"CREATE TEMP TABLE theirs AS {query}", parameters)
+        _erase_theirs(db, latest)
+    names = {*map(_subject, batch.observations), *(f"id:{each.exchange_id}" for each in batch.evidence)}
+    erased = _erased_at(db, names) if names else {}
+
+    def stands(observation: Observation) -> bool:
+        subject = _subject(observation)
+        if subject.startswith("user:"):
+            return observation.accepted_at > erased.get(subject, -1)
+        return subject not in erased
+
+    kept = Batch(
+        [each for each in batch.exchanges if each.id not in late],
+        list(filter(stands, batch.observations)),
+        [each for each in batch.evidence if f"id:{each.exchange_id}" not in erased],
+        dict(batch.counts),
     )
-    if not erased_at:
-        return batch
-    return msgspec.structs.replace(batch)
+    if gone := len(late) + len(batch.observations) - len(kept.observations) + len(batch.evidence) - len(kept.evidence):
+        kept.counts["records_forgotten"] = gone
+    return kept

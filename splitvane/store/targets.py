@@ -66,7 +66,7 @@ def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
         f"""CREATE OR REPLACE TABLE memory.feedback AS
         SELECT o.id AS observation_id, metric, value, has_value, has_comment, observed_at, accepted_at, arrival,
             CASE WHEN target_kind = 'user' OR ({named("user")} AND user_key IS NOT NULL) THEN 'user'
-                 WHEN target_kind = 'task' OR NOT {named("exchange")} THEN 'task'
+                 WHEN task IS NOT NULL AND (target_kind = 'task' OR NOT {named("exchange")}) THEN 'task'
                  ELSE 'exchange' END AS level,
             e.id AS exchange_id, started_at, user_key, task_key, segment, arms, runs, versions
         FROM anchors JOIN observations o USING (arrival) JOIN exchanges e ON e.rowid = anchor WHERE NOT ambiguous"""
