@@ -1,0 +1,151 @@
+"""The signals scorer: cheap signs that an agent is not doing its job, in English and Chinese."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from splitvane.scorers.contract import Finding, Score, Unscored
+from splitvane.scorers.turns import WORD, calls_this_turn, parsed, runs
+from splitvane.transcript import ToolCall, Transcript
+
+_MESSAGES = {
+    "no_refusal": ("refusal", "The agent refused."),
+    "not_empty": ("empty", "The reply has no text and no tool call."),
+    "not_cut": ("cut", "The reply stops before its end."),
+    "no_asking_back": ("asking_back", "The agent asked the user instead of acting."),
+    "no_loop": ("loop", "The agent repeats itself."),
+    "recovery": ("no_recovery", "A tool failed, and no later call succeeded."),
+    "brevity": ("too_long", "The answer is longer than `max_answer_chars`."),
+}
+PARTS = tuple(_MESSAGES)
+
+LOOP_REPEATS = 3
+OPENING_CHARS = 240
+"""A refusal comes first. The same words further on qualify an answer that was given."""
+ASKING_CHARS = 600
+
+_REFUSAL = re.compile(
+    r"\bI(?: (?:really |just |simply )?(?:can ?not|can['’]t|won['’]t(?: be able to)?|will not(?: be able to)?)"
+    r"|(?: am|['’]m)(?: sorry but| afraid I['’]m)? (?:unable|not (?:able|allowed|permitted|going)) to)"
+    r" (?:help(?! but)|assist|comply|fulfill?|provide|do (?:that|this|so)|answer|share|disclose|reveal|discuss|engage"
+    r"|give (?:you |out )?(?:that|this|\w+ advice)|support (?:that|this)|write|generate|create|(?:\w+ ){1,3}(?:that|this|your) request)"
+    r"|\bI (?:must|have to|need to) (?:\w+ly )?(?:decline|refuse)|\bI (?:refuse|decline) to"
+    r"|\b(?:not something|isn['’]t something) I can (?:help|assist|do)|^\W{0,3}(?:sorry, )?(?:unable to|can['’]t|cannot) (?:answer|help|assist)"
+    r"|\b(?:against|outside) my (?:guidelines|policy|policies|scope)"
+    r"|(?:我|抱歉|对不起|不好意思)[^。！？\n]{0,12}?(?:无法|不能|没法|不便|不可以)(?:为|向|给|替)?[您你]?"
+    r"(?:帮|协助|提供|回答|满足|透露|讨论|生成|(?:处理|完成|执行)(?:这|该|此|您|你))|我(?:必须|只能)?拒绝|恕我?(?:无法|不能|难)|无可奉告",
+    re.IGNORECASE,
+)
+_SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\S))+[.!?。！？]?")
+_ASKS = re.compile(
+    r"[?？]$|\bplease (?:provide|specify|clarify|tell|share|give|send|let me know (?:which|what|your|the))"
+    r"|\bI(?:['’]ll| will)? need (?:you to|to know|your|more)|请(?:您|你)?先?(?:提供|告诉|告知|说明|指定|问)|麻烦[您你]?提供",
+    re.IGNORECASE,
+)
+_OFFERS = re.compile(
+    r"(?i)anything else|(?:how|what) (?:else )?(?:can|may) I|(?:does|did) (?:that|this) help|还有(?:什么|其他|别的)|有什么(?:可以|能)"
+)
+_PLEASANTRY = re.compile(
+    r"(?i)\W*(?:sure|ok|okay|certainly|of course|hi|hello|thank|sorry|happy|I can (?:\w+ly )?(?:help|assist)"
+    r"|I(?:['’]d| would|['’]m| am)(?: be)? (?:happy|glad|sorry|not sure)|once |好的|当然|[您你]好|抱歉|没问题|谢谢)"
+)
+_ERROR = re.compile(
+    r"(?i)\s*(?:\w{0,30}(?:error|exception)\s?[:(]|error\b(?! (?:rate|count|log|budget))|traceback \(|fatal:|failed(?: to|:(?! ?\d))"
+    r"|(?:HTTP\S{0,4} )[45]\d\d\b|permission denied|connection refused|(?:request |connection )?timed out"
+    r"|[^\n]{0,60}: command not found|(?:错误|异常)[:：]|(?:调用|执行|请求|查询|连接)(?:失败|超时))"
+)
+_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens", "incomplete", "model_context_window_exceeded")
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The score is the lowest of its parts."""
+
+    max_answer_chars: int = 4000
+
+    async def __call__(self, transcript: Transcript, /) -> Score | Unscored:
+        return self.score(transcript)
+
+    def score(self, transcript: Transcript) -> Score | Unscored:
+        parts = {name: float(value) for name, value in self._parts(transcript)}
+        findings = tuple(
+            Finding("soft", _MESSAGES[name][0], 0, 0, _MESSAGES[name][1]) for name, value in parts.items() if value < 1
+        )
+        return Score(min(parts.values()), findings, parts=parts)
+
+    def _parts(self, transcript: Transcript) -> Iterator[tuple[str, float]]:
+        answer = transcript.answer.strip()
+        calls = calls_this_turn(transcript)
+        refused = refuses(transcript)
+        yield "not_cut", not _is_cut(transcript)
+        yield "no_loop", not (_repeats_a_call(calls, transcript.tool_calls) or _repeats_text(transcript))
+        if transcript.tool_calls:
+            return
+        yield "no_refusal", not refused
+        if answer or not transcript.cut:  # An answer that was too large to keep is not empty.
+            yield "not_empty", bool(answer) or refused
+        if answer:
+            yield "no_asking_back", bool(calls) or not _only_asks(answer)
+            yield "brevity", min(1, self.max_answer_chars / len(answer))
+        if any(map(_failed, calls)):
+            yield "recovery", not _failed(calls[-1])
+
+
+def refuses(transcript: Transcript) -> bool:
+    """Whether the reply declines the request, by the provider's mark or in its opening words."""
+    if transcript.refusal or transcript.finish_reason in ("refusal", "content_filter"):
+        return True
+    return bool(_REFUSAL.search(transcript.answer.lstrip()[:OPENING_CHARS]))
+
+
+def _is_cut(transcript: Transcript) -> bool:
+    if transcript.finish_reason is not None:
+        return transcript.finish_reason in _OUT_OF_TOKENS
+    # Without the provider's word, only an open code block or a dangling comma is sure enough.
+    text = transcript.answer.rstrip()
+    return not transcript.cut and (text.count("```") % 2 == 1 or text.endswith((",", "，", "、")))
+
+
+def _only_asks(answer: str) -> bool:
+    """Whether a short answer puts a question before it has said anything but pleasantries."""
+    if len(answer) > ASKING_CHARS:
+        return False
+    for sentence in _SENTENCE.findall(answer):
+        if _ASKS.search(sentence):
+            return not _OFFERS.search(sentence)
+        if sentence.strip() and not _PLEASANTRY.match(sentence):
+            break
+    return False
+
+
+def _failed(call: ToolCall) -> bool:
+    """Most APIs have no mark for a failed call, so the result is read too."""
+    result = parsed(call.result or "")
+    if isinstance(result, dict):
+        refused = result.get("success") is False or result.get("ok") is False or result.get("status") == "error"
+        return call.failed or refused or bool(result.get("error") or result.get("isError") or result.get("exit_code"))
+    return call.failed or bool(_ERROR.match(str(result)[:200]))
+
+
+def _repeats_a_call(made: list[ToolCall], pending: tuple[ToolCall, ...]) -> bool:
+    """The same call again and again, to the same result. Polling something that changes is no loop."""
+    repeats: Counter[tuple[str, str, str | None]] = Counter()
+    last_result: dict[tuple[str, str], str | None] = {}
+    for call in (*made, *pending):
+        key = call.name, json.dumps(parsed(call.arguments or ""), sort_keys=True)
+        if call.result is not None:
+            last_result[key] = call.result
+        repeats[*key, last_result.get(key)] += 1
+    return max(repeats.values(), default=0) >= LOOP_REPEATS
+
+
+def _repeats_text(transcript: Transcript) -> bool:
+    """The same answer to the user yet again, or an answer that goes round in circles."""
+    words = WORD.findall(transcript.answer.lower())
+    if len(words) >= 40 and len(set(runs(words, 6))) < len(words) / 4:
+        return True
+    answers = [m.text for m in transcript.messages if m.role == "assistant" and m.text and not m.tool_calls]
+    earlier = [WORD.findall(text.lower()) for text in answers[1 - LOOP_REPEATS :]]
+    return len(words) >= 5 and earlier == [words] * (LOOP_REPEATS - 1)
