@@ -6,31 +6,86 @@ from typing import Any
 
 import msgspec
 
+from splitvane.records import Result
 from splitvane.store import texts
 from splitvane.store.database import Connection, literal, rows
-from splitvane.transcript import unpack
+from splitvane.transcript import Transcript, unpack
 
 
-def describe(db: Connection, exchange_id: str) -> dict[str, Any] | None:
-    """Its record, its transcript, its scores, and the feedback on it and its task. What is unknown is None."""
-    found = rows(db, "SELECT * EXCLUDE (runs, versions, user_key) FROM exchanges WHERE id = ?", [exchange_id])
+class GivenFeedback(msgspec.Struct, frozen=True):
+    metric: str
+    value: float | None
+    withdrawn: bool
+    comment: str | None
+    at: datetime
+
+
+class GivenScore(msgspec.Struct, frozen=True):
+    version: str
+    value: float | None
+    unscored: str | None
+    detail: dict[str, Any] | None
+    """Findings and reasoning, until they expire."""
+
+
+class PendingCall(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str | None
+
+
+class ExchangeDetail(msgspec.Struct, frozen=True):
+    """One exchange. What is unknown is null, and so is text that was not sampled or has expired."""
+
+    id: str
+    started_at: datetime
+    result: Result
+    user: str | None
+    task: str | None
+    segment: str | None
+    arms: dict[str, str]
+    protocol: str
+    model: str | None
+    response_id: str | None
+    status: int | None
+    latency_seconds: float | None
+    first_token_seconds: float | None
+    input_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    output_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    finish_reason: str | None
+    answer_chars: int | None
+    final: bool
+    tool_call_count: int | None
+    answer: str | None
+    tool_calls: list[PendingCall] | None
+    cut: bool | None
+    transcript: Transcript | None
+    feedback: list[GivenFeedback]
+    """On this exchange and on its task, oldest first."""
+    scores: dict[str, GivenScore]
+    """Each scorer's latest result."""
+
+
+def describe(db: Connection, exchange_id: str) -> ExchangeDetail | None:
+    found = rows(db, "SELECT *, user_id AS user, tool_calls AS tool_call_count FROM exchanges WHERE id = ?", [exchange_id])
     if not found:
         return None
-    record = found[0]
-    task_key, served = record.pop("task_key"), record["arms"]
-    transcript = texts.transcripts(db, [exchange_id]).get(exchange_id)
-    return record | {
+    record, transcript = found[0], texts.transcripts(db, [exchange_id]).get(exchange_id)
+    record |= {
         "started_at": datetime.fromtimestamp(record["started_at"], UTC),
-        "user": record.pop("user_id"),
-        "arms": dict(pair.split("=") for pair in served.split(",") if pair),
-        "tool_call_count": record["tool_calls"],
+        "arms": dict(pair.split("=") for pair in record["arms"].split(",") if pair),
         "answer": transcript and transcript.answer,
-        "tool_calls": transcript and [msgspec.structs.asdict(call) for call in transcript.tool_calls],
+        "tool_calls": transcript and [PendingCall(call.id, call.name, call.arguments) for call in transcript.tool_calls],
         "cut": transcript and transcript.cut,
         "transcript": transcript,
-        "feedback": _feedback(db, exchange_id, task_key),
+        "feedback": _feedback(db, exchange_id, record["task_key"]),
         "scores": _scores(db, exchange_id),
     }
+    return ExchangeDetail(*(record[name] for name in ExchangeDetail.__struct_fields__))
 
 
 def _texts(db: Connection, condition: str) -> Mapping[str, Any]:
@@ -38,36 +93,28 @@ def _texts(db: Connection, condition: str) -> Mapping[str, Any]:
     return {ref: msgspec.json.decode(unpack(body)) for ref, body in found}
 
 
-def _feedback(db: Connection, exchange_id: str, task_key: int) -> list[dict[str, Any]]:
-    """Oldest first. Feedback by this id shows at once, and the rest after the next pass."""
-    found = rows(
-        db,
+def _feedback(db: Connection, exchange_id: str, task_key: int) -> list[GivenFeedback]:
+    """Feedback by this id shows at once, and the rest after the next pass."""
+    found = db.execute(
         """SELECT id, metric, value, has_value, observed_at, arrival FROM observations
             WHERE target_kind = 'id' AND target = $id
         UNION SELECT observation_id, metric, value, has_value, observed_at, arrival FROM memory.feedback
             WHERE task_key = $task AND (exchange_id = $id OR level = 'task')
         ORDER BY observed_at, arrival""",
         {"id": exchange_id, "task": task_key},
-    )
-    comments = _texts(db, f"kind = 'comment' AND {texts.one_of('ref', [each['id'] for each in found])}")
+    ).fetchall()
+    comments = _texts(db, f"kind = 'comment' AND {texts.one_of('ref', [row[0] for row in found])}")
     return [
-        {
-            "metric": each["metric"],
-            "value": each["value"],
-            "withdrawn": each["has_value"] and each["value"] is None,
-            "comment": comments.get(each["id"]),
-            "at": datetime.fromtimestamp(each["observed_at"], UTC),
-        }
-        for each in found
+        GivenFeedback(metric, value, has_value and value is None, comments.get(key), datetime.fromtimestamp(at, UTC))
+        for key, metric, value, has_value, at, _ in found
     ]
 
 
-def _scores(db: Connection, exchange_id: str) -> dict[str, dict[str, Any]]:
-    """Each scorer's latest result."""
+def _scores(db: Connection, exchange_id: str) -> dict[str, GivenScore]:
     mine = f"exchange_id = {literal(exchange_id)}"
     details = _texts(db, f"{mine} AND kind = 'score'")
     query = f"SELECT scorer, version, value, reason FROM scores WHERE {mine} AND metric = scorer ORDER BY scored_at"
     return {
-        scorer: {"version": version, "value": value, "unscored": reason, "detail": details.get(f"{scorer}:{version}")}
+        scorer: GivenScore(version, value, reason, details.get(f"{scorer}:{version}"))
         for scorer, version, value, reason in db.execute(query).fetchall()
     }
