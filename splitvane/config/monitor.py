@@ -1,6 +1,8 @@
 """The `[monitor]` and `[alerts]` tables."""
 
-from splitvane.config.base import Positive, Table
+from pydantic import StrictFloat
+
+from splitvane.config.base import HttpUrl, Positive, Table, Variable
 
 
 class MonitorConfig(Table):
@@ -10,7 +12,21 @@ class MonitorConfig(Table):
     """The time between passes, stretched where passes would take over a tenth of a core."""
     segments: tuple[str, ...] = ()
     """Segments to watch, beside those that experiments declare."""
+    ignore: tuple[str, ...] = ()
+    """Metrics not to watch. A scorer's name covers its parts."""
+    floors: dict[str, StrictFloat] = {}
+    """Metrics, each with a fixed level that its last 24 hours must not be worse than: `{ task_success = 0.8 }`. Where
+    lower is better, this is a ceiling."""
+    scorer_lag_minutes: Positive = 30
+    """Alert when an answer has waited this long for its score."""
 
 
 class AlertsConfig(Table):
     """Where alerts go, beside `/metrics`."""
+
+    webhook_url_env: Variable | None = None
+    """The variable that holds an address to which each alert and its resolution are posted as JSON."""
+    slack_url_env: Variable | None = None
+    """The variable that holds the address of a Slack incoming webhook."""
+    dashboard_url: HttpUrl | None = None
+    """Where people reach the dashboard, for the links in a message. The default is `admin`."""
