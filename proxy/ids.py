@@ -1,0 +1,24 @@
+"""Exchange ids, signed so that any replica can refuse a made-up one without a look-up.
+
+An id is 32 lower-case hex digits: 11 of the time in milliseconds, 11 random, and 10 of a keyed hash of those.
+"""
+
+import hashlib
+import hmac
+import os
+
+SIGNED_DIGITS = 22
+
+
+def _signature(secret: bytes, signed: str) -> str:
+    return hashlib.blake2s(signed.encode(), key=secret, digest_size=5).hexdigest()
+
+
+def mint(secret: bytes, now: float) -> str:
+    signed = f"{int(now * 1000):011x}{os.urandom(6).hex()[:11]}"
+    return signed + _signature(secret, signed)
+
+
+def verify(secret: bytes, exchange_id: str) -> bool:
+    signed, signature = exchange_id[:SIGNED_DIGITS], exchange_id[SIGNED_DIGITS:]
+    return exchange_id.isascii() and hmac.compare_digest(signature, _signature(secret, signed))

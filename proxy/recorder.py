@@ -1,0 +1,119 @@
+"""Gathers a worker's records into batches for the journal. Traffic never waits for it; feedback waits for the disk."""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+
+import structlog
+
+from splitvane.bus.journal import Journal, Taken
+from splitvane.records import Batch, Evidence, Exchange, Observation
+
+log = structlog.get_logger()
+
+GATHER_SECONDS = 0.2
+MAX_QUEUED_EXCHANGES = 50_000
+MAX_QUEUED_BYTES = 32 * 2**20
+MAX_WAITING_ITEMS = 100_000
+
+
+class NotRecordedError(Exception):
+    """The journal is full or cannot be written, so the sender should try again later."""
+
+
+class Recorder:
+    """Writes while it is open as an async context, and writes what is left on leaving it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._batch = Batch()
+        self._counts = Counter[str]()
+        self._queued_bytes = 0
+        self._waiters: list[asyncio.Future[Taken]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = asyncio.Event()
+        self._closing = False
+
+    async def __aenter__(self) -> Self:
+        await self._journal.run(self._journal.renew_id)
+        self._writer = asyncio.create_task(self._write_when_due())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closing = True
+        self._due.set()
+        await self._writer
+
+    def exchange(self, record: Exchange) -> None:
+        """Queue an exchange. Where the disk has fallen far behind, it or its transcript is dropped and counted."""
+        if record.transcript:
+            if self._queued_bytes < MAX_QUEUED_BYTES and len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
+                self._queued_bytes += len(record.transcript)
+            else:
+                record.transcript = None
+                self.count("transcripts_dropped")
+        if len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
+            self._batch.exchanges.append(record)
+            self._write_soon()
+        else:
+            self.count("exchanges_dropped")
+
+    def count(self, event: str, number: int = 1) -> None:
+        """Add to one of `records.EVENTS`."""
+        self._counts[event] += number
+        self._write_soon()
+
+    async def commit(self, observations: Sequence[Observation] = (), evidence: Sequence[Evidence] = ()) -> None:
+        """Return once these are on disk, or raise `NotRecordedError`. Callers who wait together share one write."""
+        if self._closing or len(self._batch.observations) + len(self._batch.evidence) > MAX_WAITING_ITEMS:
+            raise NotRecordedError
+        self._batch.observations += observations
+        self._batch.evidence += evidence
+        waiter: asyncio.Future[Taken] = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self._due.set()
+        taken = await waiter
+        if (observations and not taken.observations) or (evidence and not taken.evidence):
+            raise NotRecordedError
+
+    def _write_soon(self) -> None:
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._due.set)
+
+    async def _write_when_due(self) -> None:
+        while not self._closing:
+            await self._due.wait()
+            self._due.clear()
+            await self._write()
+        await self._write()
+
+    async def _write(self) -> None:
+        batch, waiters = self._batch, self._waiters
+        batch.counts = dict(self._counts)
+        if self._timer:
+            self._timer.cancel()
+        self._batch, self._waiters, self._counts, self._queued_bytes, self._timer = Batch(), [], Counter(), 0, None
+        if not (waiters or batch.exchanges or batch.counts):
+            return
+        taken = Taken(observations=False, evidence=False)
+        try:
+            taken = await self._journal.run(self._journal.append, batch)
+        except sqlite3.Error as error:
+            log.error("journal_failed", problem=str(error), hint="Records wait in memory, and feedback is refused.")
+            self._queue_again(batch)
+        except Exception:
+            # A record that cannot be encoded would fail every later attempt too.
+            log.exception("batch_dropped", exchanges=len(batch.exchanges))
+            self.count("exchanges_dropped", len(batch.exchanges))
+        for waiter in waiters:
+            with suppress(asyncio.InvalidStateError):
+                waiter.set_result(taken)
+
+    def _queue_again(self, batch: Batch) -> None:
+        for record in batch.exchanges:
+            self.exchange(record)
+        for event, number in batch.counts.items():
+            self.count(event, number)

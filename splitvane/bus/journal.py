@@ -1,0 +1,215 @@
+"""The journal: one SQLite file in which a folder's workers keep batches until the hub has stored them.
+
+Batches are numbered (journal id, sequence). The id changes whenever a worker starts, so a file that was copied or
+restored never gives new records a number that the hub has already passed.
+"""
+
+import asyncio
+import secrets
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import msgspec
+
+from splitvane.bus.folder import locked
+from splitvane.errors import UserError
+from splitvane.records import Batch, Delivery
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+FILE_NAME = "journal.sqlite"
+FORMAT = 1
+PAGE_BYTES = 4096
+ROW_BYTES = 100
+"""About what a batch takes beside its payload."""
+
+# The share of the limit up to which each kind of record is taken. Feedback may use all of it.
+TEXT_SHARE = 0.6
+EXCHANGE_SHARE = 0.85
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE batches (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, journal TEXT, sequence INTEGER, written_at REAL, payload BLOB,
+    UNIQUE (journal, sequence)
+);
+CREATE TABLE head (journal TEXT, sequence INTEGER);
+INSERT INTO head VALUES (lower(hex(randomblob(8))), 0);
+-- `unsent` is the part of `total` that no batch carries yet, because the journal was full.
+CREATE TABLE counts (name TEXT PRIMARY KEY, total INTEGER, unsent INTEGER);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Taken(NamedTuple):
+    """Which of a batch's acknowledged parts had room."""
+
+    observations: bool
+    evidence: bool
+
+
+class Backlog(NamedTuple):
+    used_bytes: int
+    batches: int
+    oldest_written_at: float | None
+    counts: dict[str, int]
+    """Totals of `records.EVENTS` over the file's life."""
+
+
+class Journal:
+    """Any number of processes may have it open. Its methods block: from an event loop, call them through `run`."""
+
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self._unscrubbed = True
+        path = folder / FILE_NAME
+        try:
+            # SQLite does not wait for a lock while it changes a new file's mode.
+            with locked(folder / "journal.lock"):
+                self._db = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
+                self._prepare(path)
+        except sqlite3.DatabaseError as error:
+            raise UserError(
+                f"{path} cannot be opened: {error}. Free some disk or, if it is damaged, move it."
+            ) from None
+        self._thread = ThreadPoolExecutor(1, "journal")
+
+    def _prepare(self, path: Path) -> None:
+        written = self._value("PRAGMA user_version")
+        if written > FORMAT:
+            raise UserError(f"{path} was written by a newer splitvane. It was left as it is. Upgrade splitvane.")
+        if not written:
+            path.chmod(0o600)
+            self._db.executescript(
+                f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;{_SCHEMA}"
+            )
+        log_pages = min(1000, self.limit_bytes // 16 // PAGE_BYTES + 1)
+        self._db.executescript(
+            f"""PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+            PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {log_pages * PAGE_BYTES}"""
+        )
+
+    async def run(self, method: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._thread.submit(method, *args, **kwargs))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._db.close()
+
+    def _value(self, sql: str, *parameters: object) -> int:
+        return int(self._db.execute(sql, parameters).fetchall()[0][0])
+
+    def _used_bytes(self) -> int:
+        return (self._value("PRAGMA page_count") - self._value("PRAGMA freelist_count")) * PAGE_BYTES
+
+    @contextmanager
+    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        self._db.execute(f"BEGIN {kind}")
+        with self._db:
+            yield
+
+    def _insert(self, payload: bytes) -> None:
+        self._db.execute("UPDATE head SET sequence = sequence + 1")
+        self._db.execute("INSERT INTO batches SELECT NULL, journal, sequence, ?, ? FROM head", (time.time(), payload))
+
+    def renew_id(self) -> None:
+        """Number what follows under a new id."""
+        with self._transaction():
+            if self._value("SELECT sequence FROM head"):
+                # A last batch under the old id lets a store that was restored from a backup count what it lacks.
+                self._insert(msgspec.msgpack.encode(Batch()))
+            self._db.execute("UPDATE head SET journal = ?, sequence = 0", (secrets.token_hex(8),))
+
+    def append(self, batch: Batch) -> Taken:
+        """Commit to disk as much of the batch as has room, and count the exchanges and transcripts that had none."""
+        with self._transaction():
+            kept, payload = _fit(batch, self._used_bytes() + ROW_BYTES, self.limit_bytes)
+            if payload:
+                self._insert(payload)
+            self._db.executemany(
+                """INSERT INTO counts VALUES (?, ?, ?)
+                ON CONFLICT (name) DO UPDATE SET total = total + excluded.total, unsent = unsent + excluded.unsent""",
+                [(name, number, 0 if payload else number) for name, number in kept.counts.items()],
+            )
+        return Taken(kept.observations == batch.observations, kept.evidence == batch.evidence)
+
+    def pending(self, most_bytes: int, after: int = 0) -> tuple[list[Delivery], int]:
+        """The next deliveries beyond a position in the file, and the position of the last of them."""
+        deliveries: list[Delivery] = []
+        oldest: dict[str, int] = {}
+        with self._transaction("DEFERRED"):
+            rows = self._db.execute(
+                "SELECT position, journal, sequence, payload FROM batches WHERE position > ? ORDER BY position",
+                (after,),
+            )
+            for position, journal, sequence, payload in rows:
+                if journal not in oldest:
+                    oldest[journal] = self._value("SELECT min(sequence) FROM batches WHERE journal = ?", journal)
+                deliveries.append(Delivery(journal, sequence, oldest[journal], payload))
+                after, most_bytes = position, most_bytes - len(payload) - ROW_BYTES
+                if most_bytes <= 0:
+                    break
+            rows.close()
+        return deliveries, after
+
+    def release(self, marks: Mapping[str, int]) -> None:
+        """Delete what the hub has stored, and leave none of its bytes on disk."""
+        if marks:
+            with self._transaction():
+                self._db.executemany("DELETE FROM batches WHERE journal = ? AND sequence <= ?", marks.items())
+                if unsent := dict(self._db.execute("SELECT name, unsent FROM counts WHERE unsent")):
+                    self._insert(msgspec.msgpack.encode(Batch(counts=unsent)))
+                    self._db.execute("UPDATE counts SET unsent = 0")
+            if self._value("PRAGMA freelist_count") * PAGE_BYTES > self._used_bytes():
+                self._db.executescript("PRAGMA incremental_vacuum")
+            self._unscrubbed = True
+        if self._unscrubbed:
+            # The write-ahead log holds the old pages until it is emptied. Writers wait meanwhile, so this gives up
+            # quickly where a reader is in the way, and the next call tries again.
+            self._db.execute("PRAGMA busy_timeout = 100")
+            try:
+                self._unscrubbed = bool(self._value("PRAGMA wal_checkpoint(TRUNCATE)"))
+            finally:
+                self._db.execute("PRAGMA busy_timeout = 5000")
+
+    def backlog(self) -> Backlog:
+        with self._transaction("DEFERRED"):
+            first = self._db.execute("SELECT position, written_at FROM batches ORDER BY position LIMIT 1").fetchall()
+            batches = self._value("SELECT max(position) FROM batches") - first[0][0] + 1 if first else 0
+            counts = dict(self._db.execute("SELECT name, total FROM counts"))
+            return Backlog(self._used_bytes(), batches, first[0][1] if first else None, counts)
+
+
+def _fit(batch: Batch, used_bytes: int, limit_bytes: int) -> tuple[Batch, bytes | None]:
+    """What is left of the batch once it fits, and its encoding, which is None where not even counts have room."""
+    counts = Counter(batch.counts)
+    for share, shed in ((TEXT_SHARE, _shed_text), (EXCHANGE_SHARE, _shed_exchanges), (1.0, _shed_feedback)):
+        payload = msgspec.msgpack.encode(batch)
+        # Counts alone can wait in their table, so they leave the last of the room to feedback.
+        if used_bytes + len(payload) <= share * limit_bytes and (share < 1 or batch.observations):
+            return batch, payload
+        batch = shed(batch, counts)
+        batch.counts = dict(+counts)
+    return batch, None
+
+
+def _shed_text(batch: Batch, counts: Counter[str]) -> Batch:
+    counts["transcripts_dropped"] += sum(each.transcript is not None for each in batch.exchanges)
+    return Batch([msgspec.structs.replace(each, transcript=None) for each in batch.exchanges], batch.observations)
+
+
+def _shed_exchanges(batch: Batch, counts: Counter[str]) -> Batch:
+    counts["exchanges_dropped"] += len(batch.exchanges)
+    return Batch(observations=batch.observations)
+
+
+def _shed_feedback(_batch: Batch, _counts: Counter[str]) -> Batch:
+    return Batch()
