@@ -7,6 +7,7 @@ import msgspec
 
 Verdict = Literal["keep_running", "ship", "roll_back", "no_difference", "invalid"]
 State = Literal["running", "paused", "rolled_back", "promoted"]
+GateStatus = Literal["cleared", "pending", "harmed", "too_little_data"]
 Interval = tuple[float, float]
 
 
@@ -19,6 +20,22 @@ class Metric(msgspec.Struct, frozen=True):
     better: Literal["higher", "lower", "neither"] = "higher"
     bounds: Interval | None = (0.0, 1.0)
     """None where it has no range: margins are then relative to control."""
+    version: str = ""
+    """Changes with what a value means, such as a scorer's version. What earlier looks established then lapses."""
+
+    @property
+    def sign(self) -> int:
+        """What turns a difference into a gain. As a goal or a guardrail, a metric with no good direction is a cost."""
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def span(self) -> float:
+        """The width of the range, or 1 where there is none."""
+        return self.bounds[1] - self.bounds[0] if self.bounds else 1.0
+
+    def scaled(self, level: float) -> float:
+        """A level's place in the range, from 0 to 1."""
+        return min(max((level - self.bounds[0]) / self.span, 0.0), 1.0) if self.bounds else level
 
 
 class MetricResult(msgspec.Struct, frozen=True):
@@ -31,6 +48,7 @@ class MetricResult(msgspec.Struct, frozen=True):
     """The share of targets that have a value. For thumbs this is the vote rate."""
     raw_mean: float | None = None
     mean: float | None = None
+    mean_std_error: float | None = None
     mean_interval: Interval | None = None
     difference: float | None = None
     std_error: float | None = None
@@ -48,7 +66,7 @@ class Gate(msgspec.Struct, frozen=True):
     segment: str | None
     margin: float
     """The tolerated loss, in the metric's own units."""
-    status: Literal["cleared", "pending", "harmed", "too_little_data"]
+    status: GateStatus
 
 
 class SegmentResult(msgspec.Struct, frozen=True):
@@ -67,6 +85,8 @@ class ArmResult(msgspec.Struct, frozen=True):
     verdict: Verdict | None = None
     """This challenger's own verdict. None for control."""
     reason: str = ""
+    crossed_at: datetime | None = None
+    """When the goal was first shown to differ from control's."""
 
 
 class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,0 +1,122 @@
+"""How values, differences and names are written, so that every interface reads alike. All of it is plain text."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from splitvane.analysis.results import Interval, Metric
+
+UNKNOWN = "–"
+VERDICTS = {
+    "keep_running": "Keep running",
+    "ship": "Ship",
+    "roll_back": "Roll back",
+    "no_difference": "No difference",
+    "invalid": "Invalid",
+}
+_LABELS = {
+    "thumbs": "thumbs up",
+    "task_success": "task success",
+    "latency_seconds": "latency",
+    "first_token_seconds": "time to first token",
+    "input_tokens": "input tokens",
+    "output_tokens": "output tokens",
+    "cost_usd": "cost",
+    "answer_chars": "answer length",
+    "calls_per_task": "calls per task",
+}
+
+
+def label(name: str) -> str:
+    """A metric's name in a sentence. Names that the user chose stay as they were written."""
+    return _LABELS.get(name, name)
+
+
+def number(amount: float) -> str:
+    """Three significant digits, or all the whole ones."""
+    if amount == 0 or not 1e-7 < abs(amount) < 1e15:
+        return f"{amount + 0.0:.3g}"
+    return f"{amount:,.{max(0, 2 - math.floor(math.log10(abs(amount))))}f}"
+
+
+def _hundredths(share: float) -> str:
+    # A rare event must not be rounded to never, nor its opposite to always.
+    nearest = min(abs(share), abs(1 - share)) * 100
+    places = min(6, -math.floor(math.log10(nearest))) if 1e-7 < nearest < 0.1 else 1
+    return f"{share * 100:,.{places}f}"
+
+
+def percent(share: float | None) -> str:
+    """`84.0%`"""
+    return UNKNOWN if share is None else f"{_hundredths(share)}%"
+
+
+def _is_rate(metric: Metric) -> bool:
+    return metric.bounds == (0, 1)
+
+
+def _sign(amount: float) -> str:
+    return "+" if amount > 0 else "-" if amount < 0 else ""
+
+
+def _digits(metric: Metric, size: float) -> str:
+    return _hundredths(size) if _is_rate(metric) else ("$" if metric.name.endswith("_usd") else "") + number(size)
+
+
+def _unit(metric: Metric) -> str:
+    return " points" if _is_rate(metric) else " s" if metric.name.endswith("_seconds") else ""
+
+
+def value(metric: Metric, level: float | None) -> str:
+    """A level of the metric: `84.0%`, `1.25 s`, `$0.00310`, `1,204`."""
+    if level is None or _is_rate(metric):
+        return percent(level)
+    return ("-" if level < 0 else "") + magnitude(metric, level)
+
+
+def magnitude(metric: Metric, change: float) -> str:
+    """The size of a difference or a margin, with no sign: `3.0 points`, `0.120 s`."""
+    return _digits(metric, abs(change)) + _unit(metric)
+
+
+def difference(metric: Metric, change: float | None) -> str:
+    """`+3.0 points`, `-0.120 s`"""
+    return UNKNOWN if change is None else _sign(change) + magnitude(metric, change)
+
+
+def interval(metric: Metric, ends: Interval | None) -> str:
+    """The interval of a difference, with no unit: `-1.1 to +7.2`."""
+    return UNKNOWN if ends is None else " to ".join(_sign(end) + _digits(metric, abs(end)) for end in ends)
+
+
+def relative(change: float | None) -> str:
+    """`+3.8%`"""
+    return UNKNOWN if change is None else _sign(change) + percent(abs(change))
+
+
+def relative_interval(ends: Interval | None) -> str:
+    return UNKNOWN if ends is None else " to ".join(map(relative, ends))
+
+
+def count(amount: int, noun: str) -> str:
+    """`1 user`, `1,204 users`"""
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listing(items: Iterable[str]) -> str:
+    """`a, b and c`"""
+    *others, last = list(items) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def moment(time: datetime | None) -> str:
+    """`2027-01-02 06:00 UTC`"""
+    return UNKNOWN if time is None else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def duration(seconds: float) -> str:
+    """`40 seconds`, `3 hours`, `12 days`"""
+    for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return count(round(seconds / length), unit)
+    return count(round(seconds), "second")
