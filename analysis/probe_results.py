@@ -1,0 +1,169 @@
+"""Sums up attempts at a case set: by arm and category, and each challenger against control."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, fmean, median
+from typing import Literal
+
+import msgspec
+
+from splitvane.analysis.probes import FailedCase
+
+
+@dataclass(frozen=True)
+class Checked:
+    """An answer that came, and was checked."""
+
+    score: float
+    """The share of the case's expectations that it met."""
+    reasons: tuple[str, ...]
+    """Those that it missed."""
+    answer: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """The call or the check failed, which says nothing about the answer."""
+
+    problem: str
+
+
+@dataclass(frozen=True)
+class CaseRun:
+    """One arm's attempts at one case."""
+
+    id: str
+    key: str
+    """A hash of what was asked and expected."""
+    category: str
+    question: str
+    attempts: tuple[Checked | Unknown, ...]
+
+    @property
+    def checked(self) -> list[Checked]:
+        return [attempt for attempt in self.attempts if isinstance(attempt, Checked)]
+
+    @property
+    def pass_rate(self) -> float | None:
+        return _mean(not attempt.reasons for attempt in self.checked)
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """Every case weighs the same. None is unknown."""
+
+    cases: int
+    attempts: int
+    unknown: int
+    pass_rate: float | None
+    score: float | None
+    median_seconds: float | None
+    stability: float | None
+    """The share of cases whose repeats all passed or all failed."""
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """This arm's pass rate less control's, on the cases that have a result in both."""
+
+    verdict: Literal["better", "worse", "no_difference"]
+    cases: int
+    difference: float
+    interval: tuple[float, float]
+    better_on: tuple[str, ...]
+    worse_on: tuple[str, ...]
+
+
+class ArmProbe(Summary, frozen=True):
+    categories: dict[str, Summary]
+    failures: tuple[FailedCase, ...]
+    problems: dict[str, int]
+    """Why attempts are unknown, and how many."""
+    below_floor: bool
+    comparison: Comparison | None
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def summarise(runs: Sequence[CaseRun]) -> Summary:
+    seconds = [attempt.seconds for run in runs for attempt in run.checked]
+    attempts = sum(len(run.attempts) for run in runs)
+    return Summary(
+        cases=len(runs),
+        attempts=attempts,
+        unknown=attempts - len(seconds),
+        pass_rate=_mean(run.pass_rate for run in runs),
+        score=_mean(_mean(attempt.score for attempt in run.checked) for run in runs),
+        median_seconds=median(seconds) if seconds else None,
+        stability=_mean(run.pass_rate in (0, 1) for run in runs if len(run.checked) > 1),
+    )
+
+
+def failures(runs: Iterable[CaseRun]) -> tuple[FailedCase, ...]:
+    """Those that failed most often come first."""
+    found = []
+    for run in runs:
+        if failed := [attempt for attempt in run.checked if attempt.reasons]:
+            worst = min(failed, key=lambda attempt: attempt.score)
+            found.append(
+                FailedCase(
+                    run.id, run.category, run.question, worst.answer, worst.reasons, len(failed), len(run.checked)
+                )
+            )
+    return tuple(sorted(found, key=lambda case: -case.failed / case.attempts))
+
+
+def problems(runs: Iterable[CaseRun]) -> dict[str, int]:
+    found = Counter(attempt.problem for run in runs for attempt in run.attempts if isinstance(attempt, Unknown))
+    return dict(found.most_common())
+
+
+def compare(control: Mapping[str, float], challenger: Mapping[str, float], alpha: float = 0.05) -> Comparison | None:
+    """Compare pass rates case by case. The case is the unit, as its repeats are far from independent.
+
+    This is McNemar's test with shares in place of passes. One more discordant case, as in Agresti and Min (2005), keeps
+    it honest when few cases differ.
+    """
+    gaps = {case: challenger[case] - passed for case, passed in control.items() if case in challenger}
+    if not gaps:
+        return None
+    difference = fmean(gaps.values())
+    margin = NormalDist().inv_cdf(1 - alpha / 2) * math.sqrt(1 + sum(gap**2 for gap in gaps.values())) / len(gaps)
+    return Comparison(
+        verdict="better" if difference > margin else "worse" if difference < -margin else "no_difference",
+        cases=len(gaps),
+        difference=difference,
+        interval=(max(difference - margin, -1.0), min(difference + margin, 1.0)),
+        better_on=tuple(case for case, gap in gaps.items() if gap > 0),
+        worse_on=tuple(case for case, gap in gaps.items() if gap < 0),
+    )
+
+
+def _best_pass_rate(runs: Sequence[CaseRun]) -> float:
+    """The pass rate if every unknown attempt would have passed."""
+    return fmean(1 - sum(bool(attempt.reasons) for attempt in run.checked) / len(run.attempts) for run in runs)
+
+
+def assess(arms: Mapping[str, Sequence[CaseRun]], control: str, floor: float, alpha: float) -> dict[str, ArmProbe]:
+    """Each arm's results. The challengers share `alpha`."""
+    rates = {
+        arm: {run.id: rate for run in runs if (rate := run.pass_rate) is not None} for arm, runs in arms.items()
+    }
+    assessed = {}
+    for arm, runs in arms.items():
+        categories = defaultdict[str, list[CaseRun]](list)
+        for run in runs:
+            categories[run.category].append(run)
+        assessed[arm] = ArmProbe(
+            **msgspec.structs.asdict(summarise(runs)),
+            categories={name: summarise(categories[name]) for name in sorted(categories)},
+            failures=failures(runs),
+            problems=problems(runs),
+            below_floor=_best_pass_rate(runs) < floor - 1e-9,
+            comparison=None if arm == control else compare(rates[control], rates[arm], alpha / (len(arms) - 1)),
+        )
+    return assessed

@@ -1,0 +1,92 @@
+"""False alarms and power of the daily probe's detector and of the paired comparison, on simulated case sets.
+
+Run: python -m benchmarks.probes [--trials N]
+"""
+
+import argparse
+from typing import NamedTuple
+
+import numpy as np
+
+from splitvane.analysis.probe_detector import BASELINE_RUNS, MIN_RUNS, Memory, step
+from splitvane.analysis.probe_results import compare
+
+CASES = 80
+BROKEN = 7
+"""9% of the cases."""
+MOSTLY_STABLE = (0.45, 0.05)
+MIXED = (0.85, 0.15)
+FLAKY = (4.2, 0.8)
+
+
+class Scenario(NamedTuple):
+    name: str
+    shape: tuple[float, float]
+    """Each case's chance of passing is drawn from this Beta."""
+    repeats: int
+    """Independent attempts a day. 1 also stands for repeats that always agree."""
+    learnt_runs: int = BASELINE_RUNS
+
+
+SCENARIOS = (
+    Scenario("mostly stable, 1 attempt", MOSTLY_STABLE, 1),
+    Scenario("mostly stable, 3 attempts", MOSTLY_STABLE, 3),
+    Scenario("mixed, 1 attempt", MIXED, 1),
+    Scenario("mixed, 3 attempts", MIXED, 3),
+    Scenario("flaky, 3 attempts", FLAKY, 3),
+    Scenario("mostly stable, 1 attempt, from day 4", MOSTLY_STABLE, 1, MIN_RUNS),
+    Scenario("mostly stable, 3 attempts, from day 4", MOSTLY_STABLE, 3, MIN_RUNS),
+)
+
+
+def _run(rng: np.random.Generator, chances: np.ndarray, repeats: int) -> dict[str, float]:
+    return {str(case): rate for case, rate in enumerate((rng.binomial(repeats, chances) / repeats).tolist())}
+
+
+def _first_alarm(memory: Memory, rng: np.random.Generator, chances: np.ndarray, repeats: int, days: int) -> int | None:
+    for day in range(1, days + 1):
+        memory = step(memory, _run(rng, chances, repeats), day)
+        if memory.firing:
+            return day
+    return None
+
+
+def detector(scenario: Scenario, trials: int, seed: int = 1) -> tuple[float, float, float]:
+    """The share of months with a false alarm, and of breaks that are caught on the first day and by the second."""
+    rng, false_alarms, caught_on = np.random.default_rng(seed), 0, []
+    for _ in range(trials):
+        chances, memory = rng.beta(*scenario.shape, CASES), Memory()
+        for day in range(scenario.learnt_runs):
+            memory = step(memory, _run(rng, chances, scenario.repeats), day)
+        false_alarms += _first_alarm(memory, rng, chances, scenario.repeats, 30) is not None
+        chances[rng.choice(CASES, BROKEN, replace=False)] = 0
+        caught_on.append(_first_alarm(memory, rng, chances, scenario.repeats, 2))
+    return false_alarms / trials, caught_on.count(1) / trials, 1 - caught_on.count(None) / trials
+
+
+def comparison(scenario: Scenario, broken: int, trials: int, seed: int = 1) -> float:
+    """How often two arms are called different, when the second always fails `broken` of the cases."""
+    rng, called = np.random.default_rng(seed), 0
+    for _ in range(trials):
+        chances = rng.beta(*scenario.shape, CASES)
+        control = _run(rng, chances, scenario.repeats)
+        chances[:broken] = 0
+        found = compare(control, _run(rng, chances, scenario.repeats))
+        called += found is not None and found.verdict != "no_difference"
+    return called / trials
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=2000)
+    trials = parser.parse_args().trials
+    print(f"| Daily probe | Months with a false alarm | {BROKEN} broken: caught on day 1 | by day 2 |")
+    for scenario in SCENARIOS:
+        print(f"| {scenario.name} |", *(f"{share:.1%} |" for share in detector(scenario, trials)), flush=True)
+    print(f"\n| Comparison | Identical arms called different | {BROKEN} broken: found | 12 broken: found |")
+    for scenario in SCENARIOS[:5]:
+        print(f"| {scenario.name} |", *(f"{comparison(scenario, broken, trials):.1%} |" for broken in (0, BROKEN, 12)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
--- Tables for probes_and_labels.
