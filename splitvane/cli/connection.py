@@ -1,17 +1,18 @@
 """How commands reach the admin API: through the running hub or, to read with none running, on the store itself."""
 
 import getpass
+import http.client
+import io
 import os
-import tempfile
-import urllib.error
-import urllib.request
+import re
+import shutil
+import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
+from typing import IO, Any
+from urllib.parse import urlencode, urlsplit
 
-import click
 import msgspec
 
 from splitvane.config.loading import load, read_toml, validate
@@ -19,101 +20,85 @@ from splitvane.config.root import ADMIN_TOKEN_VARIABLE, Config
 from splitvane.errors import UserError
 
 TIMEOUT_SECONDS = 3600
+Query = Mapping[str, object] | None
 
 
 class NoHubError(UserError):
     pass
 
 
-def ask(
-    config_path: Path, path: str, *, query: Mapping[str, object] | None = None, body: object = None, reads: bool = False
-) -> Any:
+def ask(config_path: Path, path: str, *, query: Query = None, body: object = None, reads: bool = False) -> Any:
     """The JSON that the API answers. With a `body` it is a POST. One that only `reads` works with no hub running."""
     return msgspec.json.decode(fetch(config_path, path, query=query, body=body, reads=reads))
 
 
-def fetch(
-    config_path: Path, path: str, *, query: Mapping[str, object] | None = None, body: object = None, reads: bool = False
-) -> bytes:
+def fetch(config_path: Path, path: str, *, query: Query = None, body: object = None, reads: bool = False) -> bytes:
+    output = io.BytesIO()
+    download(config_path, path, output, query=query, body=body, reads=reads)
+    return output.getvalue()
+
+
+def download(
+    config_path: Path, path: str, output: IO[bytes], *, query: Query = None, body: object = None, reads: bool = True
+) -> http.client.HTTPMessage:
+    """Write the API's answer to `output`, and return its headers."""
     if given := {key: value for key, value in (query or {}).items() if value is not None}:
         path += "?" + urlencode(given, doseq=True)
-    data = None if body is None else msgspec.json.encode(body)
     try:
-        status, content = _from_hub(_addresses(config_path), path, data)
+        return _call(
+            _hub_config(config_path).admin_address.url, path, body, output, os.environ.get(ADMIN_TOKEN_VARIABLE)
+        )
     except NoHubError:
         if not reads:
             raise
-        status, content = _from_store(load(config_path), path, data)
-    if status >= 400:
-        with suppress(msgspec.DecodeError, KeyError, TypeError):
-            raise UserError(msgspec.json.decode(content)["error"])
-        raise UserError(f"The admin address answered {status}. Check that it is splitvane's, and read the hub's log.")
-    return content
+    # Only now, as it loads the whole hub.
+    from splitvane.cli.offline import stand_in
+
+    with stand_in(load(config_path)) as (url, token):
+        return _call(url, path, body, output, token)
 
 
-def _addresses(config_path: Path) -> Config:
+def _hub_config(config_path: Path) -> Config:
     """Just enough of the config to find the hub, so that a fault elsewhere in it cannot stand in a rollback's way."""
     try:
         tables = read_toml(config_path)
-    except UserError:
-        if not config_path.is_file():
-            raise
-        tables = {}
-        for line in config_path.read_text(encoding="utf-8-sig", errors="replace").partition("\n[")[0].splitlines():
-            with suppress(msgspec.DecodeError):
-                tables |= msgspec.toml.decode(line)
-        if "admin" not in tables and "admin" in config_path.read_text(errors="replace").partition("\n[")[0]:
-            raise
-    kept: dict[str, Any] = {key: tables[key] for key in ("listen", "admin", "data") if key in tables}
+    except UserError as error:
+        try:
+            top = re.split(r"(?m)^\s*\[", config_path.read_text(encoding="utf-8-sig"), maxsplit=1)[0]
+            tables = tomllib.loads("\n".join(re.findall(r"(?m)^\s*(?:listen|admin)\b.*", top)))
+        except (OSError, ValueError):
+            raise error from None
+    kept: dict[str, Any] = {key: tables[key] for key in ("listen", "admin") if key in tables}
     return validate(Config, {"upstream": "http://unused", **kept}, config_path)
 
 
-def _from_hub(config: Config, path: str, data: bytes | None) -> tuple[int, bytes]:
-    headers = {"Content-Type": "application/json"}
+def _call(url: str, path: str, body: object, output: IO[bytes], token: str | None) -> http.client.HTTPMessage:
+    address, headers = urlsplit(url).netloc, {"Content-Type": "application/json"}
     with suppress(KeyError, OSError):
         headers["X-Splitvane-Actor"] = f"cli:{getpass.getuser()}".encode("ascii", "replace").decode()
-    if token := os.environ.get(ADMIN_TOKEN_VARIABLE):
+    if token:
         headers["Authorization"] = f"Bearer {token}"
-    request = urllib.request.Request(config.admin_address.url + path, data, headers)
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
-            return response.status, response.read()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read()
-    except urllib.error.URLError:
-        raise NoHubError(f"No hub answers at {config.admin}, and this needs one. Start `splitvane serve`.") from None
-    except OSError as error:
-        raise UserError(f"The hub at {config.admin} broke off: {error}. Read its log, and try again.") from None
+    with closing(http.client.HTTPConnection(address, timeout=TIMEOUT_SECONDS)) as connection:
+        try:
+            connection.connect()
+        except OSError:
+            raise NoHubError(f"No hub is running at {address}, and this needs one. Start `splitvane serve`.") from None
+        try:
+            connection.request(
+                *(("GET", path, None) if body is None else ("POST", path, msgspec.json.encode(body))), headers
+            )
+            response = connection.getresponse()
+            if response.status >= 400:
+                raise UserError(_refusal(address, response))
+            shutil.copyfileobj(response, output)
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
+        except (ConnectionError, TimeoutError, http.client.HTTPException) as error:
+            raise UserError(f"The hub at {address} broke off ({error!r}). Read its log, and try again.") from None
+        return response.headers
 
 
-def _from_store(config: Config, path: str, data: bytes | None) -> tuple[int, bytes]:
-    import asyncio
-    import logging
-
-    import aiohttp
-    from aiohttp import web
-
-    from splitvane import logs
-    from splitvane.hub.service import open_service
-
-    async def call(socket: str) -> tuple[int, bytes]:
-        async with open_service(config, read_only=True) as service:
-            click.echo("No hub is running, so this is read from the store.", err=True)
-            await service.look()
-            runner = web.AppRunner(service.application(guarded=False))
-            await runner.setup()
-            try:
-                await web.UnixSite(runner, socket).start()
-                timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
-                async with (
-                    aiohttp.ClientSession(connector=aiohttp.UnixConnector(socket), timeout=timeout) as session,
-                    session.request("GET" if data is None else "POST", f"http://hub{path}", data=data) as response,
-                ):
-                    return response.status, await response.read()
-            finally:
-                await runner.cleanup()
-
-    logs.configure(logging.WARNING)
-    with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(call(f"{folder}/hub"))
+def _refusal(address: str, response: http.client.HTTPResponse) -> str:
+    with suppress(msgspec.DecodeError, KeyError, TypeError):
+        return str(msgspec.json.decode(response.read())["error"])
+    return f"{address} answered {response.status}. Check that it is splitvane's admin address, and read the hub's log."

@@ -15,7 +15,7 @@ from splitvane.config.intake import FeedbackConfig, JournalConfig
 from splitvane.config.metrics import BUILT_IN, MEASURED, MetricConfig
 from splitvane.config.monitor import AlertsConfig, MonitorConfig
 from splitvane.config.probes import ProbesConfig
-from splitvane.config.scorers import ScorerConfig
+from splitvane.config.scorers import Scorers, scorer_of
 from splitvane.config.storage import PriceConfig, TranscriptsConfig
 from splitvane.errors import choices
 from splitvane.plan import Agent, Plan, Upstream
@@ -82,7 +82,7 @@ class Config(Table):
     """Where a request names its user. The first that is present wins."""
     experiments: dict[Name, ExperimentConfig] = {}
     metrics: dict[Name, MetricConfig] = {}
-    scorers: dict[Name, ScorerConfig] = {}
+    scorers: Scorers = {}
     transcripts: TranscriptsConfig = TranscriptsConfig()
     agents: dict[Name, AgentConfig] = {}
     prices: dict[str, PriceConfig] = {}
@@ -120,16 +120,19 @@ class Config(Table):
         for table, taken in (("metrics", {*MEASURED}), ("scorers", {*MEASURED, *self.feedback_metrics})):
             if clash := taken.intersection(getattr(self, table)):
                 raise SettingError(f"{table}.{min(clash)}", "is already the name of a metric. Choose another name.")
-        known = {*MEASURED, *self.feedback_metrics, *self.scorers}
         for name, experiment in self.experiments.items():
-            used = {"goal": experiment.goal} | {f"guardrails.{metric}": metric for metric in experiment.guardrails}
-            for key, metric in used.items():
-                if metric not in known and metric.rpartition(".")[0] not in self.scorers:
-                    raise SettingError(
-                        f"experiments.{name}.{key}",
-                        f'names "{metric}", which is no metric or scorer. {choices(metric, known)}',
-                    )
+            self._require_metric(f"experiments.{name}.goal", experiment.goal, MEASURED)
+            for metric in experiment.guardrails:
+                self._require_metric(f"experiments.{name}.guardrails.{metric}", metric, MEASURED)
+        for key, metrics in (("floors", self.monitor.floors), ("ignore", self.monitor.ignore)):
+            for metric in metrics:
+                self._require_metric(f"monitor.{key}", metric)
         return self
+
+    def _require_metric(self, key: str, metric: str, also: tuple[str, ...] = ()) -> None:
+        known = {*also, *self.feedback_metrics, *self.scorers}
+        if metric not in known and not scorer_of(metric, self.scorers):
+            raise SettingError(key, f'names "{metric}", which is no metric that it can use. {choices(metric, known)}')
 
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:

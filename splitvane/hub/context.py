@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from splitvane.analysis.report import Report
+from splitvane.bus.status import Status
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.control import Control
@@ -22,6 +23,8 @@ class Hub:
     now: Callable[[], float]
     report: Report = field(default_factory=Report)
     """From the last pass."""
+    replicas: dict[str, Status] = field(default_factory=dict)
+    """What each replica last said of its journal."""
     failures: dict[str, int] = field(default_factory=dict)
     """How often each background job has failed."""
 

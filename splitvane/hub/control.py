@@ -57,6 +57,15 @@ class Control:
             raise NotFoundError(f'There is no experiment "{name}". {choices(name, self.standings)}')
         return self.standings[name]
 
+    def set_problem(self, problem: str | None) -> None:
+        if problem != self.problem:
+            self.problem = problem
+            self._announce()
+
+    def _announce(self) -> None:
+        for listener in self.listeners:
+            listener()
+
     async def reconfigure(self, config: Config) -> None:
         async with self._lock:
             now, standings = self._now(), dict(self._saved.standings)
@@ -115,8 +124,7 @@ class Control:
         self._adopt(config, saved)
         for entry in entries:
             log.info("plan_changed", revision=saved.revision, action=entry.action, experiment=entry.experiment)
-        for listener in self.listeners:
-            listener()
+        self._announce()
 
 
 def _describe_edit(before: Standing | None, after: Standing) -> tuple[str, str]:

@@ -17,7 +17,7 @@ Tiers = list[tuple[int, PriceConfig]]
 
 
 class Prices:
-    """The library takes 60 µs a call, twice what all of ingest may, so its rates are looked up once and applied here."""
+    """The library takes 60 µs a call, more than all of ingest may, so rates are looked up once and applied here."""
 
     def __init__(self, overrides: Mapping[str, PriceConfig]) -> None:
         self.overrides = overrides
@@ -69,4 +69,6 @@ def _listed(model: str, when: datetime) -> Tiers:
 
 
 def _steps(rate: Any) -> dict[int, float]:
-    return {-1: float(getattr(rate, "base", rate))} | {tier.start: float(tier.price) for tier in getattr(rate, "tiers", ())}
+    return {-1: float(getattr(rate, "base", rate))} | {
+        tier.start: float(tier.price) for tier in getattr(rate, "tiers", ())
+    }

@@ -6,9 +6,18 @@ import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis.results import State
-from splitvane.config.experiments import ExperimentConfig, digest
+from splitvane.config.experiments import ExperimentConfig
 from splitvane.errors import UserError, choices
 from splitvane.plan import Experiment
+
+
+class Test(msgspec.Struct, frozen=True):
+    """The question that a run asks. Changing it within the run would be a second try at a significant answer."""
+
+    goal: str
+    mde: float
+    alpha: float
+    rho: float
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -16,32 +25,32 @@ class Standing(msgspec.Struct, frozen=True):
 
     planned: Experiment
     """Frozen while the state is not `running`, so that an edit waits for `resume`."""
-    fingerprint: str
+    test: Test
     started_at: float
     configured_traffic: float
     state: State = "running"
     closed_at: float | None = None
 
 
-def fingerprint(name: str, table: ExperimentConfig) -> str:
-    """A hash of all that may not change within a run. Changing the test itself would be a second try at it."""
-    planned = table.planned(name)
-    return digest([planned.salt, planned.control, planned.match, table.goal, table.mde, table.alpha, table.rho])
+def _identity(standing: Standing) -> object:
+    """All that may not change within a run."""
+    return standing.planned.salt, standing.planned.control, standing.planned.match, standing.test
 
 
 def follow(standing: Standing | None, name: str, table: ExperimentConfig, now: float) -> Standing:
     """The standing once the config has been read."""
-    if standing and standing.state != "running":
+    test = Test(table.goal, table.mde, table.alpha, table.rho)
+    fresh = Standing(table.planned(name, secrets.token_hex(5)), test, now, table.traffic)
+    if standing is None:
+        return fresh
+    if standing.state != "running":
         return standing
-    same_run = standing and standing.closed_at is None and standing.fingerprint == fingerprint(name, table)
-    # A ramp stands until `traffic` itself is edited.
-    traffic = standing.planned.traffic if standing and standing.configured_traffic == table.traffic else table.traffic
-    run, started_at = (
-        (standing.planned.run, standing.started_at) if standing and same_run else (secrets.token_hex(5), now)
-    )
-    return Standing(
-        replace(table.planned(name, run), traffic=traffic), fingerprint(name, table), started_at, table.traffic
-    )
+    if standing.configured_traffic == table.traffic:
+        # A ramp stands until `traffic` itself is edited.
+        fresh = replace(fresh, planned=replace(fresh.planned, traffic=standing.planned.traffic))
+    if standing.closed_at is None and _identity(standing) == _identity(fresh):
+        return replace(fresh, planned=replace(fresh.planned, run=standing.planned.run), started_at=standing.started_at)
+    return fresh
 
 
 def _hold(standing: Standing, state: State, arm: str, closed_at: float | None) -> Standing:

@@ -1,45 +1,55 @@
 """Puts the hub together: its parts, their routes and their background jobs."""
 
 import asyncio
+import signal
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Middleware
 
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub import access, labels, metrics, sizing
+from splitvane.hub.api import Api
 from splitvane.hub.context import Hub
 from splitvane.hub.control import Control
 from splitvane.hub.dashboard import pages
+from splitvane.hub.data import Data
 from splitvane.hub.monitor import Monitor
 from splitvane.hub.probing import Probing
+from splitvane.hub.reload import Reloader
+from splitvane.hub.reporting import Reporter
 from splitvane.hub.scoring import Scoring
 from splitvane.hub.transport import Transport
 from splitvane.hub.web import errors
+from splitvane.store import targets
 from splitvane.store.database import Store
 
 MAX_BODY_BYTES = 64 * 2**20
 
 
-@dataclass
 class Service:
-    hub: Hub
-    scoring: Scoring
-    probing: Probing
-    monitor: Monitor
-    transport: Transport
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        self.transport = Transport(hub)
+        self.scoring = Scoring(hub)
+        self.probing = Probing(hub)
+        self.monitor = Monitor(hub)
+        self.reporter = Reporter(hub, self.scoring, self.probing, self.monitor)
+        self.data = Data(hub, self.reporter, self.transport)
 
     async def look(self) -> None:
         """Make one pass, which replaces `hub.report`."""
+        await self.reporter.look()
 
-    def application(self, *, guarded: bool = True) -> web.Application:
-        guards = access.middlewares(self.hub.config) if guarded else []
+    def application(self, guards: Sequence[Middleware] | None = None) -> web.Application:
+        """The admin port's routes, behind the usual guards unless others are given."""
+        guards = access.middlewares(self.hub.config) if guards is None else guards
         app = web.Application(middlewares=[*guards, errors], client_max_size=MAX_BODY_BYTES)
-        for part in (self.scoring, self.probing, self.monitor, self.transport):
+        for part in (Api(self.hub, self.reporter), self.transport, self.scoring, self.probing, self.monitor, self.data):
             app.add_routes(part.routes())
         for module in (labels, metrics, sizing, pages):
             app.add_routes(module.routes(self.hub))
@@ -52,23 +62,43 @@ async def open_service(
 ) -> AsyncIterator[Service]:
     """The hub's parts on an open store, with nothing running yet."""
     with closing(Store(config.data, read_only=read_only)) as store:
-        hub = Hub(store, await Control.open(store, config, now), now)
-        yield Service(hub, Scoring(hub), Probing(hub), Monitor(hub), Transport(hub))
+        await store.read(targets.prepare)
+        yield Service(Hub(store, await Control.open(store, config, now), now))
 
 
-async def run_hub(path: Path, config: Config, stop: asyncio.Event, now: Callable[[], float] = time.time) -> None:
+async def run_hub(
+    path: Path,
+    config: Config,
+    stop: asyncio.Event,
+    now: Callable[[], float] = time.time,
+    ready: Callable[[], None] = lambda: None,
+    has_workers: bool = False,
+) -> None:
     """Serve until `stop` is set. `path` is the config's file, which is watched, and read again on SIGHUP."""
-    async with open_service(config, now=now) as service, service.transport:
+    async with AsyncExitStack() as stack:
+        service = await stack.enter_async_context(open_service(config, now=now))
+        service.transport.has_workers = has_workers
+        await stack.enter_async_context(service.transport)
+        reloader = Reloader(service.hub, path)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.request)
         runner = web.AppRunner(service.application(), access_log=None, shutdown_timeout=2)
         await runner.setup()
-        try:
-            await web.TCPSite(runner, *config.admin_address).start()
-        except OSError as error:
-            raise UserError(f"{path}: admin is {config.admin}: {error.strerror}") from None
+        stack.push_async_callback(runner.cleanup)
+        await _listen(runner, path, config)
+        ready()
+        parts = (service.transport, service.scoring, service.probing, service.monitor, service.reporter, service.data)
         async with asyncio.TaskGroup() as group:
-            parts = (service.scoring, service.probing, service.monitor, service.transport)
-            jobs = [group.create_task(part.run()) for part in parts]
+            jobs = [group.create_task(part.run()) for part in (*parts, reloader)]
             await stop.wait()
             for job in jobs:
                 job.cancel()
-        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, path: Path, config: Config) -> None:
+    try:
+        await web.TCPSite(runner, *config.admin_address).start()
+    except OSError as error:
+        raise UserError(
+            f"{path}: admin is {config.admin}, where splitvane cannot listen ({error.strerror}). "
+            "Stop what is using it, or choose another address."
+        ) from None

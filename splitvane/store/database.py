@@ -164,8 +164,11 @@ class Store:
 
         return await asyncio.get_running_loop().run_in_executor(self._writer, run)
 
-    async def rewrite(self) -> None:
-        """Replace the file with a fresh copy. DuckDB leaves deleted rows in the file, and this alone removes them."""
+    async def rewrite(self, then: Callable[[Connection], None]) -> None:
+        """Replace the file with a fresh copy, and run `then` before any other write.
+
+        DuckDB leaves deleted rows in the file, and this alone removes them.
+        """
 
         def run() -> None:
             fresh = self.path.with_suffix(".rewrite")
@@ -183,6 +186,8 @@ class Store:
                         self._attach()
                 finally:
                     self._reading.release(READERS)
+            with self._transaction() as db:
+                then(db)
 
         await asyncio.get_running_loop().run_in_executor(self._writer, run)
 

@@ -4,12 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 
 from splitvane.records import Batch, Observation
-from splitvane.store import state
+from splitvane.store import expiry
 from splitvane.store.database import Connection, as_table, scalar
 from splitvane.store.keys import USER_KEY
-
-REWRITE_DUE = "rewrite_due"
-"""The state key that is true while the file may still hold the bytes of erased rows."""
 
 # A tombstone is the hash of something erased, named as feedback would address it: `user:ada`, `task:t-17`.
 _TOMBSTONE = "md5_number_lower(name)"
@@ -50,7 +47,7 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
         erased[table] += scalar(db, f"DELETE FROM {table} WHERE exchange_id IN (SELECT id FROM theirs)")
     db.execute("DROP TABLE theirs; DROP TABLE their_feedback")
     if any(erased.values()):
-        state.save(db, REWRITE_DUE, True)
+        expiry.rewrite_by(db, now)
     return dict(erased)
 
 
@@ -59,12 +56,12 @@ def _tables_by_exchange(db: Connection) -> list[str]:
     return [table for (table,) in db.execute(query).fetchall()]
 
 
-def sweep(db: Connection) -> None:
+def sweep(db: Connection, now: float) -> None:
     """Delete what was written about an erased exchange afterwards, as by a judge that was at work on it."""
     for table in _tables_by_exchange(db):
         query = f"DELETE FROM {table} WHERE md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"
         if scalar(db, query):
-            state.save(db, REWRITE_DUE, True)
+            expiry.rewrite_by(db, now)
 
 
 def last_erasure(db: Connection) -> float | None:

@@ -71,7 +71,9 @@ class ExchangeDetail(msgspec.Struct, frozen=True):
 
 
 def describe(db: Connection, exchange_id: str) -> ExchangeDetail | None:
-    found = rows(db, "SELECT *, user_id AS user, tool_calls AS tool_call_count FROM exchanges WHERE id = ?", [exchange_id])
+    found = rows(
+        db, "SELECT *, user_id AS user, tool_calls AS tool_call_count FROM exchanges WHERE id = ?", [exchange_id]
+    )
     if not found:
         return None
     record, transcript = found[0], texts.transcripts(db, [exchange_id]).get(exchange_id)
@@ -79,7 +81,8 @@ def describe(db: Connection, exchange_id: str) -> ExchangeDetail | None:
         "started_at": datetime.fromtimestamp(record["started_at"], UTC),
         "arms": dict(pair.split("=") for pair in record["arms"].split(",") if pair),
         "answer": transcript and transcript.answer,
-        "tool_calls": transcript and [PendingCall(call.id, call.name, call.arguments) for call in transcript.tool_calls],
+        "tool_calls": transcript
+        and [PendingCall(call.id, call.name, call.arguments) for call in transcript.tool_calls],
         "cut": transcript and transcript.cut,
         "transcript": transcript,
         "feedback": _feedback(db, exchange_id, record["task_key"]),

@@ -1,15 +1,19 @@
 """Expires free text by age and by size. The numbers stay."""
 
+import math
+
+from splitvane.store import state
 from splitvane.store.database import Connection, scalar
 
 # Below the cap by this much, so that the next batch does not pass it again.
 _HEADROOM = 0.9
+_LINGER_SECONDS = 86_400
 
 
-def expire(db: Connection, before: float, max_bytes: float) -> int:
-    """Delete text that is older than `before`, then text past the cap. Returns the bytes that went."""
+def expire(db: Connection, now: float, keep_days: float, max_bytes: float) -> int:
+    """Delete text that is too old, then text past the cap. Returns the bytes that went."""
     stored: int = scalar(db, "SELECT coalesce(sum(size), 0) FROM texts")
-    db.execute("DELETE FROM texts WHERE created_at < ?", [before])
+    db.execute("DELETE FROM texts WHERE created_at < ?", [now - keep_days * 86_400])
     left: int = scalar(db, "SELECT coalesce(sum(size), 0) FROM texts")
     if left > max_bytes:
         # The texts of one exchange go together: a transcript without its evidence would be scored wrongly.
@@ -32,6 +36,20 @@ def expire(db: Connection, before: float, max_bytes: float) -> int:
             [max_bytes * _HEADROOM],
         )
         left = scalar(db, "SELECT coalesce(sum(size), 0) FROM texts")
+    if left < stored:
+        rewrite_by(db, now + _LINGER_SECONDS)
     return stored - left
 
 
+def rewrite_due_at(db: Connection) -> float:
+    """When the file must be rewritten, so that the bytes of deleted rows leave it."""
+    return state.load(db, "rewrite_due_at", float, math.inf)
+
+
+def rewrite_by(db: Connection, deadline: float) -> None:
+    if deadline < rewrite_due_at(db):
+        state.save(db, "rewrite_due_at", deadline)
+
+
+def rewritten(db: Connection) -> None:
+    db.execute("DELETE FROM state WHERE key = 'rewrite_due_at'")

@@ -7,7 +7,7 @@ import msgspec
 
 from splitvane.errors import UserError
 from splitvane.records import FORMAT, Batch, Delivery, Exchange, Observation
-from splitvane.store import erasure, state, texts
+from splitvane.store import erasure, score_queue, state, texts
 from splitvane.store.database import Connection, as_table, column_types, insert
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.store.texts import Text
@@ -84,6 +84,7 @@ def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
             *(Text("comment", None, o.id, o.accepted_at, pack(o.comment)) for o in batch.observations if o.comment),
         ],
     )
+    score_queue.admit(db, batch)
 
 
 def _observation_row(observation: Observation) -> dict[str, object]:

@@ -55,13 +55,23 @@ def _anchors() -> str:
     return " UNION ALL ".join((by_id, *others))
 
 
+def prepare(db: Connection) -> None:
+    """Make the scratch tables, empty, for readers that come before the first pass."""
+    _fill(db, "SELECT 0 AS arrival, 0 AS anchor, false AS ambiguous WHERE false", {})
+
+
 def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
     """Refresh the scratch tables. `per` says what one value of each metric describes."""
+    _fill(db, _anchors(), per)
+    found, ambiguous = db.execute("SELECT count(*), count(*) FILTER (ambiguous) FROM anchors").fetchall()[0]
+    return Resolved(found - ambiguous, scalar(db, "SELECT count(*) FROM observations") - found, ambiguous)
 
+
+def _fill(db: Connection, anchors: str, per: Mapping[str, str]) -> None:
     def named(level: str) -> str:
         return f"list_contains([{', '.join(literal(name) for name in per if per[name] == level)}]::VARCHAR[], metric)"
 
-    db.execute(f"CREATE TEMP TABLE anchors AS {_anchors()}")
+    db.execute(f"CREATE TEMP TABLE anchors AS {anchors}")
     db.execute(
         f"""CREATE OR REPLACE TABLE memory.feedback AS
         SELECT o.id AS observation_id, metric, value, has_value, has_comment, observed_at, accepted_at, arrival,
@@ -80,6 +90,3 @@ def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
                 CASE level WHEN 'user' THEN user_key WHEN 'task' THEN task_key ELSE md5_number_lower(exchange_id) END
         ) USING (arrival) WHERE value IS NOT NULL"""
     )
-    found, ambiguous = db.execute("SELECT count(*), count(*) FILTER (ambiguous) FROM anchors").fetchall()[0]
-    db.execute("DROP TABLE anchors")
-    return Resolved(found - ambiguous, scalar(db, "SELECT count(*) FROM observations") - found, ambiguous)

@@ -10,7 +10,7 @@ from splitvane.records import Evidence
 from splitvane.store.database import Connection, insert, literal
 from splitvane.transcript import Message, Transcript, unpack
 
-Kind = Literal["transcript", "evidence", "comment", "score"]
+Kind = Literal["transcript", "evidence", "comment", "score", "probe"]
 
 
 class Text(NamedTuple):

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint pins
+
+demo: .venv/requirements.txt
+	@$(BIN)/splitvane demo
+
+test: .venv/requirements-dev.txt
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/requirements-dev.txt
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# Needs uv.
+pins:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+		--group dev -c requirements.txt -o requirements-dev.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "splitvane needs Python 3.11+: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+# A copy of each pin file records what is installed.
+.venv/%.txt: %.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing $< into .venv ..."
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --no-deps -r $< -e .
+	@cp $< $@

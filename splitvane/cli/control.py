@@ -1,0 +1,71 @@
+"""`pause`, `resume`, `ramp`, `rollback` and `promote`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from splitvane.cli.connection import ask
+from splitvane.cli.options import config_option, json_option, print_json
+
+_STATES = {"paused": "is paused", "rolled_back": "is rolled back", "promoted": "is promoted"}
+
+
+def _control_command(function: Callable[..., None]) -> click.Command:
+    reason = click.option("--reason", default="", help="A note for the audit trail.")
+    return click.command()(click.argument("experiment")(reason(config_option(json_option(function)))))
+
+
+def _act(action: str, experiment: str, config_path: Path, as_json: bool, **body: object) -> None:
+    now = ask(config_path, f"/api/experiments/{quote(experiment, safe='')}/{action}", body=body)
+    if as_json:
+        print_json(now)
+    elif now["serving"]:
+        click.echo(f"{experiment} {_STATES[now['state']]}: everyone gets {now['serving']}.")
+        click.echo(f"`splitvane resume {experiment}` splits traffic again, with {now['traffic'] * 100:g}% of users.")
+    else:
+        click.echo(f"{experiment} is running, with {now['traffic'] * 100:g}% of users enrolled.")
+
+
+def _share(_context: click.Context, _parameter: click.Parameter, text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise click.BadParameter(f'"{text}" is not a share. Write it like 0.25 or 25%.')
+    return share
+
+
+@_control_command
+def pause(**given: Any) -> None:
+    """Serve control to everyone until `resume`. The run stays open."""
+    _act("pause", **given)
+
+
+@_control_command
+def resume(**given: Any) -> None:
+    """Split traffic again. After a rollback, a promotion or an edit of the arms, this starts a new run."""
+    _act("resume", **given)
+
+
+@_control_command
+@click.argument("share", callback=_share)
+def ramp(**given: Any) -> None:
+    """Enrol SHARE of users, such as 0.25 or 25%. Nobody moves between arms."""
+    _act("ramp", **given)
+
+
+@_control_command
+def rollback(**given: Any) -> None:
+    """Close the run and serve control to everyone."""
+    _act("rollback", **given)
+
+
+@_control_command
+@click.argument("arm")
+def promote(**given: Any) -> None:
+    """Close the run and serve ARM, as it is now, to everyone."""
+    _act("promote", **given)

@@ -1,0 +1,207 @@
+"""The pass: looks at every experiment, acts on its verdict, and replaces the hub's report."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from splitvane.analysis.comparison import decide
+from splitvane.analysis.design import Memory
+from splitvane.analysis.report import FeedbackCounts, Report
+from splitvane.analysis.results import ExperimentResult
+from splitvane.config.root import Config
+from splitvane.errors import UserError
+from splitvane.hub.context import Hub
+from splitvane.hub.monitor import Monitor
+from splitvane.hub.notices import notices
+from splitvane.hub.probing import Probing
+from splitvane.hub.runs import Standing
+from splitvane.hub.scoring import Scoring
+from splitvane.hub.summaries import RunData, design_of, summarise_run
+from splitvane.records import EVENTS
+from splitvane.store import history, state, tallies, targets
+from splitvane.store.database import Connection
+
+CORE_SHARE = 0.1
+QUICK_PASS_SECONDS = 2.0
+LOOK_SECONDS = 3600
+LOOK_GROWTH = 1.2
+"""The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
+
+
+@dataclass
+class _Run:
+    """What is carried from one pass over a run to the next."""
+
+    memory: Memory
+    data: RunData = field(default_factory=RunData)
+    data_as_of: object = None
+    saved: ExperimentResult | None = None
+    plotted_at: float = 0.0
+    plotted_users: int = 0
+
+
+class Reporter:
+    def __init__(self, hub: Hub, scoring: Scoring, probing: Probing, monitor: Monitor) -> None:
+        self._hub, self._scoring, self._probing, self._monitor = hub, scoring, probing, monitor
+        self._runs: dict[str, _Run] = {}
+        self._feedback, self._feedback_as_of = FeedbackCounts(), object()
+        self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
+        self._pass_seconds = 0.0
+        hub.control.listeners.append(self._follow_plan)
+
+    async def run(self) -> None:
+        await self._hub.repeat("report", self._step, retry_seconds=5)
+
+    async def _step(self) -> float:
+        self._plan_changed.clear()
+        began = time.process_time()
+        await self.look()
+        # A small store is looked at as often as the config asks, whatever share of a core that takes.
+        cost = time.process_time() - began
+        rest_seconds = max(self._hub.config.monitor.interval_seconds, cost / CORE_SHARE - cost if cost > 1 else 0)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._plan_changed.wait(), rest_seconds)
+        return 0
+
+    async def latest(self, *, fresh: bool = False) -> Report:
+        if self._hub.report.generated_at is None or (fresh and self._pass_seconds < QUICK_PASS_SECONDS):
+            await self.look()
+        return self._hub.report
+
+    async def look(self) -> None:
+        hub = self._hub
+        async with self._passing:
+            began, now, config, standings = time.monotonic(), hub.now(), hub.config, hub.control.standings
+            sizes = await hub.store.read(tallies.sizes)
+            await self._resolve(config, sizes)
+            results = {name: await self._look_at(config, each, sizes, now) for name, each in standings.items()}
+            self._runs = {each.planned.run: self._runs[each.planned.run] for each in standings.values()}
+            if not hub.store.read_only:
+                for name, result in results.items():
+                    await self._act(config, name, result)
+            counters = await hub.store.read(state.counters)
+            report = Report(
+                experiments=self._as_planned(results),
+                scorers=await self._scoring.status(),
+                probes=await self._probing.status(),
+                feedback=self._feedback,
+                exchanges=sizes[0],
+                events={event: counters.get(event, 0) for event in EVENTS},
+                revision=hub.control.plan.revision,
+                generated_at=datetime.fromtimestamp(now, UTC),
+            )
+            seen = {run: each.data.requests_seen for run, each in self._runs.items()}
+            report = replace(report, notices=notices(report, seen, hub.control.problem))
+            try:
+                report = await self._monitor.review(report)
+            except Exception:
+                # Verdicts go on when the detector fails, and the stale time tells of the failure.
+                last = hub.report
+                report = replace(report, alerts=last.alerts, watches=last.watches, generated_at=last.generated_at)
+                raise
+            finally:
+                hub.report = replace(report, experiments=self._as_planned(report.experiments))
+                self._pass_seconds = time.monotonic() - began
+
+    async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
+        per = {name: metric.per for name, metric in config.feedback_metrics.items()}
+        if (as_of := (sizes[:3], per)) != self._feedback_as_of:
+            self._feedback = FeedbackCounts(*await self._hub.store.read(targets.resolve, per))
+            self._feedback_as_of = as_of
+
+    async def _look_at(self, config: Config, standing: Standing, sizes: object, now: float) -> ExperimentResult:
+        store, key = self._hub.store, standing.planned.run
+        if key not in self._runs:
+            self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", Memory, Memory()))
+        run = self._runs[key]
+        # Time alone changes a tally only by bringing targets past their window.
+        windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
+        if (as_of := (sizes, config, windowed and now // 10)) != run.data_as_of:
+            run.data, run.data_as_of = await store.read(summarise_run, config, standing, now), as_of
+        result, memory = _decide(config, standing, run.data, run.memory, now)
+        if not store.read_only and (memory != run.memory or result.arms != (run.saved and run.saved.arms)):
+            await store.write(_save, _with_standing(result, standing), memory, _new_looks(run, result, now))
+        run.memory, run.saved = memory, result
+        return result
+
+    async def _act(self, config: Config, name: str, result: ExperimentResult) -> None:
+        control, table = self._hub.control, config.experiments[name]
+        # An operator may have got there first.
+        if name not in control.standings or control.standings[name].state != "running":
+            return
+        with suppress(UserError):
+            if table.auto_promote and result.verdict == "ship" and result.winner:
+                await control.act(name, "promote", "splitvane", arm=result.winner, reason=result.reason, run=result.run)
+            elif table.auto_rollback and result.harmful:
+                reason = result.arms[result.harmful[0]].reason
+                await control.act(name, "rollback", "splitvane", reason=reason, run=result.run)
+
+    def _as_planned(self, results: Mapping[str, ExperimentResult]) -> dict[str, ExperimentResult]:
+        """The results under the plan as it is now. A run that has not been looked at yet has no data."""
+        hub, current = self._hub, {}
+        for name, standing in hub.control.standings.items():
+            result = results.get(name)
+            if result is None or result.run != standing.planned.run:
+                result, _ = _decide(hub.config, standing, RunData(), Memory(), hub.now())
+            current[name] = _with_standing(result, standing)
+        return current
+
+    def _follow_plan(self) -> None:
+        hub = self._hub
+        if hub.report.generated_at:
+            experiments = self._as_planned(hub.report.experiments)
+            hub.report = replace(hub.report, experiments=experiments, revision=hub.control.plan.revision)
+        self._plan_changed.set()
+
+
+def _decide(
+    config: Config, standing: Standing, data: RunData, memory: Memory, now: float
+) -> tuple[ExperimentResult, Memory]:
+    result, memory = decide(design_of(config, standing, data, now), data.arms, memory, now)
+    return replace(result, run=standing.planned.run, outside=data.outside), memory
+
+
+def _with_standing(result: ExperimentResult, standing: Standing) -> ExperimentResult:
+    planned, closed_at = standing.planned, standing.closed_at
+    result = replace(
+        result,
+        state=standing.state,
+        started_at=datetime.fromtimestamp(standing.started_at, UTC),
+        closed_at=None if closed_at is None else datetime.fromtimestamp(closed_at, UTC),
+        traffic=planned.traffic,
+        serving=planned.held,
+    )
+    if planned.held and result.verdict == "keep_running":
+        reason = (
+            f"There is no verdict, and everyone gets {planned.held} because the experiment is "
+            f"{standing.state.replace('_', ' ')}; `splitvane resume {planned.name}` splits traffic again."
+        )
+        return replace(result, reason=reason, expected_at=None)
+    return result
+
+
+def _new_looks(run: _Run, result: ExperimentResult, now: float) -> list[history.Look]:
+    users = sum(arm.users for arm in result.arms.values())
+    decided = run.saved is not None and run.saved.verdict != result.verdict
+    if not decided and now < run.plotted_at + LOOK_SECONDS and users < run.plotted_users * LOOK_GROWTH:
+        return []
+    goals = {name: arm.metrics[result.goal] for name, arm in result.arms.items()}
+    looks = [
+        history.Look(name, now, users, goal.difference, *goal.interval)
+        for name, goal in goals.items()
+        if goal.difference is not None and goal.interval
+    ]
+    if looks:
+        run.plotted_at, run.plotted_users = now, users
+    return looks
+
+
+def _save(db: Connection, result: ExperimentResult, memory: Memory, looks: list[history.Look]) -> None:
+    state.save(db, f"memory/{result.run}", memory)
+    history.save_result(db, result.run, result)
+    history.add_looks(db, result.run, looks)
