@@ -33,7 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise UserError(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f'{path}: it is not valid TOML: {error}. Text needs straight quotes: key = "value".') from None
+        raise UserError(f'{path}: it is not valid TOML: {error}. Each key stands once, as key = "text".') from None
     except RecursionError:
         raise UserError(f"{path}: its tables are nested too deeply. Flatten them.") from None
 

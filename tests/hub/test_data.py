@@ -1,0 +1,147 @@
+import csv
+import io
+import json
+import random
+
+import duckdb
+import pytest
+
+from splitvane.records import Evidence
+from splitvane.store.database import scalar
+from splitvane.transcript import Source, Transcript, pack
+from tests.support.hub import TWO_ARMS, local_hub
+
+DAY = 86_400
+
+
+@pytest.fixture
+async def local(tmp_path):
+    async with local_hub(tmp_path, TWO_ARMS + "[transcripts]\nmax_megabytes = 0.1") as running:
+        yield running
+
+
+async def detail(local, exchange):
+    return await (await local.client.get(f"/api/exchanges/{exchange.id}")).json()
+
+
+async def export(local, **body):
+    response = await local.client.post("/api/export", json=body)
+    assert response.status == 200
+    return await response.read()
+
+
+def on_disk(local):
+    return b"".join(path.read_bytes() for path in local.hub.config.data.rglob("*") if path.is_file())
+
+
+async def test_text_expires_and_the_numbers_stay(local):
+    exchange = local.exchange("ada", "candidate", transcript=Transcript("An answer."), output_tokens=5)
+    await local.add(exchange, local.feedback("thumbs", 0, id=exchange.id, comment="Too long."))
+    local.clock.time += 29 * DAY
+    await local.service.data.tend()
+    kept = await detail(local, exchange)
+    assert (kept["answer"], kept["feedback"][0]["comment"]) == ("An answer.", "Too long.")
+    assert exchange.transcript in on_disk(local)
+
+    for _ in range(2):
+        local.clock.time += 2 * DAY
+        await local.service.data.tend()
+
+    left = await detail(local, exchange)
+    assert (left["answer"], left["feedback"][0]["comment"]) == (None, None)
+    assert (left["output_tokens"], left["feedback"][0]["value"]) == (5, 0)
+    assert exchange.transcript not in on_disk(local)
+
+
+async def test_at_the_size_cap_old_text_goes_first_and_down_voted_text_last(local):
+    chance, exchanges = random.Random(1), []
+    for _ in range(30):
+        local.clock.time += 1
+        exchanges.append(local.exchange("ada", "candidate", transcript=Transcript(chance.randbytes(10_000).hex())))
+    await local.add(*exchanges, local.feedback("thumbs", 0, id=exchanges[0].id))
+
+    await local.service.data.tend()
+
+    assert [bool((await detail(local, exchanges[n]))["answer"]) for n in (0, 1, 29)] == [True, False, True]
+    assert await local.hub.store.read(scalar, "SELECT sum(size) FROM texts") <= 0.1 * 2**20
+
+
+async def test_forget_leaves_no_bytes_of_the_user_and_all_of_everyone_else(local):
+    theirs = local.exchange("erase-me", "candidate", task="their-task", transcript=Transcript("Their secret."))
+    other = local.exchange("bo", "candidate", transcript=Transcript("Kept."))
+    await local.add(
+        theirs,
+        other,
+        Evidence(theirs.id, local.clock(), sources=(Source("Their memory."),)),
+        local.feedback("thumbs", 0, id=theirs.id, comment="Their comment."),
+        local.feedback("task_success", 1, task="their-task"),
+        local.feedback("thumbs", 1, user="erase-me"),
+        local.feedback("thumbs", 1, id=other.id),
+    )
+    await local.look()
+    traces = [b"erase-me", b"their-task", theirs.id.encode(), theirs.transcript, pack("Their comment.")]
+    assert all(trace in on_disk(local) for trace in traces)
+
+    erased = (await (await local.client.post("/api/forget", json={"user": "erase-me"})).json())["erased"]
+
+    assert (erased["exchanges"], erased["observations"], erased["texts"]) == (1, 3, 3)
+    assert [trace for trace in traces if trace in on_disk(local)] == []
+    arm = local.hub.report.experiments["tone"].arms["candidate"]
+    assert (arm.users, arm.metrics["thumbs"].count, (await detail(local, other))["answer"]) == (1, 1, "Kept.")
+
+
+async def test_late_records_do_not_bring_a_user_back(local):
+    stored, late = local.exchange("erase-me", "candidate"), local.exchange("erase-me", "candidate", task="their-task")
+    on_user = local.feedback("thumbs", 1, user="erase-me")
+    await local.add(stored, local.feedback("task_success", 1, task="their-task"))
+    local.clock.time += 5
+    await local.client.post("/api/forget", json={"user": "erase-me"})
+    local.clock.time += 5
+
+    await local.add(late, on_user, local.feedback("thumbs", 0, id=stored.id, comment="Late."))
+    await local.add(local.feedback("thumbs", 0, id=late.id), Evidence(late.id, local.clock()))
+    await local.service.data.tend()
+
+    report = await local.look()
+    assert (report.exchanges, report.feedback.unmatched, report.events["records_forgotten"]) == (0, 0, 5)
+    assert b"erase-me" not in on_disk(local) and b"their-task" not in on_disk(local)
+
+    await local.add(local.exchange("erase-me", "candidate"))
+    assert (await local.look()).exchanges == 1
+
+
+async def test_no_exported_cell_becomes_a_formula(local):
+    exchange = local.exchange("=1+1", "candidate", task="@sum", segment="\t=x", transcript=Transcript("+cmd"))
+    await local.add(exchange, local.feedback("thumbs", -0.5, id=exchange.id, comment=' -2,"3"\n=4'))
+
+    (row,) = csv.DictReader(io.StringIO((await export(local, subject="feedback", format="csv")).decode()))
+    assert (row["user"], row["task"], row["segment"]) == ("'=1+1", "'@sum", "'\t=x")
+    assert (row["comment"], row["value"]) == ('\' -2,"3"\n=4', "-0.5")
+    (row,) = csv.DictReader(io.StringIO((await export(local, subject="transcripts", format="csv")).decode()))
+    assert row["answer"] == "'+cmd"
+
+
+@pytest.mark.parametrize("subject", ["exchanges", "feedback", "transcripts"])
+async def test_an_experiment_s_export_names_each_row_s_arm(local, subject, tmp_path):
+    exchanges = [local.exchange("=ada", arm, transcript=Transcript("Hi.")) for arm in ("candidate", None)]
+    await local.add(*exchanges, *(local.feedback("thumbs", 1, id=each.id) for each in exchanges))
+
+    (row,) = map(json.loads, (await export(local, subject=subject, format="jsonl", experiment="tone")).splitlines())
+    (tmp_path / "all.parquet").write_bytes(await export(local, subject=subject))
+
+    assert (row["user"], row["arm"], row["time"]) == ("=ada", "candidate", "2027-01-15T08:00:00.000Z")
+    assert duckdb.connect().read_parquet(str(tmp_path / "all.parquet")).shape[0] == 2
+    assert await export(local, subject="scores", format="jsonl", since="2030-01-01T00:00:00Z") == b""
+
+
+async def test_a_backup_opens_as_the_same_store(local, tmp_path):
+    exchange = local.exchange("ada", "candidate")
+    await local.add(exchange, local.feedback("thumbs", 1, id=exchange.id))
+    (tmp_path / "restored/data").mkdir(parents=True)
+    (tmp_path / "restored/data/store.duckdb").write_bytes(await (await local.client.post("/api/backup")).read())
+
+    async with local_hub(tmp_path / "restored") as restored:
+        await restored.add(local.feedback("thumbs", 0, id=exchange.id))
+        thumbs = (await restored.look()).experiments["tone"].arms["candidate"].metrics["thumbs"]
+        assert (thumbs.count, thumbs.raw_mean) == (1, 0)
+        assert restored.hub.control.plan.secret == local.hub.control.plan.secret
