@@ -49,7 +49,12 @@ class Unscored:
     """A short fixed name, such as `no_sources`."""
     failed: bool = False
     """The scorer broke, and another attempt may work. Otherwise it does not apply to this exchange."""
+    detail: str = ""
+    """For whoever asked. It may quote the transcript, so it is never logged or stored."""
+
+
+Result = Score | Unscored
 
 
 class Scorer(Protocol):
-    async def __call__(self, transcript: Transcript, /) -> Score | Unscored: ...
+    async def __call__(self, transcript: Transcript, /) -> Result: ...

@@ -1,0 +1,63 @@
+"""The judge as a scorer: it puts a rubric to each of its models, and takes their mean."""
+
+import asyncio
+from collections.abc import Callable
+from statistics import fmean
+
+from splitvane.config.rubrics import Rubric
+from splitvane.config.scorers import JudgeConfig
+from splitvane.records import Exchange
+from splitvane.scorers.contract import Result, Score, Unscored
+from splitvane.scorers.judge import prompt
+from splitvane.scorers.judge.allowance import Allowance
+from splitvane.scorers.judge.grades import read_grade
+from splitvane.scorers.judge.server import Server
+from splitvane.scorers.turns import calls_this_turn
+from splitvane.transcript import Transcript
+
+
+def _inapplicable(transcript: Transcript, rubric: Rubric) -> str | None:
+    if rubric.tool_calls and not (transcript.tool_calls or calls_this_turn(transcript)):
+        return "no_tool_calls"
+    if rubric.needs_evidence:
+        if transcript.continues or transcript.cut or transcript.unseen:
+            return "history_unseen"
+        if not (transcript.sources or any(turn.tool_calls or turn.role == "tool" for turn in transcript.messages)):
+            return "no_sources"
+    return None
+
+
+class Judge:
+    def __init__(self, table: JudgeConfig, allowance: Allowance, price: Callable[[Exchange], float | None]) -> None:
+        self._table = table
+        self._servers = [Server(table, member, allowance, price) for member in table.polled]
+
+    async def __call__(self, transcript: Transcript, /, rubric: Rubric | None = None) -> Result:
+        rubric = rubric or self._table.rubric
+        if reason := _inapplicable(transcript, rubric):
+            return Unscored(reason)
+        record = await asyncio.to_thread(prompt.record, transcript, rubric, self._table.max_context_chars)
+        messages = [{"role": "system", "content": prompt.instructions(rubric)}, {"role": "user", "content": record}]
+        shape = prompt.response_format(rubric)
+        grades: list[Score] = []
+        for reply in await asyncio.gather(*(server.complete(messages, shape) for server in self._servers)):
+            grade = read_grade(reply, record, rubric.scale) if isinstance(reply, str) else reply
+            if isinstance(grade, Unscored):
+                # The mean of the rest would move whenever the strictest or the kindest model is down.
+                return grade
+            grades.append(grade)
+        return grades[0] if len(grades) == 1 else self._pooled(grades)
+
+    def _pooled(self, grades: list[Score]) -> Score:
+        voices = zip(self._table.polled, grades, strict=True)
+        return Score(
+            fmean(grade.value for grade in grades),
+            reasoning="\n\n".join(f"{member.model} ({grade.value:.2f}): {grade.reasoning}" for member, grade in voices),
+            issues=tuple(dict.fromkeys(note for grade in grades for note in grade.issues)),
+            strengths=tuple(dict.fromkeys(note for grade in grades for note in grade.strengths)),
+            suggestions=tuple(dict.fromkeys(note for grade in grades for note in grade.suggestions)),
+        )
+
+    async def close(self) -> None:
+        for server in self._servers:
+            await server.close()

@@ -1,0 +1,65 @@
+"""What applying a scorer to stored transcripts would take."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import msgspec
+
+from splitvane.config.scorers import JudgeConfig, ScorerConfig
+from splitvane.hub.scoring.worker import PAST_BUDGET_SHARE
+from splitvane.records import Exchange
+from splitvane.scorers import registry
+from splitvane.scorers.judge import prompt
+from splitvane.store import score_queue
+from splitvane.store.database import Connection
+from splitvane.store.scoring_history import whole_transcripts
+
+EXAMPLES = 50
+CHARS_PER_TOKEN = 3.5
+GRADE_TOKENS = 250
+
+
+class Cost(msgspec.Struct, frozen=True):
+    """One scorer's share of a rescoring."""
+
+    scorer: str
+    version: str
+    exchanges: int
+    judge_calls: int = 0
+    usd: float | None = 0.0
+    """An estimate from the length of the transcripts. None where a model's price is unknown."""
+    days: int = 1
+    """The fewest UTC days over which the judge's daily caps spread it."""
+
+
+def _usd_each(
+    db: Connection, table: JudgeConfig, examples: Sequence[str], price: Callable[[Exchange], float | None], now: float
+) -> float | None:
+    transcripts = whole_transcripts(db, examples).values()
+    chars = fmean(len(prompt.record(each, table.rubric, table.max_context_chars)) for each in transcripts)
+    tokens = round((chars + len(prompt.instructions(table.rubric))) / CHARS_PER_TOKEN)
+    calls = (
+        Exchange("", now, model=each.model, input_tokens=tokens, output_tokens=GRADE_TOKENS) for each in table.polled
+    )
+    prices = [usd for call in calls if (usd := price(call)) is not None]
+    return sum(prices) if len(prices) == len(table.polled) else None
+
+
+def estimate(
+    db: Connection,
+    name: str,
+    tables: dict[str, ScorerConfig],
+    since: float,
+    price: Callable[[Exchange], float | None],
+    now: float,
+) -> Cost:
+    table, version = tables[name], registry.version(name, tables)
+    lacking = score_queue.lacking(db, name, since, EXAMPLES)
+    if not isinstance(table, JudgeConfig) or not lacking.exchanges:
+        # A rule leaves no result for a step that passed, so only its answers tell what is left to do.
+        return Cost(name, version, lacking.answers if table.kind in registry.RULES else lacking.exchanges)
+    calls, each = lacking.exchanges * len(table.polled), _usd_each(db, table, lacking.examples, price, now)
+    usd = None if each is None else each * lacking.exchanges
+    budgets = max(calls / table.calls_per_day, (usd or 0) / table.usd_per_day)
+    return Cost(name, version, lacking.exchanges, calls, usd, math.ceil(budgets / PAST_BUDGET_SHARE))

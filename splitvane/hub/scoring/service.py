@@ -1,0 +1,137 @@
+"""Scoring as the hub holds it: the background work, its status and its routes."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+from aiohttp import web
+from pydantic import Field
+
+from splitvane.analysis.report import ScorerStatus
+from splitvane.config.base import Positive
+from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.hub.context import Hub
+from splitvane.hub.scoring import rescore
+from splitvane.hub.scoring.worker import Worker
+from splitvane.hub.submissions import Answer, scored
+from splitvane.hub.web import Body, read_body, reply
+from splitvane.scorers import registry
+from splitvane.scorers.judge.allowance import DAY_SECONDS
+from splitvane.store import score_queue, scores
+from splitvane.store.score_queue import Backlog
+
+MAX_REQUESTS = 256
+
+_CAUSES = {
+    "over_budget": "Its budget for today is spent. Lower `sample`, or raise `usd_per_day` and `calls_per_day`.",
+    "judge_unreachable": "Its server cannot be reached. Check `base_url`.",
+    "judge_timeout": "Its server does not answer in time. Raise `timeout_seconds`, or lower `concurrency`.",
+    "judge_http_401": "Its server refuses the key. Check `api_key_env`, and that the hub has that variable.",
+    "judge_http_404": "Its server answers 404. Check `model`, and `base_url`, which usually ends in /v1.",
+    "judge_http_429": "Its server limits the rate. Lower `calls_per_minute`, or check the account's quota.",
+}
+
+
+class ScoreRequest(Answer, Body):
+    """An answer to score now. Nothing of it is stored."""
+
+    scorer: str
+    """A configured scorer, or `provenance`, `safety` or `signals`."""
+
+
+class RescoreRequest(Body):
+    scorer: str
+    days: Positive | None = None
+    """How far back to go. By default, to the oldest stored transcript."""
+    confirm: bool = Field(False, strict=True)
+    """Queue the work. Otherwise only its cost is estimated."""
+
+
+class Rescoring(msgspec.Struct, frozen=True):
+    queued: bool
+    costs: list[rescore.Cost]
+    """For the scorer, and for the dimensions of a composite."""
+
+
+def _failing(recent: Iterable[str | None]) -> str | None:
+    counts = Counter(recent)
+    passed = counts.pop(None, 0)
+    if counts.total() <= passed:
+        return None
+    reason = counts.most_common(1)[0][0] or ""
+    return _CAUSES.get(reason, f"Most attempts end in {reason}. Run `splitvane score` on an answer to see why.")
+
+
+class Scoring:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._worker = hub, Worker(hub)
+        self._requests = asyncio.Semaphore(MAX_REQUESTS)
+        self._tallied: object = None
+        self._tally: dict[str, dict[str | None, int]] = {}
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [web.post("/api/score", self._score), web.post("/api/rescore", self._rescore)]
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+        try:
+            await self._hub.repeat("scoring", self._worker.step)
+        finally:
+            await self.close()
+
+    async def drain(self) -> None:
+        """In place of `run`: do all the work that is due now."""
+        while not await self._worker.step():
+            pass
+
+    async def close(self) -> None:
+        await self._worker.close()
+
+    async def status(self) -> dict[str, ScorerStatus]:
+        await self._worker.follow_config()
+        store, tables, now = self._hub.store, self._hub.config.scorers, self._hub.now()
+        versions = registry.versions(tables)
+        if (latest := (await store.read(scores.stamp), versions)) != self._tallied:
+            self._tally, self._tallied = await store.read(scores.tally, versions), latest
+        backlogs, statuses = await store.read(score_queue.backlogs), {}
+        for name, table in tables.items():
+            counts, backlog = self._tally.get(name, {}), backlogs.get(name, Backlog())
+            spend = self._worker.bench.spends[name].today(now) if table.kind == "judge" else None
+            statuses[name] = ScorerStatus(
+                kind=table.kind,
+                version=versions[name],
+                scored=counts.get(None, 0),
+                unscored={reason: count for reason, count in counts.items() if reason},
+                waiting=backlog.waiting,
+                lag_seconds=max(0.0, now - (backlog.oldest_live_at or now)),
+                failing=_failing(self._worker.recent[name, versions[name]]),
+                spent_today_usd=spend.usd if spend and (spend.priced_calls or not spend.calls) else None,
+            )
+        return statuses
+
+    async def _score(self, request: web.Request) -> web.Response:
+        """Score one answer now, for an agent's own check-and-retry loop."""
+        if self._requests.locked():
+            return reply({"error": f"{MAX_REQUESTS} answers are being scored already. Try again shortly."}, 429)
+        async with self._requests:
+            asked = await read_body(request, ScoreRequest)
+            await self._worker.follow_config()
+            transcript = await asyncio.to_thread(asked.transcript)
+            return reply(scored(asked.id, await self._worker.bench.score(asked.scorer, transcript)))
+
+    async def _rescore(self, request: web.Request) -> web.Response:
+        """Estimate, and with `confirm` start, the scoring of stored transcripts by a scorer's current version."""
+        asked = await read_body(request, RescoreRequest)
+        await self._worker.follow_config()
+        store, tables, now = self._hub.store, self._hub.config.scorers, self._hub.now()
+        if asked.scorer not in tables:
+            raise NotFoundError(f'The config has no scorer "{asked.scorer}". {choices(asked.scorer, tables)}')
+        if not registry.share(asked.scorer, tables):
+            raise UserError(f"scorers.{asked.scorer}.sample is 0, so there is nothing to score. Raise it.")
+        names = list(dict.fromkeys([*registry.inputs(asked.scorer, tables), asked.scorer]))
+        since = now - asked.days * DAY_SECONDS if asked.days else 0.0
+        costs = [await store.read(rescore.estimate, name, tables, since, self._worker.price, now) for name in names]
+        if asked.confirm:
+            await store.write(score_queue.add_stored, names, since)
+        return reply(Rescoring(asked.confirm, costs))

@@ -1,0 +1,52 @@
+"""An answer that is handed in for scoring, and its result: the shapes of `score FILE` and `POST /api/score`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from splitvane.scorers.contract import Finding, Result, Score, Support
+from splitvane.transcript import Source, Transcript
+
+
+class Answer(BaseModel, use_attribute_docstrings=True):
+    id: str | int | None = None
+    """Yours, and returned as it came."""
+    messages: list[dict[str, Any]]
+    """The conversation before the answer, as OpenAI chat messages with their tool calls and results."""
+    answer: str
+    tools: list[dict[str, Any]] = []
+    """The tools on offer, as in a chat request."""
+    sources: list[str] = Field([], max_length=10_000)
+    """Retrieved text or recalled memory."""
+
+    def transcript(self) -> Transcript:
+        from splitvane.protocols.chat import transcript_of
+
+        read = transcript_of(self.messages, self.answer, self.tools)
+        return msgspec.structs.replace(read, sources=(*read.sources, *map(Source, self.sources)))
+
+
+class Scored(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str | int | None
+    value: float | None
+    """From 0 to 1, or null when it is unscored."""
+    findings: tuple[Finding, ...]
+    supported: tuple[Support, ...] = ()
+    parts: Mapping[str, float] | None = None
+    reasoning: str = ""
+    issues: tuple[str, ...] = ()
+    strengths: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()
+    unscored: str | None = None
+    """Why there is no value."""
+    failed: bool = False
+    """The scorer broke. Otherwise an unscored answer is one to which it does not apply."""
+    detail: str = ""
+
+
+def scored(answer_id: str | int | None, result: Result) -> Scored:
+    if isinstance(result, Score):
+        return Scored(answer_id, **(vars(result) | {"parts": result.parts or None}))
+    return Scored(answer_id, None, (), unscored=result.reason, failed=result.failed, detail=result.detail)
