@@ -1,8 +1,119 @@
-"""The pages."""
+"""The dashboard's routes."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
+from splitvane.errors import NotFoundError, UserError
 from splitvane.hub.context import Hub
+from splitvane.hub.dashboard.answers import answer_view, read_selection
+from splitvane.hub.dashboard.experiments import RunView, run_view
+from splitvane.hub.dashboard.first_request import feedback_command, request_command
+from splitvane.hub.dashboard.health import health_view
+from splitvane.hub.dashboard.rendering import Renderer
+from splitvane.hub.reporting import Reporter
+from splitvane.hub.summaries import metric_of
+from splitvane.store import answers, exchanges
+
+
+class Dashboard:
+    def __init__(self, hub: Hub, reporter: Reporter) -> None:
+        self._hub, self._reporter, self._renderer = hub, reporter, Renderer()
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        pages = {
+            "/": self._overview,
+            "/experiments/{name}": self._experiment,
+            "/health": self._health,
+            "/answers": self._answers,
+            "/answers/{id}": self._answer,
+        }
+        return [
+            *(web.get(path, self._as_page(handler)) for path, handler in pages.items()),
+            web.get("/report.html", self._saved_report),
+            web.get("/static/dashboard.css", _constant(self._renderer.style, "text/css")),
+            web.get("/static/dashboard.js", _constant(self._renderer.script, "text/javascript")),
+        ]
+
+    def _as_page(self, handler: Callable[[web.Request], Awaitable[web.Response]]) -> Handler:
+        """A page waits for the first pass, and tells of a mistake in HTML."""
+
+        async def page(request: web.Request) -> web.Response:
+            await self._reporter.latest()
+            try:
+                return await handler(request)
+            except UserError as error:
+                status, title = (404, "Not found") if isinstance(error, NotFoundError) else (400, "That did not work")
+                return self._renderer.page("problem.html", status, **self._context(), title=title, message=str(error))
+
+        return page
+
+    def _context(self) -> dict[str, object]:
+        report = self._hub.report
+        return {
+            "report": report,
+            # A verdict's alert would only repeat the verdict.
+            "firing": [alert for alert in report.alerts if alert.resolved_at is None and alert.name != "verdict"],
+            "metric_of": partial(metric_of, self._hub.config),
+        }
+
+    def _page(self, template: str, **context: object) -> web.Response:
+        return self._renderer.page(template, **self._context(), **context)
+
+    async def _run(self, name: str, run: str | None = None, *, from_traffic: bool) -> RunView:
+        self._hub.control.standing(name)
+        live = self._hub.report.experiments[name]
+        return await self._hub.store.read(run_view, name, live, run or live.run, from_traffic=from_traffic)
+
+    async def _overview(self, _request: web.Request) -> web.Response:
+        config, plan = self._hub.config, self._hub.control.plan
+        return self._page(
+            "overview.html", request_command=request_command(config, plan), feedback_command=feedback_command(config)
+        )
+
+    async def _experiment(self, request: web.Request) -> web.Response:
+        run = await self._run(request.match_info["name"], request.query.get("run"), from_traffic=True)
+        return self._page("experiment.html", run=run)
+
+    async def _health(self, _request: web.Request) -> web.Response:
+        return self._page("health.html", health=await health_view(self._hub))
+
+    async def _answers(self, request: web.Request) -> web.Response:
+        hub, selection = self._hub, read_selection(request.query)
+        versions = {name: scorer.version for name, scorer in hub.report.scorers.items()}
+        arms = [f"{planned.name}={arm.name}" for planned in hub.control.plan.experiments for arm in planned.arms]
+        return self._page(
+            "answers.html",
+            page=await hub.store.read(answers.page, selection, versions),
+            filters=msgspec.to_builtins(msgspec.structs.replace(selection, before=None, before_id="")),
+            paged=selection.before is not None,
+            arms=arms,
+            segments=await hub.store.read(answers.segments),
+            scorers=list(versions),
+        )
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        exchange = await self._hub.store.read(exchanges.describe, request.match_info["id"])
+        if exchange is None:
+            raise NotFoundError("No stored exchange has that id. It may be too new, or its user may have been erased.")
+        return self._page("answer.html", view=answer_view(exchange))
+
+    async def _saved_report(self, request: web.Request) -> web.Response:
+        """The report as one self-contained page, with no conversations in it."""
+        report, only = await self._reporter.latest(fresh=True), request.query.get("experiment")
+        runs = [await self._run(name, from_traffic=False) for name in ([only] if only else report.experiments)]
+        health = None if only else await health_view(self._hub)
+        return self._renderer.document("report.html", **self._context(), runs=runs, health=health)
+
+
+def _constant(text: str, content_type: str) -> Handler:
+    async def send(_request: web.Request) -> web.Response:
+        return web.Response(text=text, content_type=content_type, headers={"Cache-Control": "no-cache"})
+
+    return send
 
 
 def routes(hub: Hub) -> list[web.AbstractRouteDef]:

@@ -1,0 +1,93 @@
+"""What an arm changes from control: the prompts' diff, and any other settings."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from splitvane.plan import Change
+
+CONTEXT_LINES = 2
+MOST_WORDS = 3000
+"""Longer passages are compared by line alone, as comparing words takes quadratic time."""
+
+
+class Line(NamedTuple):
+    sign: Literal["+", "-", ""]
+    words: list[tuple[str, bool]]
+    """Its text in pieces, each with whether it is to be stressed."""
+
+
+class Block(NamedTuple):
+    lines: list[Line]
+    folded: bool = False
+
+
+class Changes(NamedTuple):
+    prompt: list[Block]
+    """Empty where the prompts are the same."""
+    settings: dict[str, tuple[str | None, str | None]]
+    """Each that differs, in control and in the arm. None is as the caller sent it."""
+
+
+def changes(control: Change, arm: Change, callers_prompt: str | None) -> Changes:
+    if callers_prompt is None:
+        swapped = dict.fromkeys(change.swap[0] for change in (control, arm) if change.swap)
+        callers_prompt = "\n".join(["[the system prompt that the caller sends]", *swapped])
+    before, after = (_served(change, callers_prompt) for change in (control, arm))
+    old, new = _settings(control), _settings(arm)
+    return Changes(
+        [] if before == after else list(_blocks(before.splitlines(), after.splitlines())),
+        {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)},
+    )
+
+
+def _served(change: Change, prompt: str) -> str:
+    prompt = change.prompt or (prompt.replace(*change.swap, 1) if change.swap else prompt)
+    return "\n\n".join(filter(None, (change.prepend, prompt, change.append)))
+
+
+def _settings(change: Change) -> dict[str, str | None]:
+    return {
+        "model": change.model,
+        "upstream": change.upstream.url if change.upstream else None,
+        **{f"body.{name}": json.dumps(value, ensure_ascii=False) for name, value in change.body.items()},
+        **{f"headers.{name}": value for name, value in change.headers.items()},
+    }
+
+
+def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        if kind != "equal":
+            yield Block(_edited(before[old_start:old_end], after[new_start:new_end]))
+            continue
+        same = [Line("", [(line, False)]) for line in before[old_start:old_end]]
+        if len(same) > 4 * CONTEXT_LINES:
+            head, middle, tail = same[:CONTEXT_LINES], same[CONTEXT_LINES:-CONTEXT_LINES], same[-CONTEXT_LINES:]
+            yield from (Block(head), Block(middle, folded=True), Block(tail))
+        else:
+            yield Block(same)
+
+
+def _edited(before: Sequence[str], after: Sequence[str]) -> list[Line]:
+    """Lines taken out and lines put in. Where they are much alike, the words that differ are stressed."""
+    old, new = (re.findall(r"\n|[^\S\n]*(?:\w+|\S)|[^\S\n]+", "".join(f"{line}\n" for line in side)) for side in (before, after))
+    kept_old, kept_new = set(range(len(old))), set(range(len(new)))
+    if max(len(old), len(new)) <= MOST_WORDS and (matcher := SequenceMatcher(None, old, new)).ratio() > 0.4:
+        shared = matcher.get_matching_blocks()
+        kept_old = {block.a + offset for block in shared for offset in range(block.size)}
+        kept_new = {block.b + offset for block in shared for offset in range(block.size)}
+    return [*_lines("-", old, kept_old), *_lines("+", new, kept_new)]
+
+
+def _lines(sign: Literal["+", "-"], words: Sequence[str], kept: set[int]) -> Iterator[Line]:
+    line: list[tuple[str, bool]] = []
+    for place, word in enumerate(words):
+        if word != "\n":
+            line.append((word, place not in kept))
+            continue
+        runs = groupby(line, lambda piece: piece[1])
+        yield Line(sign, [("".join(text for text, _ in run), stressed) for stressed, run in runs])
+        line = []

@@ -1,0 +1,102 @@
+"""An experiment's result, arranged as rows that each compare one metric with control's."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from splitvane.analysis.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
+from splitvane.hub.dashboard.charts import Bar, interval_bar
+
+_SOURCES = ("people", "judge", "rule", "traffic")
+
+
+class Reading(NamedTuple):
+    """What a row says, in a word, a tone and an icon."""
+
+    word: str
+    tone: str = "plain"
+    symbol: str | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    metric: Metric
+    segment: str | None
+    control: MetricResult
+    arm: MetricResult
+    gate: Gate | None
+    mde: float | None
+    """For the goal over all traffic, in its own units."""
+    bar: Bar | None
+    reading: Reading
+
+
+class Comparison(NamedTuple):
+    """One challenger against control."""
+
+    arm: str
+    goal: Row
+    guardrails: list[Row]
+    others: list[Row]
+    parts: list[Row]
+    """The parts of scores."""
+    segments: list[Row]
+    """The goal in each segment, the declared ones first."""
+
+
+def comparisons(result: ExperimentResult) -> list[Comparison]:
+    """A winner comes first."""
+    challengers = sorted((name for name in result.arms if name != result.control), key=lambda arm: arm != result.winner)
+    return [_compare(result, arm) for arm in challengers]
+
+
+def _compare(result: ExperimentResult, arm: str) -> Comparison:
+    names = sorted(result.metrics, key=lambda name: _SOURCES.index(result.metrics[name].source))
+    rows = [_row(result, arm, name) for name in names if name != result.goal]
+    measured = [row for row in rows if not row.gate and any(m.count or m.unscored for m in (row.control, row.arm))]
+    segments = dict.fromkeys((*result.declared_segments, *sorted(result.arms[arm].segments)))
+    return Comparison(
+        arm,
+        _row(result, arm, result.goal),
+        [row for row in rows if row.gate],
+        [row for row in measured if "." not in row.metric.name],
+        [row for row in measured if "." in row.metric.name],
+        [_row(result, arm, result.goal, segment) for segment in segments],
+    )
+
+
+def _figure(arm: ArmResult, name: str, segment: str | None) -> MetricResult:
+    group = arm if segment is None else arm.segments.get(segment)
+    return group.metrics.get(name, MetricResult()) if group else MetricResult()
+
+
+def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = None) -> Row:
+    metric, own = result.metrics[name], _figure(result.arms[arm], name, segment)
+    control = _figure(result.arms[result.control], name, segment)
+    gate = next((gate for gate in result.arms[arm].gates if (gate.metric, gate.segment) == (name, segment)), None)
+    mde = None
+    if (name, segment) == (result.goal, None):
+        mde = result.mde * (1 if metric.bounds else abs(control.mean or 0))
+    bar = None
+    if own.difference is not None and own.interval:
+        margin = gate.margin if gate else None
+        bar = interval_bar(own.difference, own.interval, flip=metric.better == "lower", margin=margin, mde=mde)
+    reading = Reading("not to be trusted") if result.verdict == "invalid" else _reading(metric, own, gate)
+    return Row(metric, segment, control, own, gate, mde, bar, reading)
+
+
+def _reading(metric: Metric, own: MetricResult, gate: Gate | None) -> Reading:
+    if gate and gate.status == "harmed":
+        return Reading("harmed", "bad", "cross")
+    if own.significant and own.difference:
+        if metric.better == "neither":
+            return Reading("higher", "busy", "up") if own.difference > 0 else Reading("lower", "busy", "down")
+        if own.difference * metric.sign > 0:
+            return Reading("better", "good", "check")
+        if gate and gate.status == "cleared":
+            return Reading("worse, but tolerated", "warn", "warning")
+        return Reading("worse", "bad", "cross")
+    if gate and gate.status == "cleared":
+        return Reading("cleared", "good", "check")
+    if own.interval is None or (gate and gate.status == "too_little_data"):
+        return Reading("too little data")
+    return Reading("not yet cleared", "warn", "clock") if gate else Reading("no clear change")

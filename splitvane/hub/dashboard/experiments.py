@@ -1,0 +1,86 @@
+"""Gathers all that is shown of one run of an experiment."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from splitvane.analysis import wording
+from splitvane.analysis.results import ExperimentResult, Metric
+from splitvane.errors import NotFoundError
+from splitvane.hub.dashboard.changes import Changes, changes
+from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
+from splitvane.store import answers, history
+from splitvane.store.database import Connection
+from splitvane.store.history import AuditEntry, Look
+
+
+class OtherRun(NamedTuple):
+    id: str
+    started_at: float
+    closed_at: float | None
+    result: ExperimentResult | None
+
+
+@dataclass(frozen=True)
+class RunView:
+    name: str
+    current: bool
+    result: ExperimentResult
+    curves: dict[str, Chart | None]
+    changes: dict[str, Changes]
+    others: list[OtherRun]
+    audit: list[AuditEntry]
+
+
+def run_view(db: Connection, name: str, live: ExperimentResult, run: str, *, from_traffic: bool) -> RunView:
+    """`live` is the current run's result. The callers' prompt may hold a user's data, and is read only `from_traffic`."""
+    runs = {each.planned.run: each for each in history.runs(db, name)}
+    results = {key: live if key == live.run else _last_result(each) for key, each in runs.items()}
+    result = results.get(run)
+    if result is None:
+        raise NotFoundError(f"{name} has no results for that run.")
+    planned, audit, looks = runs[run].planned, history.audit(db, name), history.looks(db, run)
+    events = plan_changes(entry for entry in audit if entry.at <= (runs[run].closed_at or entry.at))
+    prompt = answers.callers_prompt(db, run) if from_traffic else None
+    control = planned.arm(planned.control).change
+    challengers = [arm for arm in planned.arms if arm.name != planned.control]
+    goal = result.metrics[result.goal]
+    return RunView(
+        name,
+        current=run == live.run,
+        result=result,
+        curves={arm.name: _curve(goal, [look for look in looks if look.arm == arm.name], events) for arm in challengers},
+        changes={arm.name: changes(control, arm.change, prompt) for arm in challengers},
+        others=[OtherRun(key, each.started_at, each.closed_at, results[key]) for key, each in runs.items() if key != run],
+        audit=audit,
+    )
+
+
+def _last_result(run: history.Run) -> ExperimentResult | None:
+    if run.result is None:
+        return None
+    result = msgspec.json.decode(run.result, type=ExperimentResult)
+    closed_at = datetime.fromtimestamp(run.closed_at, UTC) if run.closed_at else None
+    return msgspec.structs.replace(result, closed_at=closed_at, serving=None)
+
+
+def plan_changes(entries: Iterable[AuditEntry]) -> list[Event]:
+    return [
+        Event("change", f"{entry.action.capitalize()} {entry.experiment or ''}: {entry.detail}", entry.at)
+        for entry in entries
+    ]
+
+
+def _curve(goal: Metric, looks: list[Look], events: list[Event]) -> Chart | None:
+    def point(look: Look) -> Point:
+        band = (look.low, look.high)
+        note = f"{wording.difference(goal, look.difference)} ({wording.interval(goal, band)})"
+        return Point(look.looked_at, look.difference, band, note=f"{note}, {wording.count(look.users, 'user')}")
+
+    def write(level: float) -> str:
+        return wording.difference(goal, level).removesuffix(" points")
+
+    return time_chart(list(map(point, looks)), write, events=events, around_zero=True)

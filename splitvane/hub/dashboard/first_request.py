@@ -1,0 +1,60 @@
+"""Commands for a new user to copy: a request that the first experiment matches, and a vote on its answer."""
+
+import json
+import os
+import shlex
+from typing import Any
+
+from splitvane.config.root import API_KEY_VARIABLE, Config
+from splitvane.plan import Match, Plan
+
+QUESTION = "Hello! What can you do?"
+
+
+def request_command(config: Config, plan: Plan) -> str:
+    match = plan.experiments[0].match if plan.experiments else Match()
+    prompt = " ".join(match.passages) or "You are a helpful assistant."
+    model = _example(match.models[0]) if match.models else "YOUR-MODEL"
+    turns = [{"role": "user", "content": QUESTION}]
+    headers = {"X-Splitvane-User": "ada", **{name: _example(pattern) for name, pattern in match.headers.items()}}
+    if match.segments:
+        headers["X-Splitvane-Segment"] = match.segments[0]
+
+    body: Any
+    if plan.agents:
+        path, key, body = _example(plan.agents[0].path), None, QUESTION
+        for field in reversed(plan.agents[0].question.split(".")):
+            body = {field: body}
+    elif "anthropic" in config.upstream or any(path.endswith("/messages") for path in match.paths):
+        path, key = "/v1/messages", "X-Api-Key: $ANTHROPIC_API_KEY"
+        headers["Anthropic-Version"] = "2023-06-01"
+        body = {"model": model, "max_tokens": 200, "system": prompt, "messages": turns}
+    elif any(path.endswith("/responses") for path in match.paths):
+        path, key = "/v1/responses", "Authorization: Bearer $OPENAI_API_KEY"
+        body = {"model": model, "instructions": prompt, "input": QUESTION}
+    else:
+        path, key = "/v1/chat/completions", "Authorization: Bearer $OPENAI_API_KEY"
+        body = {"model": model, "messages": [{"role": "system", "content": prompt}, *turns]}
+    return _curl(config, path, headers, body, None if config.api_key_env else key)
+
+
+def feedback_command(config: Config) -> str:
+    return _curl(config, "/splitvane/feedback", {}, {"id": "THE-X-SPLITVANE-ID", "metric": "thumbs", "value": "up"})
+
+
+def _example(pattern: str) -> str:
+    """Text that a shell-style pattern matches."""
+    return pattern.replace("*", "").replace("?", "x")
+
+
+def _curl(config: Config, path: str, headers: dict[str, str], body: object, key: str | None = None) -> str:
+    """`key` is a header that names a variable, for the shell to fill in."""
+    keys = [key, f"X-Splitvane-Key: ${API_KEY_VARIABLE}" if os.environ.get(API_KEY_VARIABLE) else None]
+    plain = {"Content-Type": "application/json"} | headers
+    lines = [
+        f"curl -i {shlex.quote(config.listen_address.url + path)}",
+        *(f'-H "{header}"' for header in keys if header),
+        *(f"-H {shlex.quote(f'{name}: {value}')}" for name, value in plain.items()),
+        f"-d {shlex.quote(json.dumps(body, ensure_ascii=False))}",
+    ]
+    return " \\\n  ".join(lines)

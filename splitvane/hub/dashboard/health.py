@@ -1,0 +1,85 @@
+"""Gathers the Health page: each watched metric and each daily probe over time, with incidents and plan changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from splitvane.analysis import wording
+from splitvane.analysis.alerts import Alert, Watch
+from splitvane.analysis.probes import ProbeHistory
+from splitvane.analysis.results import Metric
+from splitvane.hub import probing
+from splitvane.hub.context import Hub
+from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
+from splitvane.hub.dashboard.experiments import plan_changes
+from splitvane.hub.summaries import metric_of
+from splitvane.store import history
+
+
+class Watched(NamedTuple):
+    watch: Watch
+    metric: Metric
+    chart: Chart | None
+
+
+class Probed(NamedTuple):
+    history: ProbeHistory
+    chart: Chart | None
+
+
+@dataclass(frozen=True)
+class HealthView:
+    main: list[Watched]
+    """Whatever is firing, and each metric on each version that has a history."""
+    minor: list[Watched]
+    """Segments, the parts of scores, and versions that have only just begun."""
+    probes: list[Probed]
+    audit: list[history.AuditEntry]
+
+
+async def health_view(hub: Hub) -> HealthView:
+    audit = await hub.store.read(history.audit)
+    report, changes = hub.report, plan_changes(audit)
+    main, minor = list[Watched](), list[Watched]()
+    for watch in sorted(report.watches, key=lambda watch: (watch.state != "firing", not watch.primary, watch.metric)):
+        means = [point.mean for point in watch.history]
+        metric = metric_of(hub.config, watch.metric, (min(means, default=0), max(means, default=0)))
+        chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, hub.now()), *changes])
+        whole = watch.segment is None and "." not in watch.metric and (len(means) > 1 or not watch.version)
+        (main if watch.state == "firing" or watch.primary or whole else minor).append(Watched(watch, metric, chart))
+    probes = [Probed(each, _probe_chart(each, changes)) for each in await probing.history(hub)]
+    return HealthView(main, minor, probes, audit)
+
+
+def _incidents(watch: Watch, alerts: Sequence[Alert], now: float) -> list[Event]:
+    return [
+        Event("incident", "Incident", drop.onset.timestamp(), drop.resolved_at.timestamp() if drop.resolved_at else now)
+        for alert in alerts
+        for drop in alert.drops
+        if (drop.metric, drop.version, drop.segment) == (watch.metric, watch.version, watch.segment)
+    ]
+
+
+def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event]) -> Chart | None:
+    band = None
+    if watch.baseline is not None and watch.tolerance is not None:
+        low, high = watch.baseline - watch.tolerance, watch.baseline + watch.tolerance
+        band = (max(low, metric.bounds[0]), min(high, metric.bounds[1])) if metric.bounds else (low, high)
+    write = partial(wording.value, metric)
+    points = [
+        Point(day.at.timestamp(), day.mean, band, watch.baseline, f"{write(day.mean)} of {day.count:,} that day")
+        for day in watch.history
+    ]
+    return time_chart(points, write, events=events, bounds=metric.bounds)
+
+
+def _probe_chart(probe: ProbeHistory, changes: Sequence[Event]) -> Chart | None:
+    points = [
+        Point(run.ran_at.timestamp(), run.pass_rate, None, run.baseline, f"{wording.percent(run.pass_rate)} passed")
+        for run in probe.points
+    ]
+    spells = [list(runs) for firing, runs in groupby(probe.points, lambda run: run.firing) if firing]
+    incidents = [Event("incident", "Incident", runs[0].ran_at.timestamp(), runs[-1].ran_at.timestamp()) for runs in spells]
+    return time_chart(points, wording.percent, events=[*incidents, *changes], bounds=(0, 1))

@@ -1,0 +1,66 @@
+"""Fills the templates. All text is escaped, and the browser is told to run and load only the dashboard's own files."""
+
+import base64
+import hashlib
+from datetime import UTC, datetime
+from importlib.resources import files
+
+import jinja2
+from aiohttp import web
+
+from splitvane.analysis import wording
+from splitvane.hub.dashboard.comparing import comparisons
+
+_NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
+_PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
+_STYLE_SHEETS = ("base.css", "results.css", "conversations.css")
+
+
+def _static(name: str) -> str:
+    return (files("splitvane.hub.dashboard") / "static" / name).read_text(encoding="utf-8")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _utc(at: float | datetime) -> datetime:
+    return at.astimezone(UTC) if isinstance(at, datetime) else datetime.fromtimestamp(at, UTC)
+
+
+class Renderer:
+    def __init__(self) -> None:
+        self.style = "\n".join(map(_static, _STYLE_SHEETS))
+        self.script = _static("dashboard.js")
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("splitvane.hub.dashboard"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            auto_reload=False,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= {"utc": _utc, "counted": wording.count}
+        self._templates.globals |= {
+            "wording": wording,
+            "comparisons": comparisons,
+            "icon_address": f"data:image/svg+xml;base64,{_base64(_static('icon.svg').encode())}",
+        }
+
+    def page(self, template: str, status: int = 200, /, **context: object) -> web.Response:
+        return self._html(template, _PAGE_POLICY, status, context)
+
+    def document(self, template: str, /, **context: object) -> web.Response:
+        """A page that stands alone: it holds its style and its policy, and has no script."""
+        digest = _base64(hashlib.sha256(self.style.encode()).digest())
+        policy = f"{_NOTHING_ELSE}; style-src 'sha256-{digest}'; form-action 'none'"
+        return self._html(template, policy, 200, context | {"style": self.style, "policy": policy})
+
+    def _html(self, template: str, policy: str, status: int, context: dict[str, object]) -> web.Response:
+        headers = {
+            "Content-Security-Policy": f"{policy}; frame-ancestors 'none'",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+        }
+        text = self._templates.get_template(template).render(context)
+        return web.Response(text=text, status=status, content_type="text/html", headers=headers)

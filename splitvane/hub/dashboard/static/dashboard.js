@@ -1,0 +1,99 @@
+// What the pages do: post forms to the admin API, open confirmations, copy, press buttons by key, and stay current.
+
+const REFRESH_MILLISECONDS = 10_000;
+
+// A field's `data-type` says how its text becomes JSON.
+const READERS = { number: Number, percent: (text) => Number(text) / 100, json: JSON.parse };
+
+function bodyOf(form, submitter) {
+  const fields = [...form.querySelectorAll("input[name], select[name]"), submitter].filter((field) => field?.name);
+  return Object.fromEntries(fields.map((field) => [field.name, (READERS[field.dataset.type] ?? String)(field.value)]));
+}
+
+async function post(path, body) {
+  const headers = { "Content-Type": "application/json", "X-Splitvane-Actor": "dashboard" };
+  // The origin is spelled out, as fetch refuses an address that inherits a user name and password.
+  const response = await fetch(location.origin + path, { method: "POST", headers, body: JSON.stringify(body) }).catch(
+    () => Promise.reject(new Error("The hub did not answer. Check that it is running, then look again.")),
+  );
+  if (!response.ok) {
+    const problem = await response.json().catch(() => ({}));
+    throw new Error(problem.error ?? `The hub answered ${response.status}.`);
+  }
+}
+
+async function freshPage() {
+  const response = await fetch(location.origin + location.pathname + location.search);
+  if (!response.ok) throw new Error(`The hub answered ${response.status}.`);
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+function show(page) {
+  for (const details of document.querySelectorAll("details[id]")) {
+    page.getElementById(details.id)?.toggleAttribute("open", details.open);
+  }
+  for (const part of ["nav", "main", "footer"]) document.querySelector(part).replaceWith(page.querySelector(part));
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!form.dataset.post) return;
+  event.preventDefault();
+  const buttons = form.querySelectorAll("button");
+  const output = form.querySelector("output");
+  for (const button of buttons) button.disabled = true;
+  try {
+    await post(form.dataset.post, bodyOf(form, event.submitter));
+    if (form.dataset.done) {
+      output.className = "good toned";
+      output.textContent = form.dataset.done;
+    } else {
+      show(await freshPage());
+      scrollTo(0, 0);
+    }
+  } catch (error) {
+    output.className = "bad toned";
+    output.textContent = error.message;
+    for (const button of buttons) button.disabled = false;
+  }
+});
+
+document.addEventListener("click", async (event) => {
+  const button = event.target.closest("button");
+  if (!button) return;
+  const { opens, closes, copies } = button.dataset;
+  if (opens) document.getElementById(opens).showModal();
+  if (closes) document.getElementById(closes).close();
+  if (copies) {
+    const text = document.getElementById(copies);
+    getSelection().selectAllChildren(text);
+    // Only https and loopback have a clipboard.
+    const copied = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
+    button.textContent = copied ? "Copied" : "Selected: now copy it";
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  const control = document.querySelector(`[aria-keyshortcuts~="${CSS.escape(event.key.toLowerCase())}"]`);
+  if (control) {
+    event.preventDefault();
+    control.click();
+  }
+});
+
+function inUse() {
+  return document.hidden || document.querySelector("dialog[open], :focus-visible") || !getSelection().isCollapsed;
+}
+
+async function refresh() {
+  try {
+    const page = inUse() ? null : await freshPage();
+    if (page && !inUse()) show(page);
+  } catch {
+    document.getElementById("offline").hidden = false;
+  }
+  setTimeout(refresh, REFRESH_MILLISECONDS);
+}
+
+if ("live" in document.body.dataset) setTimeout(refresh, REFRESH_MILLISECONDS);

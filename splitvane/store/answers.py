@@ -1,0 +1,145 @@
+"""Finds sampled conversations for people to read."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from splitvane.records import Result
+from splitvane.store import texts
+from splitvane.store.database import Connection, literal, scalar
+from splitvane.transcript import Transcript
+
+PAGE_SIZE = 25
+MOST_SEGMENTS = 100
+
+
+class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Which conversations to list. Every condition that is set must hold."""
+
+    arm: str | None = None
+    """As `experiment=arm`."""
+    segment: str | None = None
+    vote: Literal["up", "down", "comment"] | None = None
+    scorer: str | None = None
+    """A scorer, or one part of it as `scorer.part`."""
+    below: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    finding: Literal["any", "hard", "soft", "unverified"] | None = None
+    before: float | None = None
+    before_id: str = ""
+    """With `before`, the last conversation of the page before."""
+
+
+class Scored(NamedTuple):
+    scorer: str
+    value: float | None
+    severity: str | None
+    """Of its worst finding."""
+
+
+class Listed(NamedTuple):
+    id: str
+    started_at: float
+    result: Result
+    arms: str
+    segment: str | None
+    transcript: Transcript | None
+    """None once it has expired."""
+    thumbs: float | None
+    commented: bool
+    scores: list[Scored]
+
+
+class Page(NamedTuple):
+    answers: list[Listed]
+    more: bool
+
+
+def page(db: Connection, selection: Selection, versions: Mapping[str, str]) -> Page:
+    """The newest selected conversations. Scores count at the version that `versions` gives for their scorer."""
+    current = texts.one_of("scorer || ':' || version", [f"{name}:{version}" for name, version in versions.items()])
+    found = db.execute(
+        f"""SELECT id, started_at, result, arms, segment FROM exchanges
+        WHERE {" AND ".join(_conditions(selection, current))} ORDER BY started_at DESC, id DESC LIMIT {PAGE_SIZE + 1}"""
+    ).fetchall()
+    ids = [row[0] for row in found[:PAGE_SIZE]]
+    listed = texts.one_of("exchange_id", ids)
+    transcripts, scores = texts.transcripts(db, ids), _scores(db, f"{listed} AND {current}")
+    thumbs = dict(db.execute(f"SELECT exchange_id, value FROM {_VOTES} AND {listed} ORDER BY observed_at").fetchall())
+    commented = {key for (key,) in db.execute(f"SELECT exchange_id FROM {_COMMENTS} AND {listed}").fetchall()}
+    return Page(
+        [
+            Listed(key, at, result, arms, segment, transcripts.get(key), thumbs.get(key), key in commented, scores[key])
+            for key, at, result, arms, segment in found[:PAGE_SIZE]
+        ],
+        len(found) > PAGE_SIZE,
+    )
+
+
+_VOTES = "memory.outcomes WHERE metric = 'thumbs'"
+_COMMENTS = "memory.feedback WHERE has_comment"
+
+
+def _conditions(selection: Selection, current: str) -> list[str]:
+    conditions = ["had_transcript"]
+    if selection.arm:
+        conditions.append(_served("arms", selection.arm))
+    if selection.segment:
+        conditions.append(f"segment = {literal(selection.segment)}")
+    if selection.before is not None:
+        before = f"{literal(selection.before)}::DOUBLE"
+        conditions.append(f"started_at <= {before} AND (started_at < {before} OR id < {literal(selection.before_id)})")
+    among = _among(selection, current)
+    conditions += (f"id IN (SELECT exchange_id FROM {source})" for source in among)
+    if not among:
+        # A step that only calls a tool is repeated inside the conversation that ends with the answer.
+        conditions.append("(final OR result <> 'ok')")
+    return conditions
+
+
+def _among(selection: Selection, current: str) -> Sequence[str]:
+    """For each condition on feedback or scores, the rows that meet it."""
+    votes = {"up": f"{_VOTES} AND value >= 0.5", "down": f"{_VOTES} AND value < 0.5", "comment": _COMMENTS}
+    sources = [votes[selection.vote]] if selection.vote else []
+    scores = f"scores WHERE {current} AND metric = {literal(selection.scorer) if selection.scorer else 'scorer'}"
+    if selection.below is not None:
+        sources.append(f"{scores} AND value < {selection.below}::DOUBLE")
+    if selection.finding:
+        severity = "IS NOT NULL" if selection.finding == "any" else f"= {literal(selection.finding)}"
+        sources.append(f"{scores} AND severity {severity}")
+    elif selection.scorer and selection.below is None:
+        sources.append(f"{scores} AND value IS NOT NULL")
+    return sources
+
+
+def _served(column: str, pair: str) -> str:
+    return f"contains(',' || {column} || ',', {literal(f',{pair},')})"
+
+
+def _scores(db: Connection, condition: str) -> Mapping[str, list[Scored]]:
+    found = defaultdict[str, list[Scored]](list)
+    for exchange_id, *score in db.execute(
+        f"SELECT exchange_id, scorer, value, severity FROM scores WHERE {condition} AND metric = scorer ORDER BY scorer"
+    ).fetchall():
+        found[exchange_id].append(Scored(*score))
+    return found
+
+
+def segments(db: Connection) -> list[str]:
+    """The commonest segments, in alphabetical order."""
+    query = "SELECT segment FROM exchanges WHERE segment IS NOT NULL GROUP BY ALL ORDER BY count(*) DESC LIMIT ?"
+    return sorted(segment for (segment,) in db.execute(query, [MOST_SEGMENTS]).fetchall())
+
+
+def callers_prompt(db: Connection, run: str) -> str | None:
+    """The system prompt as the caller sent it, in the run's latest sampled conversation."""
+    latest = scalar(
+        db,
+        "SELECT id FROM exchanges WHERE had_transcript AND contains(runs, ?) ORDER BY started_at DESC LIMIT 1",
+        [f"{run}="],
+    )
+    transcript = texts.transcripts(db, [latest]).get(latest) if latest else None
+    if transcript is None:
+        return None
+    return transcript.prompt if transcript.caller_prompt is None else transcript.caller_prompt
