@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint pins
+.PHONY: demo test lint reference pins
 
 demo: .venv/requirements.txt
 	@$(BIN)/splitvane demo
@@ -14,6 +14,9 @@ lint: .venv/requirements-dev.txt
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+reference: .venv/requirements.txt
+	$(BIN)/python -m docs.config_reference
 
 # Needs uv.
 pins:

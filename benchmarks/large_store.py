@@ -43,7 +43,7 @@ def config_text(experiments):
 
 
 def fill(db, plan, version, exchanges, now):
-    """Ten exchanges a user, in tasks of three; 5% get a vote, 5% a score and a transcript, and 30% of tasks an outcome."""
+    """Ten exchanges a user, three a task. 5% get a vote, 5% a transcript and score, and 30% of tasks an outcome."""
 
     def served(label):
         parts = (

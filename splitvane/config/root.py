@@ -68,6 +68,8 @@ class Config(Table):
     """Where the dashboard, the API and `/metrics` are served."""
     data: LocalPath = Field(Path("data"), validate_default=True)
     """The folder for the store, the journals and the last good plan."""
+    store_memory_megabytes: int = Field(512, ge=256)
+    """The memory that the store's queries may use before they spill to disk."""
     redis: str | None = None
     """Joins replicas to the hub: `redis://host:6379/0`, or `rediss://` for TLS."""
     redis_password_env: Variable | None = None

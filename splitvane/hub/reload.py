@@ -13,7 +13,7 @@ from splitvane.hub.context import Hub
 log = structlog.get_logger()
 
 POLL_SECONDS = 0.25
-NEEDS_RESTART = ("listen", "admin", "data", "redis", "redis_password_env", "http", "feedback", "journal")
+NEEDS_RESTART = ("listen", "admin", "data", "store_memory_megabytes", "redis", "redis_password_env", "http", "feedback", "journal")
 
 Stamps = dict[Path, tuple[int, int, int] | None]
 

@@ -16,7 +16,7 @@ from splitvane.hub import access, labels, metrics, sizing
 from splitvane.hub.api import Api
 from splitvane.hub.context import Hub
 from splitvane.hub.control import Control
-from splitvane.hub.dashboard import pages
+from splitvane.hub.dashboard.pages import Dashboard
 from splitvane.hub.data import Data
 from splitvane.hub.monitor import Monitor
 from splitvane.hub.probing import Probing
@@ -49,9 +49,10 @@ class Service:
         """The admin port's routes, behind the usual guards unless others are given."""
         guards = access.middlewares(self.hub.config) if guards is None else guards
         app = web.Application(middlewares=[*guards, errors], client_max_size=MAX_BODY_BYTES)
-        for part in (Api(self.hub, self.reporter), self.transport, self.scoring, self.probing, self.monitor, self.data):
+        api, dashboard = Api(self.hub, self.reporter), Dashboard(self.hub, self.reporter)
+        for part in (api, dashboard, self.transport, self.scoring, self.probing, self.monitor, self.data):
             app.add_routes(part.routes())
-        for module in (labels, metrics, sizing, pages):
+        for module in (labels, metrics, sizing):
             app.add_routes(module.routes(self.hub))
         return app
 
@@ -61,9 +62,13 @@ async def open_service(
     config: Config, *, read_only: bool = False, now: Callable[[], float] = time.time
 ) -> AsyncIterator[Service]:
     """The hub's parts on an open store, with nothing running yet."""
-    with closing(Store(config.data, read_only=read_only)) as store:
+    with closing(Store(config.data, read_only=read_only, memory_megabytes=config.store_memory_megabytes)) as store:
         await store.read(targets.prepare)
-        yield Service(Hub(store, await Control.open(store, config, now), now))
+        service = Service(Hub(store, await Control.open(store, config, now), now))
+        try:
+            yield service
+        finally:
+            await service.scoring.close()
 
 
 async def run_hub(

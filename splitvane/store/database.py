@@ -73,7 +73,7 @@ def _migrations() -> list[str]:
 class Store:
     """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until the hub stops."""
 
-    def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 640) -> None:
+    def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 512) -> None:
         self.path = folder / FILE_NAME
         self.read_only = read_only
         if read_only and not self.path.exists():

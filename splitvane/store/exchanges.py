@@ -99,17 +99,16 @@ def _texts(db: Connection, condition: str) -> Mapping[str, Any]:
 def _feedback(db: Connection, exchange_id: str, task_key: int) -> list[GivenFeedback]:
     """Feedback by this id shows at once, and the rest after the next pass."""
     found = db.execute(
-        """SELECT id, metric, value, has_value, observed_at, arrival FROM observations
-            WHERE target_kind = 'id' AND target = $id
-        UNION SELECT observation_id, metric, value, has_value, observed_at, arrival FROM memory.feedback
-            WHERE task_key = $task AND (exchange_id = $id OR level = 'task')
-        ORDER BY observed_at, arrival""",
+        """SELECT id, metric, value, has_value, observed_at FROM observations WHERE arrival IN (
+            SELECT arrival FROM observations WHERE target_kind = 'id' AND target = $id UNION ALL
+            SELECT arrival FROM memory.feedback WHERE task_key = $task AND (exchange_id = $id OR level = 'task')
+        ) ORDER BY observed_at, arrival""",
         {"id": exchange_id, "task": task_key},
     ).fetchall()
     comments = _texts(db, f"kind = 'comment' AND {texts.one_of('ref', [row[0] for row in found])}")
     return [
         GivenFeedback(metric, value, has_value and value is None, comments.get(key), datetime.fromtimestamp(at, UTC))
-        for key, metric, value, has_value, at, _ in found
+        for key, metric, value, has_value, at in found
     ]
 
 

@@ -51,7 +51,7 @@ def _query(db: Connection, subject: Subject, experiment: str | None, since: floa
         case "feedback":
             _unpack_comments(db)
             return f"""SELECT {_time("o.observed_at")} AS time, o.metric, o.value, comment, target_kind, target,
-                    f.exchange_id, {context}, o.arrival IN (SELECT arrival FROM memory.outcomes) AS standing
+                    f.exchange_id, {context}, coalesce(standing, false) AS standing
                 FROM observations o LEFT JOIN memory.feedback f USING (arrival)
                 LEFT JOIN comments ON ref = o.id LEFT JOIN {_exchanges(db, experiment, 0)} e ON e.id = f.exchange_id
                 WHERE o.observed_at >= {since} {"AND e.id IS NOT NULL" if experiment else ""} ORDER BY o.arrival"""

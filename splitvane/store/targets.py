@@ -1,10 +1,8 @@
 """Joins feedback to what it is about. This happens when reading, so the order of arrival never matters.
 
-`resolve` leaves two scratch tables:
-
-- `memory.feedback`: each observation that found its target, as `observation_id`, `metric`, `value`, `has_value`,
-  `has_comment`, `observed_at`, `accepted_at`, `arrival` and `level` (exchange, task or user), with its anchor.
-- `memory.outcomes`: the one standing value of each target and metric, with the same columns, and `first_accepted_at`.
+`resolve` fills the scratch table `memory.feedback` with each observation that found its target: its `arrival`,
+`metric`, `value`, `has_value`, `has_comment`, `observed_at`, `accepted_at`, `level` (exchange, task or user) and anchor.
+The view `memory.outcomes` shows the one `standing` value of each target and metric, with its `first_accepted_at`.
 
 The anchor is the exchange that was addressed, or the task's or user's last one, preferring those in an experiment. It
 gives `exchange_id`, `started_at`, `user_key`, `task_key`, `segment`, `arms`, `runs` and `versions`.
@@ -56,12 +54,13 @@ def _anchors() -> str:
 
 
 def prepare(db: Connection) -> None:
-    """Make the scratch tables, empty, for readers that come before the first pass."""
+    """Make the scratch table, empty, for readers that come before the first pass."""
     _fill(db, "SELECT 0 AS arrival, 0 AS anchor, false AS ambiguous WHERE false", {})
+    db.execute("CREATE VIEW memory.outcomes AS FROM memory.feedback WHERE standing")
 
 
 def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
-    """Refresh the scratch tables. `per` says what one value of each metric describes."""
+    """Refresh the scratch table. `per` says what one value of each metric describes."""
     _fill(db, _anchors(), per)
     found, ambiguous = db.execute("SELECT count(*), count(*) FILTER (ambiguous) FROM anchors").fetchall()[0]
     return Resolved(found - ambiguous, scalar(db, "SELECT count(*) FROM observations") - found, ambiguous)
@@ -72,21 +71,26 @@ def _fill(db: Connection, anchors: str, per: Mapping[str, str]) -> None:
         return f"list_contains([{', '.join(literal(name) for name in per if per[name] == level)}]::VARCHAR[], metric)"
 
     db.execute(f"CREATE TEMP TABLE anchors AS {anchors}")
+    # Which value stands is settled on numbers alone, and only then are the wide columns fetched, once.
     db.execute(
-        f"""CREATE OR REPLACE TABLE memory.feedback AS
-        SELECT o.id AS observation_id, metric, value, has_value, has_comment, observed_at, accepted_at, arrival,
+        f"""CREATE TEMP TABLE placed AS SELECT arrival, anchor, has_value, observed_at, accepted_at,
             CASE WHEN target_kind = 'user' OR ({named("user")} AND user_key IS NOT NULL) THEN 'user'
                  WHEN task IS NOT NULL AND (target_kind = 'task' OR NOT {named("exchange")}) THEN 'task'
-                 ELSE 'exchange' END AS level,
-            e.id AS exchange_id, started_at, user_key, task_key, segment, arms, runs, versions
-        FROM anchors JOIN observations o USING (arrival) JOIN exchanges e ON e.rowid = anchor WHERE NOT ambiguous"""
+                 ELSE 'exchange' END::ENUM('exchange', 'task', 'user') AS level, hash(metric) AS metric_key,
+            CASE level WHEN 'user' THEN user_key WHEN 'task' THEN task_key ELSE anchor::UBIGINT END AS target_key
+        FROM anchors JOIN observations USING (arrival) JOIN exchanges e ON e.rowid = anchor WHERE NOT ambiguous"""
     )
     db.execute(
-        """CREATE OR REPLACE TABLE memory.outcomes AS
-        SELECT feedback.*, first_accepted_at FROM memory.feedback JOIN (
-            SELECT arg_max(arrival, (observed_at, arrival)) AS arrival, min(accepted_at) AS first_accepted_at
-            FROM memory.feedback WHERE has_value
-            GROUP BY metric, level,
-                CASE level WHEN 'user' THEN user_key WHEN 'task' THEN task_key ELSE md5_number_lower(exchange_id) END
-        ) USING (arrival) WHERE value IS NOT NULL"""
+        """CREATE TEMP TABLE standing AS
+        SELECT arg_max(arrival, (observed_at * 1e6)::HUGEINT * (1::HUGEINT << 62) + arrival) AS arrival,
+            min(accepted_at) AS first_accepted_at
+        FROM placed WHERE has_value GROUP BY metric_key, level, target_key"""
+    )
+    db.execute(
+        """CREATE OR REPLACE TABLE memory.feedback AS
+        SELECT arrival, metric, value, o.has_value, has_comment, o.observed_at, o.accepted_at, first_accepted_at, level,
+            first_accepted_at IS NOT NULL AND value IS NOT NULL AS standing,
+            e.id AS exchange_id, started_at, user_key, task_key, segment, arms, runs, versions
+        FROM placed LEFT JOIN standing USING (arrival) JOIN observations o USING (arrival)
+            JOIN exchanges e ON e.rowid = anchor"""
     )

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splitvane.config.loading import load
+from splitvane.config.root import Config
 from splitvane.errors import UserError
 from tests.support.hub import TWO_ARMS
 
@@ -135,24 +136,7 @@ def test_independent_experiments_may_run_together(read, text):
     assert list(read(text).experiments) == ["one", "two"]
 
 
-KEYS = st.sampled_from(
-    [
-        "experiments",
-        "tone",
-        "arms",
-        "current",
-        "match",
-        "scorers",
-        "kind",
-        "judge",
-        "metrics",
-        "range",
-        "swap",
-        "pin",
-        "redis",
-        "data",
-    ]
-)
+KEYS = st.sampled_from([*Config.model_fields, "tone", "arms", "match", "kind", "judge", "range", "swap", "pin"])
 VALUES = st.sampled_from(['"x"', '""', "1", "-1", "nan", "true", "[]", "[1, 2]", "{}", "2027-01-01", '"redis://["'])
 
 
