@@ -150,9 +150,7 @@ def _best_pass_rate(runs: Sequence[CaseRun]) -> float:
 
 def assess(arms: Mapping[str, Sequence[CaseRun]], control: str, floor: float, alpha: float) -> dict[str, ArmProbe]:
     """Each arm's results. The challengers share `alpha`."""
-    rates = {
-        arm: {run.id: rate for run in runs if (rate := run.pass_rate) is not None} for arm, runs in arms.items()
-    }
+    rates = {arm: {run.id: rate for run in runs if (rate := run.pass_rate) is not None} for arm, runs in arms.items()}
     assessed = {}
     for arm, runs in arms.items():
         categories = defaultdict[str, list[CaseRun]](list)

@@ -3,9 +3,10 @@
 import json
 from typing import Any, Self
 
-from pydantic import Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import Field, JsonValue, PrivateAttr, ValidationError, field_validator, model_validator
 
 from splitvane.config.base import InputFile, LocalPath, Positive, SettingError, Share, Table, Variable, read_text
+from splitvane.config.experiments import ArmConfig
 
 MAX_REPEATS = 100
 
@@ -30,6 +31,8 @@ class ProbesConfig(Table):
     """A JSON list of the tools that your agent offers, in any of the three APIs' forms, where a case has none."""
     body: dict[str, JsonValue] = {}
     """Other fields that your agent sends, such as `{ temperature = 0.2 }`."""
+    headers: dict[str, str] = {}
+    """Other headers that your agent sends."""
     api_key_env: Variable | None = None
     """The variable that holds the key to send, where the upstream takes each caller's own."""
     judge: str | bool = True
@@ -66,6 +69,14 @@ class ProbesConfig(Table):
         if path is not None and not path.startswith("/"):
             raise ValueError('must start with a slash, such as "/v1/chat/completions".')
         return path
+
+    @model_validator(mode="after")
+    def _check_headers(self) -> Self:
+        try:
+            ArmConfig(headers=self.headers)
+        except ValidationError as error:
+            raise error.errors()[0]["ctx"]["error"] from None
+        return self
 
     @model_validator(mode="after")
     def _read_files(self) -> Self:

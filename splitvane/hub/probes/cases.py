@@ -1,0 +1,132 @@
+"""The case set: its JSON Lines format, and the stratified sample of it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, field_validator
+
+from splitvane.config.experiments import digest
+from splitvane.config.loading import describe
+from splitvane.errors import UserError, choices
+from splitvane.tables.files import json_lines
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+
+Words = Annotated[str, Field(pattern=r"\S")]
+
+
+def _one_or_more(given: object) -> object:
+    return [given] if isinstance(given, str | dict) else given
+
+
+class _Strict(BaseModel):
+    # A misspelt expectation that was ignored would pass for ever.
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+
+class ExpectedTool(_Strict):
+    name: Words
+    arguments: dict[str, JsonValue] = {}
+    """The call must have these. It may have others."""
+
+
+class Case(_Strict):
+    id: Words
+    input: Any
+    """The user's words, or a conversation as Chat Completions messages."""
+    category: str = "general"
+    difficulty: str = ""
+    tags: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
+    key_points: Annotated[tuple[Words, ...], BeforeValidator(_one_or_more)] = ()
+    expected_tools: tuple[ExpectedTool, ...] = ()
+    expected_refusal: bool | None = None
+    scorers: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
+    """Scorers that must have no hard finding, and give at least half marks."""
+    prompt: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    model: str | None = None
+    body: dict[str, JsonValue] = {}
+    """Other fields of the request."""
+    note: str = ""
+
+    @field_validator("input")
+    @classmethod
+    def _check_input(cls, given: object) -> object:
+        if isinstance(given, str) and given.strip():
+            return given
+        if not given or not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
+            raise ValueError('must be the user\'s words, or a list of messages such as {"role", "content"}.')
+        for message in given:
+            if (role := message.get("role")) not in ROLES:
+                raise ValueError(f'holds a message whose role is "{role}". {choices(str(role), ROLES)}')
+        return given
+
+    @field_validator("expected_tools", mode="before")
+    @classmethod
+    def _name_alone(cls, given: object) -> object:
+        tools = _one_or_more(given)
+        return (
+            [{"name": each} if isinstance(each, str) else each for each in tools] if isinstance(tools, list) else tools
+        )
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+
+    @property
+    def expects_nothing(self) -> bool:
+        return not (self.key_points or self.expected_tools or self.scorers) and self.expected_refusal is None
+
+    def as_record(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def read(path: Path) -> list[Case]:
+    cases, lines = [], dict[str, int]()
+    for number, record in json_lines(path):
+        try:
+            case = Case.model_validate({key: value for key, value in record.items() if value is not None})
+        except ValidationError as error:
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            raise UserError(f"{path}, line {number}: {describe(Case, fault)}") from None
+        if (first := lines.setdefault(case.id, number)) != number:
+            raise UserError(f'{path}, line {number}: id "{case.id}" is already on line {first}. Give each its own.')
+        cases.append(case)
+    return cases
+
+
+def append(path: Path, new: Sequence[Case]) -> list[Case]:
+    """Add those whose id the file lacks, and return them. A file that is not a case set is left as it is."""
+    if path.suffix.lower() == ".gz":
+        raise UserError(f"{path} is compressed, so cases cannot be added to it. Unpack it first.")
+    known = {case.id for case in read(path)} if path.exists() else set()
+    added = [case for case in new if case.id not in known]
+    try:
+        with path.open("a+b") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            unfinished = file.read() not in (b"", b"\n")
+            lines = [case.model_dump_json(exclude_defaults=True).encode() + b"\n" for case in added]
+            file.write(b"\n" * unfinished + b"".join(lines))
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    return added
+
+
+def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
+    """`size` cases, or all for 0: one of each category and difficulty, and then each in proportion.
+
+    A case's place in its stratum is a hash of its id, so adding cases or reordering the file changes few of the picks.
+    """
+    if not 0 < size < len(cases):
+        return list(cases)
+    luck = {case.id: digest([seed, case.id]) for case in cases}
+    strata = defaultdict[tuple[str, str], list[Case]](list)
+    for case in sorted(cases, key=lambda case: luck[case.id]):
+        strata[case.category.casefold(), case.difficulty.casefold()].append(case)
+    # Adams's method of apportionment: a stratum's next case is due once the others have had their share.
+    turns = {case.id: place / len(stratum) for stratum in strata.values() for place, case in enumerate(stratum)}
+    picked = set(sorted(turns, key=lambda key: (turns[key], luck[key]))[:size])
+    return [case for case in cases if case.id in picked]

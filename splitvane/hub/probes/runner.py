@@ -1,0 +1,128 @@
+"""Runs cases against arms. A reply's tool calls are compared with what was expected, and never executed."""
+
+import asyncio
+import hashlib
+import ssl
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import aiohttp
+
+from splitvane.analysis.probe_results import CaseRun, Checked, Unknown
+from splitvane.config.experiments import digest
+from splitvane.config.probes import ProbesConfig
+from splitvane.config.root import Config
+from splitvane.errors import UserError, choices
+from splitvane.hub.probes import cases as case_sets
+from splitvane.hub.probes.calls import Caller
+from splitvane.hub.probes.cases import Case
+from splitvane.hub.probes.checks import Checker
+from splitvane.hub.probes.requests import Dialect
+from splitvane.plan import Arm, Experiment
+from splitvane.protocols.chat import transcript_of
+from splitvane.protocols.request import Request
+from splitvane.scorers import registry
+from splitvane.scorers.bench import Bench
+
+AS_IT_IS = Experiment(name="", run="", salt="", arms=(Arm(""),), control="")
+"""What is probed where there is no experiment."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    cases: Sequence[Case]
+    eligible: int
+    """The cases whose prompt the experiment matches, from which `cases` were sampled."""
+
+
+def _judge(config: Config, wanted: str | bool) -> str | None:
+    judges = [name for name, table in config.scorers.items() if table.kind == "judge"]
+    if isinstance(wanted, bool):
+        return judges[0] if wanted and judges else None
+    if wanted not in judges:
+        raise UserError(f'probes.judge is "{wanted}", which is not a judge in [scorers]. {choices(wanted, judges)}')
+    return wanted
+
+
+class Prober:
+    """Faults in the settings or the case set are raised here, before any call is paid for."""
+
+    def __init__(self, config: Config, settings: ProbesConfig) -> None:
+        self._config, self._settings = config, settings
+        self._dialect = Dialect.of(config, settings)
+        self._scorers = registry.DEFAULTS | config.scorers
+        self.judge = _judge(config, settings.judge)
+        self.cases = case_sets.read(settings.cases)
+        if not self.cases:
+            raise UserError(f'{settings.cases} has no cases. Add a line such as {{"id": "hello", "input": "Hello"}}.')
+        for case in self.cases:
+            for name in set(case.scorers) - set(self._scorers):
+                raise UserError(f'Case "{case.id}" names the unknown scorer "{name}". {choices(name, self._scorers)}')
+        self._requests = {case.id: self._dialect.request(case) for case in self.cases}
+
+    def select(self, experiment: Experiment) -> Selection:
+        passages = experiment.match.passages
+        eligible = [case for case in self.cases if all(map(self._request(case).prompt_holds, passages))]
+        if not eligible:
+            raise UserError(
+                f'{experiment.name} applies only to prompts that contain "{passages[0]}", and no case has one. '
+                'Set probes.prompt_file to the prompt that your agent sends, or give the cases a "prompt".'
+            )
+        return Selection(case_sets.sample(eligible, self._settings.sample, self._settings.seed), len(eligible))
+
+    def _request(self, case: Case) -> Request:
+        return Request(self._dialect.api, self._requests[case.id])
+
+    def _key(self, case: Case, arm: Arm, url: str) -> str:
+        """A hash of all on our side that decides whether the case passes."""
+        graders = [*case.scorers, *([self.judge] if self.judge and case.key_points else [])]
+        asked = [hashlib.sha256(self._requests[case.id]).hexdigest(), url, self._settings.headers, arm.version]
+        expected = case.model_dump(include={"id", "key_points", "expected_tools", "expected_refusal"})
+        return digest([asked, expected, [registry.version(name, self._scorers) for name in graders]])
+
+    def _session(self) -> aiohttp.ClientSession:
+        trust = ssl.create_default_context()
+        if self._config.http.ca_file:
+            trust.load_verify_locations(self._config.http.ca_file)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=trust),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(
+                self._settings.timeout_seconds, sock_connect=self._config.http.connect_timeout_seconds
+            ),
+        )
+
+    async def run(
+        self, arms: Sequence[Arm], cases: Sequence[Case], bench: Bench, advance: Callable[[], None] = lambda: None
+    ) -> dict[str, list[CaseRun]]:
+        """Each arm's attempts. Arms take turns, so that a slow spell of the upstream falls on all alike."""
+        checker, upstream = Checker(bench, self.judge), self._config.planned().upstream
+        attempts = defaultdict[tuple[str, str], list[Checked | Unknown]](list)
+
+        async def work(queue: Iterator[tuple[Case, Arm]]) -> None:
+            for case, arm in queue:
+                answer = await callers[arm.name].ask(self._request(case).apply([arm.change]))
+                attempt = answer if isinstance(answer, Unknown) else await checker.check(case, answer)
+                attempts[arm.name, case.id].append(attempt)
+                advance()
+
+        async with self._session() as session:
+            callers = {arm.name: Caller(session, self._dialect, upstream, arm.change) for arm in arms}
+            queue = ((case, arm) for _ in range(self._settings.repeats) for case in cases for arm in arms)
+            async with asyncio.TaskGroup() as group:
+                for _ in range(self._settings.concurrency):
+                    group.create_task(work(queue))
+        return {
+            arm.name: [
+                CaseRun(
+                    id=case.id,
+                    key=self._key(case, arm, callers[arm.name].url),
+                    category=case.category,
+                    question=transcript_of(case.messages, "").question,
+                    attempts=tuple(attempts[arm.name, case.id]),
+                )
+                for case in cases
+            ]
+            for arm in arms
+        }
