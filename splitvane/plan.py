@@ -73,6 +73,10 @@ class Agent(msgspec.Struct, frozen=True):
     prompt: str | None = None
     tool_calls: str | None = None
     sources: str | None = None
+    error: str | None = None
+    done: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
 
 
 class Plan(msgspec.Struct, frozen=True):

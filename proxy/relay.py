@@ -1,0 +1,128 @@
+"""Carries a request to its upstream and the reply back. Model and agent requests are changed and recorded."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+import structlog
+from aiohttp import web
+
+from splitvane.config.http import MEGABYTE, HttpConfig
+from splitvane.plan import Upstream
+from splitvane.protocols.api import Api
+from splitvane.protocols.codings import TooLargeError
+from splitvane.protocols.messages import MESSAGES
+from splitvane.proxy import headers, thinking
+from splitvane.proxy.bodies import read_body, read_refusal
+from splitvane.proxy.recorder import Recorder
+from splitvane.proxy.replies import UPSTREAM_FAILURES, CallerLeftError, Return, own_error, upstream_error
+from splitvane.proxy.routing import Router
+from splitvane.proxy.silence import Silence, Watch
+from splitvane.proxy.tape import Tape
+from splitvane.proxy.upstreams import Outgoing, Upstreams
+from splitvane.records import Result
+
+log = structlog.get_logger()
+
+
+class Relay:
+    def __init__(self, config: HttpConfig, upstreams: Upstreams, silence: Silence, recorder: Recorder) -> None:
+        self._config = config
+        self._request_limit = int(config.max_request_mb * MEGABYTE)
+        self._copy_limit = int(config.max_copy_mb * MEGABYTE)
+        self._upstreams = upstreams
+        self._silence = silence
+        self._recorder = recorder
+
+    async def pass_through(
+        self, request: web.BaseRequest, target: str, upstream: Upstream, api: Api | None
+    ) -> web.StreamResponse:
+        """Relay a request of any size, neither read nor recorded."""
+        watch = Watch(asyncio.timeout(None), request.transport)
+        body = _upload(request, watch) if request.body_exists else None
+        outgoing = Outgoing(upstream, request.method, target, headers.to_upstream(request.headers), body, api)
+        return await self._carry(outgoing, Return(request, {}), watch, None)
+
+    async def exchange(self, request: web.BaseRequest, target: str, api: Api, router: Router) -> web.StreamResponse:
+        try:
+            outgoing, back, tape = await self._prepare(request, target, api, router)
+        except TooLargeError:
+            self._recorder.count("too_large")
+            limit = f"{self._config.max_request_mb:g} MB"
+            return own_error(api, 413, "request_too_large", f"The request is over {limit} (http.max_request_mb).")
+        except (TimeoutError, web.RequestPayloadError):
+            return own_error(api, 400, "request_incomplete", "The request's body stopped before its end.")
+        return await self._carry(outgoing, back, Watch(asyncio.timeout(None), request.transport), tape)
+
+    async def _prepare(
+        self, request: web.BaseRequest, target: str, api: Api, router: Router
+    ) -> tuple[Outgoing, Return, Tape]:
+        sent, plain = await read_body(request, self._request_limit, self._config.idle_timeout_seconds)
+        route = router.route(api, target.partition("?")[0], request.headers, plain, time.time())
+        record = route.record
+        tape = Tape(api, record, self._copy_limit)
+        added: dict[str, str] = {headers.ID: record.id}
+        if record.arms:
+            added[headers.ARM] = record.arms
+        outgoing = Outgoing(router.plan.upstream, "POST", target, headers.to_upstream(request.headers), sent, api)
+        outgoing.headers.update(added)
+        if route.body is not None and plain is not None:
+            if route.body is not plain:
+                outgoing.change_body(route.body)
+            if record.draw < router.plan.transcript_share:
+                tape.keep(plain, route.changes)
+        for change in route.changes:
+            outgoing.upstream = change.upstream or outgoing.upstream
+            if change.headers:
+                outgoing.headers.update(change.headers)
+        return outgoing, Return(request, added), tape
+
+    async def _carry(self, outgoing: Outgoing, back: Return, watch: Watch, tape: Tape | None) -> web.StreamResponse:
+        reply: aiohttp.ClientResponse | None = None
+        ending: Result = "cancelled"  # aiohttp cancels this task when the caller leaves.
+        self._silence.watched.add(watch)
+        try:
+            async with watch.deadline:
+                reply, first = await self._upstreams.send(outgoing), b""
+                if tape and reply.status == 400 and outgoing.api is MESSAGES:
+                    first = await read_refusal(reply)
+                    if thinking.mend(outgoing, reply, first, self._request_limit):
+                        self._recorder.count("thinking_retry")
+                        reply.release()
+                        reply, first = await self._upstreams.send(outgoing), b""
+                outgoing.body = None  # The reply may flow for minutes.
+                watch.quiet_sweeps = 0
+                if tape:
+                    tape.begin(reply)
+                response = await back.relay(reply, first, watch, tape.passed if tape else None)
+            ending = "ok"
+            return response
+        except CallerLeftError:
+            return back.fail(web.Response())
+        except UPSTREAM_FAILURES as error:
+            ending = "upstream_error"
+            log.warning("upstream_failed", problem=type(error).__name__, upstream=outgoing.upstream.url)
+            response = back.fail(upstream_error(outgoing.api, error))
+            if tape:
+                tape.record.status = response.status
+            return response
+        finally:
+            self._silence.watched.discard(watch)
+            if reply is not None and ending != "ok":
+                reply.close()
+            if tape:
+                self._record(tape, ending)
+
+    def _record(self, tape: Tape, ending: Result) -> None:
+        try:
+            self._recorder.exchange(tape.finish(ending))
+        except Exception:
+            log.exception("exchange_not_recorded")
+            self._recorder.count("exchanges_dropped")
+
+
+async def _upload(request: web.BaseRequest, watch: Watch) -> AsyncIterator[bytes]:
+    async for piece in request.content.iter_any():
+        watch.quiet_sweeps = 0
+        yield piece

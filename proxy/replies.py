@@ -1,0 +1,111 @@
+"""Sends the caller an upstream's reply as it comes, or an error of the proxy's own."""
+
+import socket
+import struct
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from splitvane.errors import UserError
+from splitvane.protocols.api import Api
+from splitvane.protocols.chat import CHAT
+from splitvane.proxy import headers
+from splitvane.proxy.silence import Watch
+
+UPSTREAM_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, UserError)
+"""TimeoutError is among them, as an OSError."""
+
+
+class CallerLeftError(Exception):
+    """aiohttp raises the same errors for both connections, so those of the caller's are told apart as this."""
+
+
+def own_error(api: Api | None, status: int, code: str, message: str) -> web.Response:
+    body = (api or CHAT).error(status, code, f"splitvane: {message}")
+    return web.Response(status=status, body=msgspec.json.encode(body), content_type="application/json")
+
+
+def upstream_error(api: Api | None, error: BaseException) -> web.Response:
+    """Says why no reply came. The error's own text may hold an address or a key, and so stays out."""
+    if isinstance(error, UserError):
+        return own_error(api, 502, "upstream_key_missing", str(error))
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return own_error(api, 504, "upstream_timeout", "The upstream did not accept a connection in time.")
+    if isinstance(error, TimeoutError):
+        return own_error(api, 504, "upstream_timeout", "The upstream was silent for longer than idle_timeout_seconds.")
+    if isinstance(error, aiohttp.ClientSSLError):
+        return own_error(api, 502, "upstream_tls", "TLS with the upstream failed. For a private CA, set http.ca_file.")
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
+        return own_error(api, 502, "upstream_unreachable", "The upstream could not be reached.")
+    return own_error(api, 502, "upstream_broke_off", "The upstream broke off without a valid reply.")
+
+
+class Return:
+    """The way back to one caller."""
+
+    __slots__ = ("_added", "_request", "response")
+
+    def __init__(self, request: web.BaseRequest, added: Mapping[str, str]) -> None:
+        self._request = request
+        self._added = added
+        self.response: web.StreamResponse | None = None
+        """Set once the reply has begun."""
+
+    async def relay(
+        self, reply: aiohttp.ClientResponse, first: bytes, watch: Watch, passed: Callable[[bytes], None] | None
+    ) -> web.StreamResponse:
+        """Send the reply, of which `first` is already read. `passed` sees each piece once it is on its way."""
+        content, onward = reply.content, headers.to_caller(reply.headers)
+        onward.update(self._added)
+        if content.is_eof() and self._request.method != "HEAD":
+            # It has all come, so the head and the body can go in one write.
+            piece = first + content.read_nowait()
+            response: web.StreamResponse = web.Response(
+                status=reply.status, reason=reply.reason, headers=onward, body=piece
+            )
+            await self._begin(response)
+        else:
+            response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=onward)
+            await self._begin(response)
+            piece = first or await content.readany()
+            while piece:
+                watch.quiet_sweeps = 0
+                try:
+                    await response.write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
+                except ConnectionError:
+                    raise CallerLeftError from None
+                if passed:
+                    passed(piece)
+                piece = await content.readany()
+        try:
+            await response.write_eof()
+        except ConnectionError:
+            raise CallerLeftError from None
+        if passed and piece:
+            passed(piece)
+        return response
+
+    def fail(self, error: web.Response) -> web.StreamResponse:
+        """Answer with the error or, once the reply has begun, break it off: a clean end would hide the failure."""
+        if self.response is None:
+            error.headers.update(self._added)
+            return error
+        if transport := self._request.transport:
+            if self._request.version < aiohttp.HttpVersion11:
+                # There a close is how a whole reply ends, so only a reset tells.
+                with suppress(OSError):
+                    linger = struct.pack("ii", 1, 0)
+                    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+            transport.close()
+        return self.response
+
+    async def _begin(self, response: web.StreamResponse) -> None:
+        self.response = response
+        try:
+            await response.prepare(self._request)
+        except ConnectionError:
+            raise CallerLeftError from None

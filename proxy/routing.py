@@ -1,0 +1,109 @@
+"""Decides what becomes of one model or agent request under a plan: who is calling, their arms, and what is sent."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from multidict import CIMultiDictProxy
+
+from splitvane.config.conflicts import overwritten
+from splitvane.plan import Change, Experiment, Plan
+from splitvane.protocols.api import Api
+from splitvane.protocols.request import Request
+from splitvane.protocols.values import UNREADABLE, identifier
+from splitvane.proxy import headers as names
+from splitvane.proxy import ids, sampling
+from splitvane.proxy.assignment import assign
+from splitvane.proxy.targeting import Target
+from splitvane.records import Exchange
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    experiment: Experiment
+    target: Target
+    yields_to: frozenset[str]
+    """The earlier experiments whose changes this one would overwrite."""
+
+
+@dataclass(slots=True)
+class Route:
+    record: Exchange
+    """All that is known of the exchange before it is sent."""
+    changes: Sequence[Change] = ()
+    body: bytes | None = None
+    """What to send. None where the request could not be read."""
+
+
+class Router:
+    def __init__(self, plan: Plan, count: Callable[[str], None]) -> None:
+        self.plan = plan
+        self._count = count
+        self._entries = [
+            _Entry(
+                experiment,
+                Target(experiment),
+                frozenset(earlier.name for earlier in plan.experiments[:place] if overwritten(earlier, experiment)),
+            )
+            for place, experiment in enumerate(plan.experiments)
+        ]
+        places = (place.partition(":") for place in plan.user_from)
+        self._user_places = [name if kind == "header" else name.split(".") for kind, _, name in places]
+
+    def route(self, api: Api, path: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
+        record = Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name)
+        record.task = identifier(headers.get(names.TASK))
+        record.segment = identifier(headers.get(names.SEGMENT))
+        try:
+            request = Request(api, body or b"")
+            own_user, own_task = api.caller(body or b"")
+            record.user_id = self._user(headers, request, identifier(own_user))
+            record.task = record.task or identifier(own_task)
+            record.model = request.model
+            route = self._serve(request, record, self._eligible(request, path, headers, record.segment))
+        except UNREADABLE:
+            self._count("unparsed")
+            record.user_id = record.user_id or self._user(headers, None, None)
+            route = Route(record)
+        record.draw = sampling.draw(record.user_id, record.task, record.id)
+        return route
+
+    def _user(self, headers: CIMultiDictProxy[str], request: Request | None, own: str | None) -> str | None:
+        """The first user named. An agent's `own` place stands before the other places in the body."""
+        for place in self._user_places:
+            if isinstance(place, str):
+                user = identifier(headers.get(place))
+            else:
+                user = own or (request.name_at(place) if request else None)
+            if user:
+                return user
+        return own
+
+    def _eligible(
+        self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None
+    ) -> list[Experiment]:
+        eligible: dict[str, Experiment] = {}
+        for entry in self._entries:
+            if entry.yields_to.isdisjoint(eligible) and entry.target.holds(request, path, headers, segment):
+                eligible[entry.experiment.name] = entry.experiment
+        return list(eligible.values())
+
+    def _serve(self, request: Request, record: Exchange, experiments: list[Experiment]) -> Route:
+        arms, runs, versions, changes = [], [], [], []
+        anonymous = False
+        for experiment in experiments:
+            arm, reason = assign(experiment, record.user_id)
+            arms.append(f"{experiment.name}={arm.name}")
+            if reason == "enrolled":
+                runs.append(f"{experiment.run}={arm.name}")
+            anonymous |= reason == "no_user"
+            if arm.version:
+                versions.append(arm.version)
+                changes.append(arm.change)
+                record.model = arm.change.model or record.model
+        body = request.apply(changes)
+        record.arms, record.runs, record.versions = ",".join(arms), ",".join(runs), ",".join(versions)
+        if anonymous:
+            self._count("no_user")
+        elif not experiments:
+            self._count("unmatched")
+        return Route(record, changes, body)

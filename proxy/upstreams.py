@@ -1,0 +1,117 @@
+"""Connections to upstreams: pooling, TLS, forward proxies, and connections that went stale in the pool."""
+
+import socket
+import ssl
+import time
+import urllib.request
+from collections.abc import AsyncIterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+from aiohttp import hdrs
+from multidict import CIMultiDict
+from yarl import URL
+
+from splitvane.config.http import HttpConfig
+from splitvane.plan import Upstream
+from splitvane.protocols.api import Api
+from splitvane.protocols.outbound import authorize, url_for
+from splitvane.proxy.headers import BODY_DESCRIPTIONS
+
+HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 512}
+# Below the 5 s after which uvicorn, Node and llama.cpp close an idle connection.
+KEEPALIVE_SECONDS = 4
+# A connection that was already dead fails within a round trip. A later failure may follow real work.
+STALE_WITHIN_SECONDS = 1.0
+_NOT_ADDED = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
+
+
+@dataclass(slots=True)
+class Outgoing:
+    upstream: Upstream
+    method: str
+    target: str
+    """The path and query, as the caller wrote them."""
+    headers: CIMultiDict[str]
+    body: bytes | AsyncIterator[bytes] | None
+    api: Api | None = None
+    connected_anew: bool = False
+
+    def change_body(self, body: bytes) -> None:
+        self.body = body
+        for name in BODY_DESCRIPTIONS:
+            self.headers.popall(name, None)
+
+
+class Upstreams:
+    def __init__(self, config: HttpConfig) -> None:
+        self._config = config
+        self._tls = ssl.create_default_context()
+        if config.ca_file:
+            self._tls.load_verify_locations(config.ca_file)
+        self._sending: ContextVar[Outgoing] = ContextVar("sending")
+        self._pooled = self.session(keepalive_timeout=KEEPALIVE_SECONDS)
+        self._unpooled = self.session(force_close=True)
+        # aiohttp's trust_env would read the environment in a thread for each request, and add keys from ~/.netrc.
+        self._forward_proxy = lru_cache(_forward_proxy)
+
+    def session(
+        self, middlewares: Sequence[aiohttp.ClientMiddlewareType] = (), **pooling: Any
+    ) -> aiohttp.ClientSession:
+        """A session that adds nothing to a request, keeps nothing from a reply and limits no stream."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=self._new_socket, **pooling),
+            timeout=aiohttp.ClientTimeout(total=None, connect=self._config.connect_timeout_seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=_NOT_ADDED,
+            middlewares=middlewares,
+            read_bufsize=2**16,
+            **HEADER_LIMITS,
+        )
+
+    def address(self, outgoing: Outgoing) -> tuple[URL, URL | None]:
+        """Give the request the right key. Returns its URL, and the forward proxy that the environment names for it."""
+        authorize(outgoing.headers, outgoing.upstream, outgoing.api)
+        return URL(url_for(outgoing.upstream, outgoing.target), encoded=True), self._forward_proxy(
+            outgoing.upstream.url
+        )
+
+    async def send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
+        url, proxy = self.address(outgoing)
+        options: dict[str, Any] = {"headers": outgoing.headers, "data": outgoing.body, "proxy": proxy}
+        started = time.monotonic()
+        outgoing.connected_anew = False
+        sending = self._sending.set(outgoing)
+        try:
+            return await self._pooled.request(outgoing.method, url, allow_redirects=False, **options)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
+            never_sent = isinstance(error, aiohttp.ClientConnectorError)
+            stale = not (never_sent or outgoing.connected_anew) and time.monotonic() - started < STALE_WITHIN_SECONDS
+            if not (stale and isinstance(outgoing.body, bytes) and outgoing.api and outgoing.api.repeatable):
+                raise
+        finally:
+            self._sending.reset(sending)
+        return await self._unpooled.request(outgoing.method, url, allow_redirects=False, **options)
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._unpooled.close()
+
+    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        if outgoing := self._sending.get(None):
+            outgoing.connected_anew = True
+        made = socket.socket(*address[:3])
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return made
+
+
+def _forward_proxy(upstream: str) -> URL | None:
+    url = URL(upstream)
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass(url.raw_authority):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")

@@ -1,0 +1,128 @@
+"""Any other HTTP agent that answers in JSON or server-sent events. Its config says where things are."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+
+from splitvane.plan import Agent
+from splitvane.protocols.api import Api, Reply
+from splitvane.protocols.body import lookup, merge
+from splitvane.protocols.history import History
+from splitvane.protocols.prompt import Piece, pieces_at
+from splitvane.protocols.values import Json, decode, identifier, table, tables, text, tokens, written
+from splitvane.transcript import Source, ToolCall
+
+
+def _find(expression: str | None, document: Any) -> Any:
+    if expression:
+        # An expression can fail on data of another type than its author had in mind.
+        with suppress(JMESPathError, TypeError, ArithmeticError, RecursionError):
+            return jmespath.search(expression, document)
+    return None
+
+
+def _listed(found: Any) -> list[Any]:
+    return found if type(found) is list else [found] if found else []
+
+
+def _words(found: Any, separator: str) -> str:
+    """What an expression found, as text. False is what `condition && value` gives when the condition fails."""
+    if type(found) is list and all(type(item) is str for item in found):
+        return separator.join(found)
+    return "" if found is False else written(found) or ""
+
+
+def _source(found: Any) -> Source:
+    if said := text(table(found).get("text")):
+        return Source(said, identifier(found.get("id")) or "")
+    return Source(written(found) or "")
+
+
+def _call(found: Json) -> ToolCall:
+    arguments, result = written(found.get("arguments")), written(found.get("result"))
+    return ToolCall(text(found.get("name")), arguments, identifier(found.get("id")) or "", result)
+
+
+class AgentReply(Reply):
+    calls_run: list[ToolCall]
+    sources: list[Source]
+    waiting = True  # Until something is read, no answer is known to have come.
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self._agent = agent
+        self.calls_run, self.sources = [], []
+        self.complete = self.ends_with_connection = agent.done is None
+
+    def read_whole(self, document: Any) -> None:
+        self.complete = True
+        if document is not None:
+            self._read(document)
+
+    def read_event(self, name: bytes, data: bytes) -> None:
+        event = decode(data)
+        if type(event) is not dict:
+            event = {"_data": data.decode(errors="replace")}
+        event.setdefault("_event", name.decode(errors="replace") or "message")
+        if _find(self._agent.done, event):
+            self.complete = True
+        if data != b"[DONE]":
+            self._read(event)
+
+    def tool_calls(self) -> Sequence[ToolCall]:
+        return ()
+
+    def _read(self, document: Any) -> None:
+        agent = self._agent
+        self.waiting = False
+        if said := _words(_find(agent.answer, document), ""):
+            self.started = True
+            self.say(said)
+        if _find(agent.error, document):
+            self.failed = True
+        if self.keeps_text:
+            self.sources += map(_source, _listed(_find(agent.sources, document)))
+        self.calls_run += map(_call, tables(_listed(_find(agent.tool_calls, document))))
+        if (count := tokens(_find(agent.input_tokens, document))) is not None:
+            self.input_tokens = count
+        if (count := tokens(_find(agent.output_tokens, document))) is not None:
+            self.output_tokens = count
+
+
+class AgentApi(Api):
+    name = "agent"
+    repeatable = False  # An agent acts: it may have sent the refund before its connection broke.
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.has_prompt = agent.prompt is not None
+        *self._prompt_parents, self._prompt_key = (agent.prompt or "").split(".")
+
+    def accepts(self, body: Json) -> bool:
+        return True
+
+    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+        owner = lookup(body, self._prompt_parents)
+        return pieces_at(owner, self._prompt_key) if self.has_prompt and type(owner) is dict else []
+
+    def add_prompt(self, body: Json, text: str) -> None:
+        if self.has_prompt:
+            nested: Json = {self._prompt_key: text}
+            for key in reversed(self._prompt_parents):
+                nested = {key: nested}
+            merge(body, nested)
+
+    def history(self, document: Json) -> History:
+        history = History()
+        history.add("user", _words(_find(self.agent.question, document), "\n"))
+        return history
+
+    def reply(self) -> Reply:
+        return AgentReply(self.agent)
+
+    def caller(self, data: bytes) -> tuple[Any, Any]:
+        document = decode(data) if self.agent.user or self.agent.task else None
+        return _find(self.agent.user, document), _find(self.agent.task, document)

@@ -1,0 +1,166 @@
+"""OpenAI's Chat Completions, and the many servers that copy it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from splitvane.protocols.api import Api, Reply
+from splitvane.protocols.body import opened
+from splitvane.protocols.history import History
+from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, joined, pieces_in_turns
+from splitvane.protocols.values import Json, cost, decode, identifier, table, tables, text, tokens, written
+from splitvane.transcript import ToolCall, Transcript
+
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details", "audio")
+
+
+def _calls(message: Json) -> Iterator[tuple[Any, ToolCall]]:
+    """The calls, or pieces of calls, in a message or a delta, each with its index."""
+    for call in tables(message.get("tool_calls")):
+        inner = table(call.get("custom" if call.get("type") == "custom" else "function") or call.get("custom"))
+        arguments = written(inner.get("arguments", inner.get("input")))
+        yield call.get("index"), ToolCall(text(inner.get("name")), arguments, text(call.get("id")))
+    # Snowflake fills this field with empty strings when there is no call.
+    if any((legacy := table(message.get("function_call"))).values()):
+        yield None, ToolCall(text(legacy.get("name")), written(legacy.get("arguments")))
+
+
+@dataclass(slots=True)
+class _GrowingCall:
+    id: str
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class ChatReply(Reply):
+    """Of several choices, the first is read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[_GrowingCall] = []
+        self._at_index: dict[int | None, _GrowingCall] = {}
+
+    def read_whole(self, document: Any) -> None:
+        self.complete = bool(tables(table(document).get("choices")))
+        self._read(table(document), "message")
+
+    def read_event(self, name: bytes, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            self.complete = True
+        elif type(chunk := decode(data)) is dict:
+            self._read(chunk, "delta")
+
+    def tool_calls(self) -> Sequence[ToolCall]:
+        return [
+            ToolCall(call.name, "".join(call.arguments) if call.arguments else None, call.id) for call in self._calls
+        ]
+
+    def _read(self, chunk: Json, key: str) -> None:
+        if not (self.id and self.model):
+            self.id = self.id or identifier(chunk.get("id"))
+            self.model = self.model or identifier(chunk.get("model"))
+        if chunk.get("error"):
+            self.failed = True
+        if chunk.get("citations"):
+            self.unseen = True
+        if usage := chunk.get("usage") or ("x_groq" in chunk and table(chunk["x_groq"]).get("usage")):
+            self._read_usage(table(usage))
+        for choice in tables(chunk.get("choices")):
+            if not choice.get("index"):
+                self._read_message(table(choice.get(key)), whole=key == "message")
+                if reason := choice.get("finish_reason"):
+                    self.finish_reason = identifier(reason)
+                    self.complete = True
+                    self.failed |= reason == "error"
+                break
+
+    def _read_message(self, message: Json, *, whole: bool) -> None:
+        if content := message.get("content"):
+            self.started = True
+            self.say(content if type(content) is str else "".join(text(part.get("text")) for part in tables(content)))
+            if len(message) == 1:
+                return
+        if refusal := text(message.get("refusal")):
+            self.refusal += refusal
+        if message.get("tool_calls") or message.get("function_call"):
+            for index, piece in _calls(message):
+                self._grow(index if type(index) is int else None, piece, whole=whole)
+        if message.get("annotations") or message.get("executed_tools"):
+            self.unseen = True
+        if not self.started:
+            self.started = bool(self.refusal or self._calls or any(map(message.get, _REASONING)))
+
+    def _grow(self, index: int | None, piece: ToolCall, *, whole: bool) -> None:
+        call = self._at_index.get(index)
+        if whole or call is None or _starts_another(call, piece):
+            if not (piece.id or piece.name or piece.arguments):
+                return
+            self._calls.append(call := _GrowingCall(piece.id))
+        self._at_index[index] = self._at_index[None] = call
+        call.id, call.name = call.id or piece.id, call.name or piece.name
+        if piece.arguments is not None and (self.keeps_text or not call.arguments):
+            call.arguments.append(piece.arguments)
+
+    def _read_usage(self, usage: Json) -> None:
+        prompt = table(usage.get("prompt_tokens_details"))
+        self.input_tokens = tokens(usage.get("prompt_tokens"))
+        self.cached_tokens = tokens(prompt.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
+        self.cache_write_tokens = tokens(prompt.get("cache_write_tokens"))
+        self.output_tokens = tokens(usage.get("completion_tokens"))
+        self.reasoning_tokens = tokens(table(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+        self.cost_usd = cost(usage.get("cost"))
+
+
+def _starts_another(call: _GrowingCall, piece: ToolCall) -> bool:
+    """Whether a piece is a new call, though its index is that of `call`. Some servers give all calls one index."""
+    if not (piece.name and call.name):
+        return False
+    if piece.id and call.id:
+        return piece.id != call.id
+    return piece.name != call.name or (type(decode("".join(call.arguments).encode())) is dict and bool(piece.arguments))
+
+
+class Chat(Api):
+    name = "chat"
+
+    def accepts(self, body: Json) -> bool:
+        return type(opened(body, "messages")) is list
+
+    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+        return pieces_in_turns(body, "messages", leading=leading)
+
+    def add_prompt(self, body: Json, text: str) -> None:
+        body["messages"].insert(0, {"role": "system", "content": text})
+
+    def history(self, document: Json) -> History:
+        history = History()
+        for message in tables(document.get("messages")):
+            role = message.get("role")
+            if role in ("tool", "function"):
+                history.add_result(message.get("tool_call_id"), message.get("content"))
+            elif role not in SYSTEM_ROLES:
+                history.add("assistant" if role == "assistant" else "user", history.text_of(message.get("content")))
+                for _, call in _calls(message) if role == "assistant" else ():
+                    history.add_call(call)
+        for tool in tables(document.get("tools")) + tables(document.get("functions")):
+            history.add_tool(table(tool.get("function") or tool.get("custom")) or tool)
+        return history
+
+    def reply(self) -> Reply:
+        return ChatReply()
+
+
+CHAT = Chat()
+
+
+def transcript_of(messages: Sequence[Any], answer: str, tools: Sequence[Any] = ()) -> Transcript:
+    """The transcript of a conversation that is written as Chat Completions `messages` and `tools`."""
+    document = {"messages": list(messages), "tools": list(tools)}
+    history = CHAT.history(document)
+    return Transcript(
+        answer=answer,
+        messages=history.messages,
+        prompt=joined(CHAT.prompt(document, leading=False)),
+        tools=tuple(history.tools),
+        unseen=history.unseen,
+    )

@@ -1,0 +1,131 @@
+"""Follows a reply's bytes as they pass, in bounded memory, and joins it with its request into a transcript."""
+
+from collections.abc import Sequence
+
+from splitvane.plan import Change
+from splitvane.protocols.api import Api, Reply
+from splitvane.protocols.codings import CodingError, Inflater, TooLargeError
+from splitvane.protocols.prompt import joined
+from splitvane.protocols.request import change_prompt
+from splitvane.protocols.sse import Event, EventReader
+from splitvane.protocols.values import decode, table
+from splitvane.transcript import Message, Transcript
+
+DEFAULT_LIMIT = 16 * 2**20
+_BLANK = b"\xef\xbb\xbf \t\r\n"
+
+
+class Reading:
+    """Past `limit` bytes a stream is still read for its facts, but no more of its text is kept."""
+
+    __slots__ = ("_events", "_inflater", "_limit", "_size", "_whole", "lost", "reply")
+
+    def __init__(self, reply: Reply, coding: str | None = None, limit: int = DEFAULT_LIMIT) -> None:
+        self.reply = reply
+        self.lost = False
+        """Some of the reply could not be read at all, so its having no proper end means nothing."""
+        self._limit = limit
+        self._size = 0
+        self._whole: list[bytes] = []
+        self._events: EventReader | None = None
+        self._inflater: Inflater | None = None
+        if coding and coding != "identity":
+            try:
+                self._inflater = Inflater(coding)
+            except CodingError:
+                self.lost = True
+
+    @property
+    def streamed(self) -> bool:
+        return self._events is not None
+
+    @property
+    def cut(self) -> bool:
+        return self.lost or self._size > self._limit
+
+    def feed(self, data: bytes) -> None:
+        if self.lost:
+            return
+        if self._inflater:
+            try:
+                data = self._inflater.feed(data, self._limit)
+            except (CodingError, TooLargeError):
+                self.lost = True
+                return
+        if not self._size:
+            # The first byte tells JSON from a stream. Content types do not: servers get them wrong.
+            if not (data := data.lstrip(_BLANK)):
+                return
+            if data[0] not in b'{["':
+                self._events = EventReader(self._limit)
+        self._size += len(data)
+        if self._events:
+            self._read(self._events.feed(data))
+            if self._size > self._limit:
+                self.reply.keeps_text = False
+        elif self._size <= self._limit:
+            self._whole.append(data)
+        else:
+            self.lost = True
+            self._whole.clear()
+
+    def end(self) -> None:
+        if self.lost:
+            return
+        if self._events:
+            self._read(self._events.end())
+            self.lost = self._events.dropped
+        else:
+            self.reply.read_whole(decode(b"".join(self._whole)))
+
+    def _read(self, events: list[Event]) -> None:
+        read_event = self.reply.read_event
+        for name, data in events:
+            if name == b"error":
+                self.reply.failed = True
+            read_event(name, data)
+
+    def transcript(self, api: Api, request: bytes, changes: Sequence[Change] = ()) -> Transcript:
+        """The exchange, from the caller's request and the changes that were made to it."""
+        reply, document = self.reply, table(decode(request))
+        history = api.history(document)
+        prompt = caller_prompt = joined(api.prompt(document, leading=False))
+        if change_prompt(api, document, changes):
+            prompt = joined(api.prompt(document, leading=False))
+        messages = history.messages
+        kept = _latest(messages, self._limit) if len(request) > self._limit else messages
+        return Transcript(
+            answer=reply.answer,
+            messages=(*kept, Message("assistant", tool_calls=tuple(reply.calls_run))) if reply.calls_run else kept,
+            prompt=prompt[: self._limit],
+            caller_prompt=None if caller_prompt == prompt else caller_prompt[: self._limit],
+            tool_calls=tuple(reply.tool_calls()),
+            tools=tuple(history.tools),
+            sources=(*history.sources, *reply.sources),
+            refusal=reply.refusal,
+            finish_reason=reply.finish_reason,
+            continues=history.continues,
+            unseen=history.unseen or reply.unseen,
+            cut=self.cut or not document or len(kept) < len(messages) or len(prompt) > self._limit,
+        )
+
+
+def _latest(messages: Sequence[Message], chars: int) -> tuple[Message, ...]:
+    """As many of the last messages as fit."""
+    start = len(messages)
+    for message in reversed(messages):
+        chars -= len(message.text) + sum(
+            len(call.arguments or "") + len(call.result or "") for call in message.tool_calls
+        )
+        if chars < 0:
+            break
+        start -= 1
+    return tuple(messages[start:])
+
+
+def read_exchange(api: Api, request: bytes, reply: bytes) -> tuple[Transcript, Reply]:
+    """Read a request and its whole reply, plain or streamed, neither of them compressed."""
+    reading = Reading(api.reply())
+    reading.feed(reply)
+    reading.end()
+    return reading.transcript(api, request), reading.reply

@@ -1,0 +1,103 @@
+"""A caller's request: what it says, and what arms make of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from splitvane.plan import Change
+from splitvane.protocols import prompt
+from splitvane.protocols.api import Api
+from splitvane.protocols.body import fields, lookup, merge, opened
+from splitvane.protocols.values import UNREADABLE, Json, identifier, mask_surrogates, unmask_surrogates
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Request:
+    """A body is decoded as it is used, so any method may raise `values.UNREADABLE`."""
+
+    __slots__ = ("_data", "_masked", "_prompt_read", "api", "body")
+
+    def __init__(self, api: Api, data: bytes) -> None:
+        self.api, self._data = api, data
+        self._masked = self._prompt_read = False
+        try:
+            self.body = fields(data)
+        except UNREADABLE:
+            self._masked = True
+            self.body = fields(mask_surrogates(data.removeprefix(b"\xef\xbb\xbf")))
+        if not api.accepts(self.body):
+            raise ValueError(f"not a {api.name} request")
+
+    @property
+    def model(self) -> str | None:
+        return identifier(opened(self.body, "model"))
+
+    def name_at(self, path: Sequence[str]) -> str | None:
+        """The id at a path of keys."""
+        found: Any = lookup(self.body, path)
+        return identifier(msgspec.json.decode(found) if type(found) is msgspec.Raw else found)
+
+    def has_prompt_place(self) -> bool:
+        """Whether an arm could change the prompt. One that cannot be read raises here, and so for every arm alike."""
+        if not self._prompt_read:
+            self.api.prompt(self.body, leading=True)
+            self._prompt_read = True
+        return self.api.has_prompt
+
+    def prompt_holds(self, passage: str) -> bool:
+        # The leading pieces are looked at first, as finding the others means opening every message.
+        for leading in (True, False):
+            for piece in self.api.prompt(self.body, leading=leading):
+                if passage in piece.text:
+                    return True
+        return False
+
+    def apply(self, changes: Sequence[Change]) -> bytes:
+        """The body with these changes made. Where they leave it alone, it is the very bytes that came."""
+        changed = change_prompt(self.api, self.body, changes)
+        for change in changes:
+            if change.model or change.body:
+                merge(self.body, change.body | ({"model": change.model} if change.model else {}))
+                changed = True
+        return self.encode() if changed else self._data
+
+    def encode(self) -> bytes:
+        data = _encode(self.body)
+        return unmask_surrogates(data) if self._masked else data
+
+
+def changes_prompt(change: Change) -> bool:
+    return bool(change.prompt or change.prepend or change.append or change.swap)
+
+
+def change_prompt(api: Api, body: Json, changes: Sequence[Change]) -> bool:
+    """Make the changes to the system prompt, and say whether there were any."""
+    changed = False
+    # Swaps go first, so that they act on the caller's words and never on what another arm added.
+    for change in changes:
+        if change.swap:
+            prompt.swap(api.prompt(body, leading=False), *change.swap)
+            changed = True
+    for change in changes:
+        if change.prompt or change.prepend or change.append:
+            _write_prompt(api, body, change)
+            changed = True
+    return changed
+
+
+def _write_prompt(api: Api, body: Json, change: Change) -> None:
+    pieces = api.prompt(body, leading=True)
+    if change.prompt and not pieces:
+        # With nothing before the conversation, its first system message is the prompt, wherever that stands.
+        pieces = api.prompt(body, leading=False)[:1]
+    if not pieces:
+        api.add_prompt(body, prompt.paragraphs(change.prepend, change.prompt, change.append))
+    elif change.prompt:
+        prompt.replace(pieces, prompt.paragraphs(change.prepend, change.prompt, change.append))
+    else:
+        if change.prepend:
+            pieces[0].text = prompt.paragraphs(change.prepend, pieces[0].text)
+        if change.append:
+            pieces[-1].text = prompt.paragraphs(pieces[-1].text, change.append)

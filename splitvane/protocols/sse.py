@@ -1,0 +1,58 @@
+"""Splits a stream of server-sent events, however its bytes were cut on the way."""
+
+Event = tuple[bytes, bytes]
+"""An event's name, which is often empty, and its data."""
+
+
+class EventReader:
+    __slots__ = ("_after_cr", "_limit", "_rest", "_skipping", "dropped")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._rest = bytearray()
+        self._after_cr = False
+        self._skipping = False
+        self.dropped = False
+        """An event was longer than the limit, and was left out."""
+
+    def feed(self, data: bytes) -> list[Event]:
+        """The events that these bytes complete."""
+        if not data:
+            return []
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = data.endswith(b"\r")
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        rest = self._rest
+        searched = max(len(rest) - 1, 0)
+        rest += data
+        events = []
+        if (end := rest.rfind(b"\n\n", searched)) >= 0:
+            blocks = bytes(rest[:end]).split(b"\n\n")[self._skipping :]
+            self._rest = rest = rest[end + 2 :]
+            self._skipping = False
+            events = [event for block in blocks if (event := _event(block))]
+        if len(rest) > self._limit:
+            self._skipping = self.dropped = True
+            del rest[:-1]
+        return events
+
+    def end(self) -> list[Event]:
+        """A last event that lacks its blank line."""
+        return self.feed(b"\n\n\n")
+
+
+def _event(block: bytes) -> Event | None:
+    if block.startswith(b"data: ") and b"\n" not in block:
+        return b"", block[6:]
+    name, lines = b"", []
+    for line in block.split(b"\n"):
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            lines.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+        elif field == b"error":  # Not in the standard, but it is how llama.cpp's relatives report a failure.
+            return b"error", value
+    return (name, b"\n".join(lines)) if lines else None

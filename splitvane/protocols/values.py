@@ -1,0 +1,88 @@
+"""Values out of JSON that anyone may have written. A value of the wrong type reads as absent, and never raises."""
+
+import hashlib
+import re
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+MAX_IDENTIFIER_CHARS = 512
+MAX_TOKENS = 10**9
+MAX_COST_USD = 10**6
+
+UNREADABLE = (ValueError, RecursionError)
+"""What decoding raises on text that is not JSON, or is nested too deeply."""
+
+# Other escapes and whole pairs are consumed first, so that only half of a pair reaches the group.
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u(d[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_MASK = "\ufdd0".encode()  # A noncharacter: Unicode reserves it for a program's own use.
+_MASKED = re.compile(_MASK + rb"(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
+
+
+def mask_surrogates(data: bytes) -> bytes:
+    """JSON that msgspec accepts, from JSON with half an emoji in it, as JavaScript's `slice` leaves behind."""
+    return _ESCAPE.sub(lambda found: _MASK + found[1] if found[1] else found[0], data)
+
+
+def unmask_surrogates(data: bytes) -> bytes:
+    return _MASKED.sub(rb"\\u\1", data)
+
+
+def decode(data: bytes) -> Any:
+    """The JSON value, with U+FFFD for whatever is not Unicode. None where there is no JSON."""
+    try:
+        return msgspec.json.decode(data)
+    except UNREADABLE:
+        pass
+    try:
+        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+        return msgspec.json.decode(mended.decode("utf-8-sig", "replace"))
+    except UNREADABLE:
+        return None
+
+
+def table(value: Any) -> Json:
+    return value if type(value) is dict else {}
+
+
+def tables(value: Any) -> list[Json]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def text(value: Any) -> str:
+    return value if type(value) is str else ""
+
+
+def written(value: Any) -> str | None:
+    """Text as it is, and any other value as JSON."""
+    return value if value is None or type(value) is str else msgspec.json.encode(value).decode()
+
+
+def tokens(value: Any) -> int | None:
+    if type(value) in (int, float) and 0 <= value <= MAX_TOKENS and value == int(value):
+        return int(value)
+    return None
+
+
+def cost(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value <= MAX_COST_USD else None
+
+
+def identifier(value: Any) -> str | None:
+    """A user, task, model or reply id in its one stored form, whether it came in a header or a body."""
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        value = str(int(value))
+    if type(value) is not str:
+        return None
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            # A header that is not UTF-8 is Latin-1, which is what browsers and Python's http.client send.
+            value = value.encode(errors="surrogateescape").decode("latin-1")
+    name: str = value.strip()
+    if len(name) > MAX_IDENTIFIER_CHARS:
+        return f"{name[:64]}#{hashlib.sha256(name.encode()).hexdigest()}"
+    return name or None
