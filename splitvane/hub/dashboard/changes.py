@@ -8,6 +8,8 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from splitvane.plan import Change
+from splitvane.protocols.chat import CHAT
+from splitvane.protocols.request import Request
 
 CONTEXT_LINES = 2
 MOST_WORDS = 3000
@@ -45,8 +47,9 @@ def changes(control: Change, arm: Change, callers_prompt: str | None) -> Changes
 
 
 def _served(change: Change, prompt: str) -> str:
-    prompt = change.prompt or (prompt.replace(*change.swap, 1) if change.swap else prompt)
-    return "\n\n".join(filter(None, (change.prepend, prompt, change.append)))
+    """What the proxy would make of this prompt."""
+    body = json.dumps({"messages": [{"role": "system", "content": prompt}]}).encode()
+    return Request(CHAT, Request(CHAT, body).apply([change])).prompt
 
 
 def _settings(change: Change) -> dict[str, str | None]:
@@ -73,7 +76,7 @@ def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
 
 def _edited(before: Sequence[str], after: Sequence[str]) -> list[Line]:
     """Lines taken out and lines put in. Where they are much alike, the words that differ are stressed."""
-    old, new = (re.findall(r"\n|[^\S\n]*(?:\w+|\S)|[^\S\n]+", "".join(f"{line}\n" for line in side)) for side in (before, after))
+    old, new = (re.findall(r"\n|(?:\w+|.)[^\S\n]*", "".join(f"{line}\n" for line in side)) for side in (before, after))
     kept_old, kept_new = set(range(len(old))), set(range(len(new)))
     if max(len(old), len(new)) <= MOST_WORDS and (matcher := SequenceMatcher(None, old, new)).ratio() > 0.4:
         shared = matcher.get_matching_blocks()

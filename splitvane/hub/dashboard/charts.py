@@ -42,9 +42,11 @@ class Bar:
     """Differences too small to matter."""
 
 
-def interval_bar(difference: float, interval: Interval, *, flip: bool, margin: float | None, mde: float | None) -> Bar:
-    """`flip` is for a metric that is better lower."""
-    reach = 1.15 * max(*map(abs, interval), abs(difference), margin or 0, mde or 0) or 1
+def interval_bar(
+    difference: float, interval: Interval, *, reach: float, flip: bool, margin: float | None, mde: float | None
+) -> Bar:
+    """The scale covers at least `reach` each way. `flip` is for a metric that is better lower."""
+    reach = 1.15 * max(*map(abs, interval), abs(difference), reach, margin or 0, mde or 0) or 1
     gain = Scale(-reach, reach)
     place = Scale(reach, -reach) if flip else gain
     left, right = sorted(map(place, interval))
@@ -98,14 +100,14 @@ def time_chart(
     events: Sequence[Event] = (),
     around_zero: bool = False,
     bounds: Interval | None = None,
+    least_seconds: float = 5,
 ) -> Chart | None:
     """A line through `points`, which are in order of time. None when no point has a value."""
     if all(point.value is None for point in points):
         return None
     points = points[:: -math.ceil(len(points) / MOST_POINTS)][::-1]
-    first = points[0].at
-    last = max([points[-1].at, *(event.at for event in events)])
-    x = Scale(first, last) if last > first else Scale(first - DAY, last + DAY)
+    last = max([points[-1].at, *(event.until or event.at for event in events)])
+    x = Scale(min(points[0].at, last - least_seconds), last)
     levels = _levels(_shown_values(points) + [0.0] * around_zero, bounds)
     y = Scale(levels[-1], levels[0])
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from splitvane.analysis.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
 from splitvane.hub.dashboard.charts import Bar, interval_bar
 
+_LEAST_REACH = 0.04
 _SOURCES = ("people", "judge", "rule", "traffic")
 
 
@@ -78,8 +79,11 @@ def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = No
         mde = result.mde * (1 if metric.bounds else abs(control.mean or 0))
     bar = None
     if own.difference is not None and own.interval:
-        margin = gate.margin if gate else None
-        bar = interval_bar(own.difference, own.interval, flip=metric.better == "lower", margin=margin, mde=mde)
+        # Challengers share a scale, and it is never so fine that a trifling interval fills it.
+        ends = (abs(end) for each in result.arms.values() for end in _figure(each, name, segment).interval or ())
+        reach = max(_LEAST_REACH * (metric.span if metric.bounds else abs(control.mean or 0)), *ends)
+        margin, flip = gate.margin if gate else None, metric.better == "lower"
+        bar = interval_bar(own.difference, own.interval, reach=reach, flip=flip, margin=margin, mde=mde)
     reading = Reading("not to be trusted") if result.verdict == "invalid" else _reading(metric, own, gate)
     return Row(metric, segment, control, own, gate, mde, bar, reading)
 
@@ -93,10 +97,12 @@ def _reading(metric: Metric, own: MetricResult, gate: Gate | None) -> Reading:
         if own.difference * metric.sign > 0:
             return Reading("better", "good", "check")
         if gate and gate.status == "cleared":
-            return Reading("worse, but tolerated", "warn", "warning")
+            return Reading("tolerable loss", "warn", "warning")
         return Reading("worse", "bad", "cross")
     if gate and gate.status == "cleared":
         return Reading("cleared", "good", "check")
+    if own.interval is None and own.difference == 0 and not gate:
+        return Reading("equal so far")
     if own.interval is None or (gate and gate.status == "too_little_data"):
         return Reading("too little data")
     return Reading("not yet cleared", "warn", "clock") if gate else Reading("no clear change")

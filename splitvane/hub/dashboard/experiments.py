@@ -52,9 +52,13 @@ def run_view(db: Connection, name: str, live: ExperimentResult, run: str, *, fro
         name,
         current=run == live.run,
         result=result,
-        curves={arm.name: _curve(goal, [look for look in looks if look.arm == arm.name], events) for arm in challengers},
+        curves={
+            arm.name: _curve(goal, [look for look in looks if look.arm == arm.name], events) for arm in challengers
+        },
         changes={arm.name: changes(control, arm.change, prompt) for arm in challengers},
-        others=[OtherRun(key, each.started_at, each.closed_at, results[key]) for key, each in runs.items() if key != run],
+        others=[
+            OtherRun(key, each.started_at, each.closed_at, results[key]) for key, each in runs.items() if key != run
+        ],
         audit=audit,
     )
 

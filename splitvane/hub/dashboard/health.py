@@ -12,10 +12,12 @@ from splitvane.analysis.probes import ProbeHistory
 from splitvane.analysis.results import Metric
 from splitvane.hub import probing
 from splitvane.hub.context import Hub
-from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
+from splitvane.hub.dashboard.charts import DAY, Chart, Event, Point, time_chart
 from splitvane.hub.dashboard.experiments import plan_changes
 from splitvane.hub.summaries import metric_of
 from splitvane.store import history
+
+_WEEK_SECONDS = 7 * DAY
 
 
 class Watched(NamedTuple):
@@ -43,7 +45,7 @@ async def health_view(hub: Hub) -> HealthView:
     audit = await hub.store.read(history.audit)
     report, changes = hub.report, plan_changes(audit)
     main, minor = list[Watched](), list[Watched]()
-    for watch in sorted(report.watches, key=lambda watch: (watch.state != "firing", not watch.primary, watch.metric)):
+    for watch in sorted(report.watches, key=_urgency):
         means = [point.mean for point in watch.history]
         metric = metric_of(hub.config, watch.metric, (min(means, default=0), max(means, default=0)))
         chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, hub.now()), *changes])
@@ -51,6 +53,10 @@ async def health_view(hub: Hub) -> HealthView:
         (main if watch.state == "firing" or watch.primary or whole else minor).append(Watched(watch, metric, chart))
     probes = [Probed(each, _probe_chart(each, changes)) for each in await probing.history(hub)]
     return HealthView(main, minor, probes, audit)
+
+
+def _urgency(watch: Watch) -> tuple[object, ...]:
+    return watch.state != "firing", not watch.primary, watch.segment is not None, watch.state == "waiting", watch.metric
 
 
 def _incidents(watch: Watch, alerts: Sequence[Alert], now: float) -> list[Event]:
@@ -67,12 +73,15 @@ def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event]) -> Chart
     if watch.baseline is not None and watch.tolerance is not None:
         low, high = watch.baseline - watch.tolerance, watch.baseline + watch.tolerance
         band = (max(low, metric.bounds[0]), min(high, metric.bounds[1])) if metric.bounds else (low, high)
-    write = partial(wording.value, metric)
+    write, days = partial(wording.value, metric), watch.history
+    # The first few values of a new day would draw a leap that means nothing.
+    if len(days) > 1 and days[-1].count < days[-2].count / 4:
+        days = days[:-1]
     points = [
         Point(day.at.timestamp(), day.mean, band, watch.baseline, f"{write(day.mean)} of {day.count:,} that day")
-        for day in watch.history
+        for day in days
     ]
-    return time_chart(points, write, events=events, bounds=metric.bounds)
+    return time_chart(points, write, events=events, bounds=metric.bounds, least_seconds=_WEEK_SECONDS)
 
 
 def _probe_chart(probe: ProbeHistory, changes: Sequence[Event]) -> Chart | None:
@@ -81,5 +90,9 @@ def _probe_chart(probe: ProbeHistory, changes: Sequence[Event]) -> Chart | None:
         for run in probe.points
     ]
     spells = [list(runs) for firing, runs in groupby(probe.points, lambda run: run.firing) if firing]
-    incidents = [Event("incident", "Incident", runs[0].ran_at.timestamp(), runs[-1].ran_at.timestamp()) for runs in spells]
-    return time_chart(points, wording.percent, events=[*incidents, *changes], bounds=(0, 1))
+    incidents = [
+        Event("incident", "Incident", runs[0].ran_at.timestamp(), runs[-1].ran_at.timestamp()) for runs in spells
+    ]
+    return time_chart(
+        points, wording.percent, events=[*incidents, *changes], bounds=(0, 1), least_seconds=_WEEK_SECONDS
+    )

@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from splitvane.errors import NotFoundError, UserError
+from splitvane.hub import labels
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, read_selection
 from splitvane.hub.dashboard.experiments import RunView, run_view
@@ -17,6 +18,8 @@ from splitvane.hub.dashboard.rendering import Renderer
 from splitvane.hub.reporting import Reporter
 from splitvane.hub.summaries import metric_of
 from splitvane.store import answers, exchanges
+
+LABELS_BEFORE_A_BREAK = 60
 
 
 class Dashboard:
@@ -30,6 +33,7 @@ class Dashboard:
             "/health": self._health,
             "/answers": self._answers,
             "/answers/{id}": self._answer,
+            "/labelling": self._labelling,
         }
         return [
             *(web.get(path, self._as_page(handler)) for path, handler in pages.items()),
@@ -101,6 +105,28 @@ class Dashboard:
             raise NotFoundError("No stored exchange has that id. It may be too new, or its user may have been erased.")
         return self._page("answer.html", view=answer_view(exchange))
 
+    async def _labelling(self, request: web.Request) -> web.Response:
+        hub, rater = self._hub, request.query.get("rater", "").strip()
+        judges = labels.judges(hub.config)
+        scorer = request.query.get("scorer") or next(iter(judges), None)
+        queue, sitting = None, 0
+        if scorer and rater:
+            queue = await labels.queue(hub, scorer, rater)
+            # A sitting is counted from the rater's total when it began, which the address keeps.
+            if not (start := request.query.get("start", "")).isdecimal():
+                raise web.HTTPSeeOther(request.rel_url.update_query(start=queue.labelled))
+            sitting = max(0, queue.labelled - int(start[:12]))
+        return self._page(
+            "labelling.html",
+            judges=judges,
+            scorer=scorer,
+            rater=rater,
+            queue=queue,
+            sitting=sitting,
+            break_due=sitting >= LABELS_BEFORE_A_BREAK,
+            calibration=await labels.calibration(hub, scorer) if scorer else None,
+        )
+
     async def _saved_report(self, request: web.Request) -> web.Response:
         """The report as one self-contained page, with no conversations in it."""
         report, only = await self._reporter.latest(fresh=True), request.query.get("experiment")
@@ -114,7 +140,3 @@ def _constant(text: str, content_type: str) -> Handler:
         return web.Response(text=text, content_type=content_type, headers={"Cache-Control": "no-cache"})
 
     return send
-
-
-def routes(hub: Hub) -> list[web.AbstractRouteDef]:
-    return []

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from datetime import UTC, datetime
 from importlib.resources import files
 
@@ -13,6 +14,7 @@ from splitvane.hub.dashboard.comparing import comparisons
 
 _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
 _PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
+_ASIDES = re.compile(r"(\([^()]*\))")
 _STYLE_SHEETS = ("base.css", "results.css", "conversations.css")
 
 
@@ -40,7 +42,7 @@ class Renderer:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.filters |= {"utc": _utc, "counted": wording.count}
+        self._templates.filters |= {"utc": _utc, "counted": wording.count, "asides": _ASIDES.split}
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,

@@ -35,6 +35,14 @@ function show(page) {
   for (const part of ["nav", "main", "footer"]) document.querySelector(part).replaceWith(page.querySelector(part));
 }
 
+// Posting a label again replaces it, so showing the last item again is enough to mend a slip.
+function offerWayBack(before) {
+  const back = document.getElementById("back");
+  if (!back) return;
+  back.hidden = false;
+  back.addEventListener("click", () => document.querySelector("main").replaceWith(before));
+}
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.dataset.post) return;
@@ -48,12 +56,15 @@ document.addEventListener("submit", async (event) => {
       output.className = "good toned";
       output.textContent = form.dataset.done;
     } else {
+      const before = document.querySelector("main");
       show(await freshPage());
       scrollTo(0, 0);
+      offerWayBack(before);
     }
   } catch (error) {
     output.className = "bad toned";
     output.textContent = error.message;
+  } finally {
     for (const button of buttons) button.disabled = false;
   }
 });
