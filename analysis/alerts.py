@@ -1,6 +1,6 @@
 """Alerts, and the state of what is watched, as every interface shows them. Levels are in the metric's own units."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
@@ -9,6 +9,7 @@ AlertName = Literal[
     "degradation",
     "floor",
     "probe_regression",
+    "probe_failing",
     "guardrail_harmed",
     "sample_ratio",
     "verdict",
@@ -20,6 +21,7 @@ AlertName = Literal[
     "records_dropped",
     "config_rejected",
 ]
+Resolution = Literal["recovered", "accepted", "no longer watched"]
 
 
 class Drop(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +38,7 @@ class Drop(msgspec.Struct, frozen=True, kw_only=True):
     onset: datetime
     fired_at: datetime
     resolved_at: datetime | None = None
+    resolution: Resolution | None = None
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,9 +49,10 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     """Whole sentences that need none of the other fields."""
     fired_at: datetime
     resolved_at: datetime | None = None
-    resolution: str | None = None
-    """Why a degradation ended: it recovered, was accepted, or is no longer watched."""
+    resolution: Resolution | None = None
+    """Why a degradation ended."""
     id: str = ""
+    """The same from firing to resolution."""
     experiment: str | None = None
     arms: tuple[str, ...] = ()
     """As `experiment=arm`."""
@@ -82,7 +86,7 @@ class Watch(msgspec.Struct, frozen=True, kw_only=True):
     """The arms that serve this version, as `experiment=arm`."""
     segment: str | None = None
     state: Literal["waiting", "learning", "watching", "firing"] = "waiting"
-    """`waiting` has too little history to alert. `learning` alerts with a wider tolerance until its baseline freezes."""
+    """`waiting` has too little history to alert. `learning` alerts, with a wider tolerance than `watching`."""
     primary: bool = False
     days_learned: int = 0
     """The baseline freezes at 14, or later where traffic is thin."""
@@ -98,3 +102,16 @@ class Watch(msgspec.Struct, frozen=True, kw_only=True):
     """Of a drop, from 0 to 1. It fires at 1."""
     history: tuple[Point, ...] = ()
     """Up to 60 days, oldest first. The last is still under way."""
+
+
+def utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def stamped(subject: str, fired_at: datetime) -> str:
+    """An alert's id: what it is about, and when it fired."""
+    return f"{subject}@{round(fired_at.timestamp() * 1000)}"
+
+
+def subject_of(alert: Alert) -> str:
+    return alert.id.partition("@")[0]

@@ -1,8 +1,10 @@
 """The `[monitor]` and `[alerts]` tables."""
 
-from pydantic import StrictFloat
+from typing import Self
 
-from splitvane.config.base import HttpUrl, Positive, Table, Variable
+from pydantic import StrictFloat, model_validator
+
+from splitvane.config.base import HttpUrl, Positive, SettingError, Table, Variable
 
 
 class MonitorConfig(Table):
@@ -19,6 +21,16 @@ class MonitorConfig(Table):
     lower is better, this is a ceiling."""
     scorer_lag_minutes: Positive = 30
     """Alert when an answer has waited this long for its score."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for metric in self.floors:
+            if not self.watches(metric):
+                raise SettingError(f"floors.{metric}", "is for a metric that `ignore` leaves unwatched. Remove one.")
+        return self
+
+    def watches(self, metric: str) -> bool:
+        return metric not in self.ignore and metric.rpartition(".")[0] not in self.ignore
 
 
 class AlertsConfig(Table):

@@ -1,0 +1,158 @@
+"""Learns what is normal for one series: the loss to expect at each time and in each segment, and its tolerance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from splitvane.analysis.degradation.series import ALIKE, DAY, HOUR, Floats, Integers, Series
+
+BIN = 4 * HOUR
+# A cell is a segment, a kind of day (weekday or weekend) and a bin of the day, all in UTC.
+_CELLS = (2, 6)
+_SEGMENT, _KIND_OF_DAY, _BIN_OF_DAY = range(3)
+
+DROPS = np.array([0.05, 0.15])
+"""The sizes of drop that are bet on. The first is the smallest that is found quickly."""
+LEAST_TOLERANCE = 0.01
+_FIRST_DAY_TOLERANCE = 0.03
+_WOBBLES = 3.3
+"""How many standard deviations of the daily means are normal. Days that straddle good and bad ones understate them."""
+_UNSEEN_HOURS_TOLERANCE = 0.05
+_LEAST_SPREAD = 0.65
+"""As a share of the variance of a rate with the same mean."""
+# The weight at which a cell's own level counts for half.
+_CYCLE_PRIOR, _SEGMENT_PRIOR = 300, 30
+# Calibrated by benchmarks/degradation.py, not proven.
+_FALSE_ALARMS = 0.05
+
+
+def cells(series: Series) -> Integers:
+    bins = (series.times / BIN).astype(np.int64)
+    days = bins // _CELLS[1]
+    weekend = (days + 3) % 7 >= 5  # The epoch began on a Thursday.
+    found: Integers = (series.strata * _CELLS[0] + weekend) * _CELLS[1] + bins - days * _CELLS[1]
+    return found
+
+
+@dataclass(frozen=True)
+class Day:
+    """The weighted sums of up to 24 hours. It says nothing of any user."""
+
+    start: float
+    weights: Floats
+    losses: Floats
+    """These two are by cell."""
+    values: float
+    variance: float
+    user_variance: float
+    """The variance when each user's observations are taken together. It is the larger where they are much alike."""
+
+    @classmethod
+    def of(cls, start: float, series: Series, weights: Floats, losses: Floats, strata: int) -> Self:
+        shape, places = (strata, *_CELLS), cells(series)
+
+        def by_cell(amounts: Floats) -> Floats:
+            return np.bincount(places, amounts, math.prod(shape)).astype(float).reshape(shape)
+
+        total = weights.sum()
+        deviations = losses - (weights * losses).sum() / total
+        by_user = np.bincount(np.unique(series.units, return_inverse=True)[1], weights * deviations)
+        return cls(
+            start,
+            by_cell(weights),
+            by_cell(weights * losses),
+            values=float((weights * series.values).sum()),
+            variance=float((weights * deviations**2).sum() / total),
+            user_variance=float((by_user**2).sum() / total),
+        )
+
+    @property
+    def end(self) -> float:
+        return self.start + DAY
+
+    @property
+    def weight(self) -> float:
+        return float(self.weights.sum())
+
+
+@dataclass(frozen=True)
+class Baseline:
+    level: float
+    """In the metric's own units. The rest are losses."""
+    weight: float
+    tolerance: float
+    limits: Floats
+    """By cell, the highest mean loss that is normal."""
+    stakes: Floats
+    """What is bet on each of `DROPS`."""
+    recovery_limits: Floats
+    recovery_stake: float
+    threshold: float
+
+    @classmethod
+    def learned(cls, days: Sequence[Day]) -> Self:
+        weights, losses = np.array([day.weights for day in days]), np.array([day.losses for day in days])
+        total = float(weights.sum())
+        mean = float(losses.sum()) / total
+        variances = [[day.variance, day.user_variance] for day in days]
+        plain, by_user = np.average(variances, axis=0, weights=[day.weight for day in days])
+        variance = float(max(plain, by_user))
+        weekly = len(days) >= 7
+        expected = _expected(weights.sum(0), losses.sum(0), weekly)
+
+        # A few stray observations make a day too, and it must not pass for a whole one.
+        whole_days = total / max(day.weight for day in days)
+        wobble = _wobble(weights, losses - weights * expected, variance, 1 + weekly)
+        allowance = max(LEAST_TOLERANCE, _WOBBLES * wobble, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
+        # The baseline may itself be off, and one learned from very little by more than the bets would forgive.
+        std_error = math.sqrt(2 * variance / total)
+        doubt = max(std_error, 2 * (std_error - 0.01))
+        # A bet gains only on drops of over half its size, through the variance. Where stakes are held down, because
+        # scores vary less than the conversations that they come from, the limit must make up for that.
+        variance = max(variance, _LEAST_SPREAD * mean * (1 - mean))
+        slack = DROPS[0] / 2 * (1 - plain / variance) if variance > LEAST_TOLERANCE else 0.0
+        tolerance = math.hypot(doubt, allowance) + slack
+        unseen = _UNSEEN_HOURS_TOLERANCE * (weights.sum((0, 1, 2)) == 0) * (not weekly)
+        limits = (expected + tolerance + unseen).ravel()
+
+        # A series that has never failed has no variance, and would stake everything on its first failure.
+        variance = max(variance, LEAST_TOLERANCE)
+        tests_a_month = 30 * total / len(days) * DROPS[0] ** 2 / (2 * variance)
+        threshold = math.log(max(tests_a_month, 10) / _FALSE_ALARMS)
+        stakes = np.minimum(DROPS / variance, 0.9 / limits.max())
+        return cls(
+            level=sum(day.values for day in days) / total,
+            weight=total,
+            tolerance=tolerance,
+            limits=limits,
+            # One user who hates everything, on both sides of the day's end, stays short of the threshold.
+            stakes=np.minimum(stakes, math.expm1(threshold * ALIKE / 2.2)),
+            # Held to half the allowance, so that a good day in the middle of an incident does not end it.
+            recovery_limits=limits - tolerance + math.hypot(doubt, max(LEAST_TOLERANCE, allowance / 2)) + slack,
+            recovery_stake=float(stakes[0]),
+            threshold=threshold,
+        )
+
+
+def _expected(weights: Floats, losses: Floats, weekly: bool) -> Floats:
+    """The overall loss, plus a shrunken effect for each side of a cell."""
+    expected = np.full(weights.shape, losses.sum() / weights.sum())
+    priors = {_SEGMENT: _SEGMENT_PRIOR, _BIN_OF_DAY: _CYCLE_PRIOR} | ({_KIND_OF_DAY: _CYCLE_PRIOR} if weekly else {})
+    for side, prior in priors.items():
+        others = tuple(axis for axis in range(weights.ndim) if axis != side)
+        unexplained = (losses - weights * expected).sum(others, keepdims=True)
+        expected += unexplained / (weights.sum(others, keepdims=True) + prior)
+    return expected.clip(min=0.0)
+
+
+def _wobble(weights: Floats, unexplained: Floats, variance: float, levels: int) -> float:
+    """The spread of the daily means, beyond what sampling would give if users tripled its variance."""
+    days = len(weights)
+    if days <= levels:
+        return 0.0
+    daily_weights = weights.reshape(days, -1).sum(1)
+    scatter = (unexplained.reshape(days, -1).sum(1) ** 2 / daily_weights).sum() / (days - levels)
+    return math.sqrt(max(0.0, scatter - 3 * variance) / daily_weights.mean())

@@ -1,0 +1,103 @@
+"""Makes one alert of the drops that belong together, and follows it to its end."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
+
+from splitvane.analysis import wording
+from splitvane.analysis.alerts import Alert, Drop, Resolution, Watch, stamped
+from splitvane.analysis.degradation.panel import Findings
+from splitvane.analysis.results import Metric
+
+_SAME_INCIDENT = timedelta(days=2)
+"""A fall in another metric that begins later than this is news, though the first alert is still open."""
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+def _series(of: Drop | Watch) -> tuple[str, str, str | None]:
+    return of.metric, of.version, of.segment
+
+
+def _overlap(first: Drop | Alert, second: Drop) -> bool:
+    return first.fired_at <= (second.resolved_at or _NEVER) and second.fired_at <= (first.resolved_at or _NEVER)
+
+
+def follow(known: Sequence[Alert], found: Findings, accepted: Mapping[str, datetime], now: datetime) -> list[Alert]:
+    """The degradation alerts, known ones first. Those that changed are still to be described by `summary`."""
+    watches = {_series(watch): watch for watch in found.watches}
+
+    def followed(drop: Drop) -> Drop:
+        if drop.resolved_at:
+            return drop
+        if same := [each for each in found.drops if _series(each) == _series(drop) and _overlap(drop, each)]:
+            return replace(same[-1], fired_at=drop.fired_at)
+        resolution: Resolution = "recovered"
+        if drop.metric in accepted and accepted[drop.metric] >= drop.fired_at:
+            resolution = "accepted"
+        elif _series(drop) not in watches:
+            resolution = "no longer watched"
+        elif watches[_series(drop)].evidence >= 0.5:
+            # Late feedback has moved the evidence just short of firing, which is no recovery.
+            return drop
+        return replace(drop, resolved_at=max(now, drop.fired_at), resolution=resolution)
+
+    alerts = [alert if alert.resolved_at else _made_of(map(followed, alert.drops), alert) for alert in known]
+    closed = {alert.id for alert in known if alert.resolved_at}
+    for drop in sorted(found.drops, key=lambda drop: drop.fired_at):
+        told = [
+            each.resolved_at
+            for alert in alerts
+            for each in alert.drops
+            if _series(each) == _series(drop) and _overlap(each, drop)
+        ]
+        if told and (drop.resolved_at or None in told):
+            continue
+        # A version that is served again, and is still bad, fires again.
+        _place(replace(drop, fired_at=max([drop.fired_at, *filter(None, told)])), alerts, closed)
+    return alerts
+
+
+def _place(drop: Drop, alerts: list[Alert], closed: set[str]) -> None:
+    for index, alert in enumerate(alerts):
+        related = drop.onset <= alert.fired_at + _SAME_INCIDENT or drop.metric in {each.metric for each in alert.drops}
+        if related and _overlap(alert, drop) and (drop.resolved_at or alert.id not in closed):
+            if alert.id not in closed:
+                alerts[index] = _made_of([*alert.drops, drop], alert)
+            return
+    name = stamped(f"degradation/{drop.metric}", drop.fired_at)
+    blank = Alert(name="degradation", metric=drop.metric, summary="", fired_at=drop.fired_at, id=name)
+    alerts.append(_made_of([drop], blank))
+
+
+def _made_of(given: Iterable[Drop], alert: Alert) -> Alert:
+    drops = tuple(given)
+    headline = min(drops, key=lambda drop: (drop.metric != alert.metric, drop.segment is not None))
+    last = max(drops, key=lambda drop: drop.resolved_at or _NEVER)
+    return replace(
+        alert,
+        drops=drops,
+        arms=tuple(sorted({arm for drop in drops for arm in drop.arms})),
+        segments=tuple(sorted({drop.segment for drop in drops if drop.segment is not None})),
+        baseline=headline.baseline,
+        current=headline.current,
+        onset=headline.onset,
+        resolved_at=last.resolved_at,
+        resolution=last.resolution,
+    )
+
+
+def summary(alert: Alert, metric: Metric) -> str:
+    """What fell, from what to what, since when and where. `metric` is the alert's own."""
+    before, after = (wording.value(metric, level) for level in (alert.baseline, alert.current))
+    moved = "fell" if metric.better == "higher" else "rose"
+    sentences = [f"Since {wording.moment(alert.onset)}, {wording.label(metric.name)} {moved} from {before} to {after}."]
+    if places := [_named(kind, names) for kind, names in (("arm", alert.arms), ("segment", alert.segments)) if names]:
+        sentences.append(f"It shows in {', and in '.join(places)}.")
+    if others := sorted({wording.label(drop.metric) for drop in alert.drops if drop.metric != metric.name}):
+        sentences.append(f"Also worse: {wording.listing(others)}.")
+    return " ".join(sentences)
+
+
+def _named(kind: str, names: Sequence[str]) -> str:
+    return f"the {kind}{'s' * (len(names) > 1)} {wording.listing(names)}"

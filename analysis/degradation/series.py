@@ -1,0 +1,82 @@
+"""One metric's observations in order of time, the weight of each, and how a value becomes a loss."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+
+HOUR = 3600.0
+DAY = 24 * HOUR
+ALIKE = 0.3
+"""How alike one user's observations within a day are taken to be. All of them together weigh at most 1 / ALIKE."""
+SCALE_SAMPLE = 1000
+
+
+@dataclass(frozen=True)
+class Series:
+    times: Floats
+    units: Integers
+    """Equal for the same user."""
+    values: Floats
+    strata: Integers
+    """Which declared segment, from 1, or 0 for none."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, chosen: slice | Integers | NDArray[np.bool_]) -> Self:
+        return type(self)(self.times[chosen], self.units[chosen], self.values[chosen], self.strata[chosen])
+
+    def since(self, time: float) -> Self:
+        return self[int(self.times.searchsorted(time)) :]
+
+    def before(self, time: float) -> Self:
+        return self[: int(self.times.searchsorted(time))]
+
+    def unstratified(self) -> Self:
+        return replace(self, strata=np.zeros_like(self.strata))
+
+    def weights(self) -> Floats:
+        """What each observation adds to its user's effective count n / (1 + ALIKE (n - 1)) (Kish's design effect)."""
+        order = self.units.argsort(kind="stable")
+        grouped, places = self.units[order], np.arange(len(self))
+        first = np.ones(len(self), bool)
+        first[1:] = grouped[1:] != grouped[:-1]
+        earlier = np.empty(len(self))
+        earlier[order] = places - np.maximum.accumulate(places * first)
+        return (1 - ALIKE) / ((1 + earlier * ALIKE) * (1 + (earlier - 1) * ALIKE))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Turns values into losses from 0, the best, to 1, the worst."""
+
+    low: float = 0.0
+    high: float = 1.0
+    better: Literal["higher", "lower"] = "higher"
+
+    @classmethod
+    def inferred(cls, values: Floats, better: Literal["higher", "lower"]) -> Self:
+        """For a metric with no stated range, from its earliest values: a rate, or else the span of 98% of them."""
+        sample = values[:SCALE_SAMPLE]
+        if not len(sample) or (sample.min() >= 0 and sample.max() <= 1):
+            return cls(0.0, 1.0, better)
+        low, high = map(float, np.quantile(sample, [0.01, 0.99], method="nearest"))
+        # Where most values are at the worst end seen so far, there must be room beyond it for things to get worse.
+        typical = float(np.median(sample))
+        room = high - low or abs(typical) or 1.0
+        if better == "higher":
+            return cls(min(low, typical - room / 2), high, better)
+        return cls(low, max(high, typical + room / 2), better)
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low
+
+    def losses(self, values: Floats) -> Floats:
+        distance = self.high - values if self.better == "higher" else values - self.low
+        return np.clip(distance / self.span, 0.0, 1.0)
