@@ -2,7 +2,7 @@
 
 import ipaddress
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from aiohttp import web
@@ -21,22 +21,14 @@ class Refusal(NamedTuple):
     message: str
 
 
-def key_variables(plan: Plan) -> Iterator[str]:
-    """The variables that hold the keys which this plan adds to requests."""
-    arms = (arm for experiment in plan.experiments for arm in experiment.arms)
-    for upstream in (plan.upstream, *(arm.change.upstream for arm in arms)):
-        if upstream and upstream.api_key_env:
-            yield upstream.api_key_env
-
-
 class Access:
     def __init__(self, config: Config) -> None:
         self._key = callers.secret_in(API_KEY_VARIABLE)
         self._on_loopback = is_loopback(config.listen_address.host)
-        self._adds_key = any(key_variables(config.planned()))
+        self._adds_key = callers.adds_key(config.planned())
 
     def use(self, plan: Plan) -> None:
-        self._adds_key = any(key_variables(plan))
+        self._adds_key = callers.adds_key(plan)
 
     def distrust(self, request: web.BaseRequest) -> Refusal | None:
         """Why this caller is not trusted, if it is not. With no key set, only programs on this machine are."""

@@ -16,10 +16,13 @@ from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
+import structlog
 
 from splitvane.bus.folder import locked
 from splitvane.errors import UserError
 from splitvane.records import Batch, Delivery
+
+log = structlog.get_logger()
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +38,9 @@ TEXT_SHARE = 0.6
 EXCHANGE_SHARE = 0.85
 
 _SCHEMA = f"""
+PRAGMA page_size = {PAGE_BYTES};
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE batches (
     position INTEGER PRIMARY KEY AUTOINCREMENT, journal TEXT, sequence INTEGER, written_at REAL, payload BLOB,
@@ -88,9 +94,7 @@ class Journal:
             raise UserError(f"{path} was written by a newer splitvane. It was left as it is. Upgrade splitvane.")
         if not written:
             path.chmod(0o600)
-            self._db.executescript(
-                f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;{_SCHEMA}"
-            )
+            self._db.executescript(_SCHEMA)
         log_pages = min(1000, self.limit_bytes // 16 // PAGE_BYTES + 1)
         self._db.executescript(
             f"""PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
@@ -139,6 +143,8 @@ class Journal:
                 ON CONFLICT (name) DO UPDATE SET total = total + excluded.total, unsent = unsent + excluded.unsent""",
                 [(name, number, 0 if payload else number) for name, number in kept.counts.items()],
             )
+        if kept is not batch:
+            log.warning("journal_full", hint="Records are being shed. Bring the hub back, or raise the limit.")
         return Taken(kept.observations == batch.observations, kept.evidence == batch.evidence)
 
     def pending(self, most_bytes: int, after: int = 0) -> tuple[list[Delivery], int]:

@@ -1,22 +1,175 @@
 """Takes records from the bus into the store, and hands the plan down."""
 
+import asyncio
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, closing, suppress
+from typing import TYPE_CHECKING, Self
+
+import structlog
 from aiohttp import web
 
+from splitvane.bus import planfile, readiness
+from splitvane.bus.journal import ROW_BYTES, Journal
+from splitvane.bus.status import Status, survey
+from splitvane.errors import UserError
 from splitvane.hub.context import Hub
+from splitvane.hub.prices import Prices
+from splitvane.hub.web import reply
+from splitvane.records import Delivery
+from splitvane.store.ingest import ingest
+
+if TYPE_CHECKING:
+    from splitvane.bus.stream import Stream
+
+log = structlog.get_logger()
+
+GATHER_SECONDS = 0.5
+"""A transaction costs the same for one delivery as for many, so they are left to gather."""
+GATHER_BYTES = 8 * 2**20
+GATHER_ENTRIES = 24
+ANNOUNCE_SECONDS = 1.0
+DRAIN_SECONDS = 20.0
+REPLICA_SECONDS = 10.0
+"""How long a replica stays listed after its last status."""
+LOCAL = "local"
 
 
 class Transport:
+    """Open it as an async context before `run`. It always serves the hub's own folder, and Redis where that is set."""
+
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
+        self.has_workers = False
+        """Whether this same `serve` also serves `listen`."""
+        self._plans = planfile.PlanFile(hub.config.data)
+        self._stream: Stream | None = None
+        self._leased = False
+        self._heard: dict[str, tuple[float, Status]] = {}
+        self._prices = Prices(hub.config.prices)
+        self._plan_changed = asyncio.Event()
+        self._opened = AsyncExitStack()
 
-    def routes(self) -> list[web.AbstractRouteDef]:
-        return []
-
-    async def run(self) -> None:
-        """Work until cancelled."""
-
-    async def __aenter__(self) -> "Transport":
+    async def __aenter__(self) -> Self:
+        config = self._hub.config
+        async with AsyncExitStack() as opening:
+            self._journal = opening.enter_context(closing(Journal(config.data, config.journal.max_bytes)))
+            if config.redis:
+                await self._join(opening)
+            self._plans.write(planfile.encode(self._hub.control.plan))
+            self._hub.control.listeners.append(self._plan_changed.set)
+            self._opened = opening.pop_all()
         return self
+
+    async def _join(self, opening: AsyncExitStack) -> None:
+        # Importing redis takes a tenth of a second, which one machine need not spend.
+        from splitvane.bus.stream import Stream, StreamError
+
+        self._stream = stream = Stream(self._hub.config)
+        opening.push_async_callback(stream.close)
+        # Only one process can have this file open, so a lease in this name was left by a hub that has died.
+        self._name = f"{socket.gethostname()}:{self._hub.store.path.resolve()}#{self._hub.store.id}"
+        try:
+            await stream.wait_for_lease(self._name)
+            await self._announce(stream)
+        except StreamError as error:
+            log.warning("redis_down", cause=str(error), hint="The hub keeps trying, and is not ready meanwhile.")
 
     async def __aexit__(self, *_: object) -> None:
         """Store what is left, and leave the bus."""
+        async with self._opened:
+            await self.drain()
+            if self._stream and self._leased:
+                with suppress(UserError):
+                    await self._stream.give_up_lease(self._name)
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [web.get("/-/ready", self._ready), web.get("/api/replicas", self._replicas)]
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self._hub.repeat("ingest", self._ingest_folder))
+            jobs.create_task(self._hub.repeat("plan", self._hand_down))
+            if self._stream:
+                jobs.create_task(self._hub.repeat("stream", self._ingest_stream))
+
+    async def drain(self) -> None:
+        """Store and scrub what the folder's journal and the stream hold now."""
+        if not hasattr(self, "_journal"):
+            return
+        deadline = time.monotonic() + DRAIN_SECONDS
+        for step in (self._ingest_folder, self._ingest_stream):
+            try:
+                while not await step() and time.monotonic() < deadline:
+                    pass
+            except UserError as error:
+                log.warning("journal_not_drained", problem=str(error))
+
+    async def _store(self, deliveries: Sequence[Delivery]) -> dict[str, int]:
+        """Commit deliveries, and return the marks of their journals."""
+        if not deliveries:
+            return {}
+        if self._prices.overrides is not self._hub.config.prices:
+            self._prices = Prices(self._hub.config.prices)
+        marks = await self._hub.store.write(ingest, deliveries, self._prices)
+        return {each.journal: marks[each.journal] for each in deliveries if each.journal in marks}
+
+    async def _ingest_folder(self) -> float:
+        deliveries, _ = await self._journal.run(self._journal.pending, GATHER_BYTES)
+        await self._journal.run(self._journal.release, await self._store(deliveries))
+        return _pause_after(deliveries)
+
+    async def _ingest_stream(self) -> float:
+        if not (self._stream and self._leased):
+            return GATHER_SECONDS
+        entries, deliveries = await self._stream.receive(GATHER_ENTRIES)
+        if entries:
+            await self._stream.acknowledge(entries, await self._store(deliveries))
+        return 0 if len(entries) == GATHER_ENTRIES else _pause_after(deliveries)
+
+    async def _hand_down(self) -> float:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANNOUNCE_SECONDS):
+                await self._plan_changed.wait()
+        self._plan_changed.clear()
+        plan, now = self._hub.control.plan, time.monotonic()
+        self._plans.write(planfile.encode(plan))
+        if self.has_workers or not self._stream:
+            self._heard[LOCAL] = now, await survey(self._journal, plan)
+        try:
+            if self._stream:
+                await self._announce(self._stream)
+                self._heard |= {name: (now, status) for name, status in (await self._stream.take_statuses()).items()}
+        finally:
+            self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < REPLICA_SECONDS}
+            self._hub.replicas = {name: status for name, (_, status) in self._heard.items()}
+        return 0
+
+    async def _announce(self, stream: "Stream") -> None:
+        try:
+            if (holder := await stream.lease(self._name)) != self._name:
+                raise UserError(f"Another hub, {holder}, has the stream. This one stands by. Stop one of them.")
+            await stream.publish(planfile.encode(self._hub.control.plan))
+        except UserError:
+            self._leased = False
+            raise
+        self._leased = True
+
+    async def _ready(self, _request: web.Request) -> web.Response:
+        """200 once `listen` serves under a plan or, on a hub by itself, once replicas can get the plan."""
+        problem = None
+        if self.has_workers:
+            problem = await readiness.listen_problem(self._hub.config.listen_address)
+        elif self._stream and not self._leased:
+            problem = "Redis is down, or another hub has the stream."
+        return readiness.answer(problem)
+
+    async def _replicas(self, _request: web.Request) -> web.Response:
+        """The plan and journal of each replica that has been heard from in the last ten seconds."""
+        return reply(self._hub.replicas)
+
+
+def _pause_after(deliveries: Sequence[Delivery]) -> float:
+    return 0 if sum(len(each.payload) + ROW_BYTES for each in deliveries) >= GATHER_BYTES else GATHER_SECONDS

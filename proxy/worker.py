@@ -1,0 +1,82 @@
+"""One worker: the proxy's server with its recorder, the routes under `/splitvane/`, and the plan that it follows."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import closing
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from splitvane.bus.journal import Journal
+from splitvane.bus.planfile import PlanFile
+from splitvane.bus.status import survey
+from splitvane.config.root import Config
+from splitvane.errors import choices
+from splitvane.plan import Plan
+from splitvane.proxy.access import Access
+from splitvane.proxy.feedback import Intake
+from splitvane.proxy.recorder import Recorder
+from splitvane.proxy.server import ProxyServer
+
+log = structlog.get_logger()
+
+PLAN_POLL_SECONDS = 0.2
+
+
+class Worker:
+    def __init__(self, config: Config, journal: Journal, recorder: Recorder) -> None:
+        self._journal, self._plans = journal, PlanFile(config.data)
+        self._plan: Plan | None = None
+        self._access = Access(config)
+        intake = Intake(config.feedback, self._access, recorder)
+        self._routes = {
+            "/splitvane/feedback": intake.feedback,
+            "/splitvane/evidence": intake.evidence,
+            "/splitvane/healthy": self._healthy,
+            "/splitvane/ready": self._ready,
+            "/splitvane/status": self._status,
+        }
+        self.server = ProxyServer(config, recorder, self.handle, self._access.admit)
+
+    def follow_plan(self) -> None:
+        if (plan := self._plans.read()) is not None and plan is not self._plan:
+            try:
+                self.server.use(plan)
+            except Exception:
+                log.exception("plan_refused", revision=plan.revision)
+                return
+            self._access.use(plan)
+            self._plan = plan
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if route := self._routes.get(request.path.rstrip("/")):
+            return await route(request, self._plan)
+        return web.json_response({"error": f"There is no such path. {choices(request.path, self._routes)}"}, status=404)
+
+    async def _healthy(self, _request: web.BaseRequest, _plan: Plan | None) -> web.Response:
+        return web.json_response({"healthy": True})
+
+    async def _ready(self, _request: web.BaseRequest, plan: Plan | None) -> web.Response:
+        # A full journal or an absent hub leaves it ready: taking it out of service would only stop the traffic.
+        return web.json_response({"ready": plan is not None}, status=200 if plan else 503)
+
+    async def _status(self, request: web.BaseRequest, plan: Plan | None) -> web.Response:
+        if distrust := self._access.distrust(request):
+            return web.json_response({"error": distrust.message}, status=distrust.status)
+        return web.json_response(msgspec.structs.asdict(await survey(self._journal, plan)))
+
+
+async def run_worker(config: Config, listener: socket.socket, stop: asyncio.Event, ready: Callable[[], None]) -> None:
+    """Serve until `stop` is set, then let open replies finish and write their records."""
+    with closing(Journal(config.data, config.journal.max_bytes)) as journal:
+        async with Recorder(journal) as recorder:
+            worker = Worker(config, journal, recorder)
+            worker.follow_plan()
+            await worker.server.start(listener)
+            ready()
+            while not stop.is_set():
+                await asyncio.sleep(PLAN_POLL_SECONDS)
+                worker.follow_plan()
+            await worker.server.stop()

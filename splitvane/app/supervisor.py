@@ -1,0 +1,101 @@
+"""Keeps a child process running, and talks to it over a socket that is its standard input.
+
+Down go one pickled config, which tells it to begin, and later `STOP`. Up comes `READY`. The socket closes when the
+supervisor dies, however it dies, and the child then ends at once.
+"""
+
+import asyncio
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+
+log = structlog.get_logger()
+
+READY = b"r"
+STOP = b"s"
+MAX_PAUSE_SECONDS = 5.0
+STABLE_SECONDS = 10.0
+"""A child that has lived this long is replaced without a pause."""
+
+
+class StartError(Exception):
+    """A child ended before it was ever ready. It has said why."""
+
+
+class Child:
+    def __init__(self, name: str, arguments: Sequence[str], orders: object, descriptors: Sequence[int] = ()) -> None:
+        self.name, self._arguments, self._orders, self._descriptors = name, arguments, orders, descriptors
+        self.may_begin = asyncio.Event()
+        """Until this is set, the process only loads its code."""
+        self.has_been_ready = asyncio.Event()
+        self.is_ready = False
+        self.restarts = 0
+        self._stopping = asyncio.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._gone = asyncio.Event()
+
+    async def keep(self) -> None:
+        """Run the process, and another whenever it ends, until `stop`."""
+        pause_seconds = 0.0
+        try:
+            while not self._stopping.is_set():
+                began = time.monotonic()
+                code = await self._run_once()
+                if self._stopping.is_set():
+                    return
+                if not self.has_been_ready.is_set():
+                    raise StartError(f"The {self.name} could not start (exit status {code}).")
+                self.restarts += 1
+                log.error("process_replaced", job=self.name, exit_status=code)
+                pause_seconds = 0.0 if time.monotonic() - began > STABLE_SECONDS else pause_seconds
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), pause_seconds)
+                pause_seconds = min(MAX_PAUSE_SECONDS, 2 * pause_seconds + 0.1)
+        finally:
+            self._gone.set()
+
+    async def _run_once(self) -> int:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-m", "splitvane.app.child", *self._arguments]
+            self._process = process = subprocess.Popen(command, stdin=theirs, pass_fds=self._descriptors)
+        reader, writer = await asyncio.open_connection(sock=ours)
+        directing = asyncio.create_task(self._direct(writer))
+        try:
+            with suppress(ConnectionError):
+                while await reader.read(1) == READY:
+                    self.is_ready = True
+                    self.has_been_ready.set()
+        finally:
+            self.is_ready = False
+            directing.cancel()
+            writer.close()
+        return await asyncio.to_thread(process.wait)
+
+    async def _direct(self, writer: asyncio.StreamWriter) -> None:
+        await self.may_begin.wait()
+        writer.write(pickle.dumps(self._orders))
+        await self._stopping.wait()
+        writer.write(STOP)
+
+    def send(self, number: signal.Signals) -> None:
+        if self._process and self.is_ready:
+            self._process.send_signal(number)
+
+    async def stop(self, seconds: float) -> None:
+        """Ask it to finish, and kill it if it takes longer than this."""
+        self._stopping.set()
+        self.may_begin.set()
+        try:
+            await asyncio.wait_for(self._gone.wait(), seconds)
+        except TimeoutError:
+            log.error("process_killed", job=self.name, after_seconds=seconds)
+            if self._process:
+                self._process.kill()

@@ -1,0 +1,22 @@
+"""Whether a folder's workers serve under a plan, found by asking them as a caller would."""
+
+import aiohttp
+from aiohttp import web
+
+from splitvane.config.root import Address
+
+
+async def listen_problem(listen: Address) -> str | None:
+    try:
+        async with aiohttp.request(
+            "GET", f"{listen.url}/splitvane/ready", timeout=aiohttp.ClientTimeout(2)
+        ) as response:
+            return None if response.ok else "The workers have no plan from the hub yet."
+    except (aiohttp.ClientError, TimeoutError):
+        return f"No worker answers at {listen.url}."
+
+
+def answer(problem: str | None) -> web.Response:
+    if problem:
+        return web.json_response({"ready": False, "error": problem}, status=503)
+    return web.json_response({"ready": True})

@@ -1,0 +1,169 @@
+"""Everything that splitvane keeps in Redis. None of it is the only copy, so Redis may lose it all at any time."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+import msgspec
+import structlog
+from redis import RedisError, ResponseError
+from redis.asyncio import Redis
+
+from splitvane import callers
+from splitvane.bus.status import Status
+from splitvane.config.root import Config
+from splitvane.errors import UserError
+from splitvane.records import Delivery
+
+log = structlog.get_logger()
+
+RECORDS = "splitvane:records"
+"""A stream. Each entry holds some deliveries of one folder, and is deleted once the hub has stored them."""
+MARKS = "splitvane:marks"
+"""A hash of each journal's high-water mark."""
+PLAN = "splitvane:plan"
+"""A hash of the plan's `body` and its `digest`."""
+LEASE = "splitvane:hub"
+"""The name of the hub that owns the stream, for as long as it keeps renewing it."""
+REPLICAS = "splitvane:replicas"
+"""A hash of the statuses that replicas have posted since the hub last looked."""
+
+GROUP = "hub"
+LEASE_SECONDS = 6
+TIMEOUT_SECONDS = 3
+
+
+class StreamError(UserError):
+    """Redis is down, slow or refusing."""
+
+
+class News(NamedTuple):
+    hub_is_up: bool
+    plan_digest: bytes | None
+    marks: dict[str, int]
+
+
+class Stream:
+    def __init__(self, config: Config) -> None:
+        self.url = config.redis or ""
+        password = callers.secret_in(config.redis_password_env) if config.redis_password_env else None
+        try:
+            self._redis: Any = Redis.from_url(
+                self.url, password=password, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
+            )
+            self._redis.connection_pool.make_connection()
+        except (ValueError, TypeError, RedisError) as error:
+            raise UserError(f'redis is "{self.url}": {error}. Write it like "redis://host:6379/0".') from None
+
+    async def close(self) -> None:
+        with suppress(RedisError, OSError):
+            await self._redis.aclose()
+
+    @asynccontextmanager
+    async def _calling(self) -> AsyncIterator[Any]:
+        try:
+            yield self._redis
+        except (RedisError, OSError) as error:
+            cause = str(error).partition(" of pipeline caused error: ")[2] or str(error)
+            raise StreamError(f"Redis at {self.url} failed: {cause[:200].rstrip('.')}.") from None
+
+    # A replica's side.
+
+    async def news(self, journals: Collection[str]) -> News:
+        async with self._calling() as redis:
+            asked = redis.pipeline(transaction=False).exists(LEASE).hget(PLAN, "digest")
+            hub_is_up, digest, *marks = await (asked.hmget(MARKS, journals) if journals else asked).execute()
+        found = zip(journals, marks[0] if marks else (), strict=True)
+        return News(bool(hub_is_up), digest, {journal: int(mark) for journal, mark in found if mark})
+
+    async def plan(self) -> bytes | None:
+        async with self._calling() as redis:
+            body: bytes | None = await redis.hget(PLAN, "body")
+            return body
+
+    async def send(self, deliveries: Sequence[Delivery]) -> bytes:
+        """Add one entry, and return its id."""
+        async with self._calling() as redis:
+            return bytes(await redis.xadd(RECORDS, {"deliveries": msgspec.msgpack.encode(deliveries)}))
+
+    async def holds(self, entry: bytes) -> bool:
+        async with self._calling() as redis:
+            return bool(await redis.xrange(RECORDS, entry, entry))
+
+    async def post_status(self, replica: str, status: Status) -> None:
+        async with self._calling() as redis:
+            await redis.hset(REPLICAS, replica, msgspec.json.encode(status))
+
+    # The hub's side.
+
+    async def lease(self, hub: str) -> str:
+        """Take or renew the lease where it is free or this hub's, and return who holds it."""
+        async with self._calling() as redis:
+            holder = await redis.set(LEASE, hub, nx=True, ex=LEASE_SECONDS, get=True)
+            if holder == hub.encode():
+                await redis.expire(LEASE, LEASE_SECONDS)
+            return str(holder.decode()) if holder else hub
+
+    async def wait_for_lease(self, hub: str) -> None:
+        """Outwait the lease of a hub that has died. Refuse to go on where its holder renews it."""
+        last_left = None
+        while (holder := await self.lease(hub)) != hub:
+            async with self._calling() as redis:
+                left = await redis.pttl(LEASE)
+            if left == -1 or (last_left is not None and left > last_left):
+                raise UserError(
+                    f"Another hub, {holder}, is already reading the stream at {self.url}. "
+                    "Stop it first, or give this one its own Redis database."
+                )
+            last_left = left
+            await asyncio.sleep(0.2)
+
+    async def give_up_lease(self, hub: str) -> None:
+        async with self._calling() as redis:
+            if await redis.get(LEASE) == hub.encode():
+                await redis.delete(LEASE)
+
+    async def publish(self, plan: bytes) -> None:
+        digest = hashlib.sha256(plan).digest()
+        async with self._calling() as redis:
+            if await redis.hget(PLAN, "digest") != digest:
+                await redis.hset(PLAN, mapping={"body": plan, "digest": digest})
+
+    async def take_statuses(self) -> dict[str, Status]:
+        async with self._calling() as redis:
+            posted, _ = await redis.pipeline().hgetall(REPLICAS).delete(REPLICAS).execute()
+        statuses = {}
+        for replica, status in posted.items():
+            with suppress(msgspec.DecodeError):
+                statuses[replica.decode()] = msgspec.json.decode(status, type=Status)
+        return statuses
+
+    async def receive(self, most: int) -> tuple[list[bytes], list[Delivery]]:
+        """The next entries' ids and their deliveries, beginning with any that were read but never acknowledged."""
+        async with self._calling() as redis:
+            try:
+                entries = await self._read("0", most) or await self._read(">", most)
+            except ResponseError as error:
+                if "NOGROUP" not in str(error):
+                    raise
+                await redis.xgroup_create(RECORDS, GROUP, id="0", mkstream=True)
+                entries = await self._read(">", most)
+        deliveries: list[Delivery] = []
+        for _, fields in entries:
+            try:
+                deliveries += msgspec.msgpack.decode(fields[b"deliveries"], type=list[Delivery])
+            except (KeyError, TypeError, msgspec.DecodeError):
+                log.warning("entry_unreadable", hint="If a journal sent it, it will send it again.")
+        return [entry for entry, _ in entries], deliveries
+
+    async def _read(self, start: str, most: int) -> Any:
+        streams = await self._redis.xreadgroup(GROUP, GROUP, {RECORDS: start}, count=most)
+        return streams[0][1] if streams else []
+
+    async def acknowledge(self, entries: Sequence[bytes], marks: Mapping[str, int]) -> None:
+        """In one step, so that an entry that is gone with no mark to show for it is known to be lost."""
+        async with self._calling() as redis:
+            step = redis.pipeline().xack(RECORDS, GROUP, *entries).xdel(RECORDS, *entries)
+            await (step.hset(MARKS, mapping=marks) if marks else step).execute()
