@@ -18,9 +18,9 @@ DROPS = np.array([0.05, 0.15])
 """The sizes of drop that are bet on. The first is the smallest that is found quickly."""
 LEAST_TOLERANCE = 0.01
 _FIRST_DAY_TOLERANCE = 0.03
-_WOBBLES = 3.3
-"""How many standard deviations of the daily means are normal. Days that straddle good and bad ones understate them."""
-_UNSEEN_HOURS_TOLERANCE = 0.05
+_WOBBLES = 2.5
+"""How many standard deviations of the daily means are normal."""
+_UNSEEN_HOURS_TOLERANCE = 0.03
 _LEAST_SPREAD = 0.65
 """As a share of the variance of a rate with the same mean."""
 # The weight at which a cell's own level counts for half.
@@ -87,9 +87,9 @@ class Baseline:
     limits: Floats
     """By cell, the highest mean loss that is normal."""
     stakes: Floats
-    """What is bet on each of `DROPS`."""
+    """What is bet on each of `DROPS`, by cell."""
     recovery_limits: Floats
-    recovery_stake: float
+    recovery_stakes: Floats
     threshold: float
 
     @classmethod
@@ -105,11 +105,11 @@ class Baseline:
 
         # A few stray observations make a day too, and it must not pass for a whole one.
         whole_days = total / max(day.weight for day in days)
-        wobble = _wobble(weights, losses - weights * expected, variance, 1 + weekly)
+        wobble = _wobble(weights, losses - weights * expected, days[0].start, variance, 1 + weekly)
         allowance = max(LEAST_TOLERANCE, _WOBBLES * wobble, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
         # The baseline may itself be off, and one learned from very little by more than the bets would forgive.
         std_error = math.sqrt(2 * variance / total)
-        doubt = max(std_error, 2 * (std_error - 0.01))
+        doubt = max(std_error, 1.5 * (std_error - 0.01))
         # A bet gains only on drops of over half its size, through the variance. Where stakes are held down, because
         # scores vary less than the conversations that they come from, the limit must make up for that.
         variance = max(variance, _LEAST_SPREAD * mean * (1 - mean))
@@ -122,7 +122,9 @@ class Baseline:
         variance = max(variance, LEAST_TOLERANCE)
         tests_a_month = 30 * total / len(days) * DROPS[0] ** 2 / (2 * variance)
         threshold = math.log(max(tests_a_month, 10) / _FALSE_ALARMS)
-        stakes = np.minimum(DROPS / variance, 0.9 / limits.max())
+        # Where failure is likelier, as in a hard segment, losses vary more.
+        spread = np.maximum(1, (expected * (1 - expected)).ravel() / max(mean * (1 - mean), LEAST_TOLERANCE))
+        stakes = np.minimum(DROPS[:, None] / (variance * spread), 0.9 / limits.max())
         return cls(
             level=sum(day.values for day in days) / total,
             weight=total,
@@ -132,7 +134,7 @@ class Baseline:
             stakes=np.minimum(stakes, math.expm1(threshold * ALIKE / 2.2)),
             # Held to half the allowance, so that a good day in the middle of an incident does not end it.
             recovery_limits=limits - tolerance + math.hypot(doubt, max(LEAST_TOLERANCE, allowance / 2)) + slack,
-            recovery_stake=float(stakes[0]),
+            recovery_stakes=stakes[:1],
             threshold=threshold,
         )
 
@@ -148,11 +150,16 @@ def _expected(weights: Floats, losses: Floats, weekly: bool) -> Floats:
     return expected.clip(min=0.0)
 
 
-def _wobble(weights: Floats, unexplained: Floats, variance: float, levels: int) -> float:
-    """The spread of the daily means, beyond what sampling would give if users tripled its variance."""
+def _wobble(weights: Floats, unexplained: Floats, start: float, variance: float, levels: int) -> float:
+    """The spread of the daily means, beyond what sampling would give if users tripled its variance.
+
+    Days that straddle good and bad ones hide it, so days are tried from each bin, and the widest spread is taken.
+    """
     days = len(weights)
     if days <= levels:
         return 0.0
-    daily_weights = weights.reshape(days, -1).sum(1)
-    scatter = (unexplained.reshape(days, -1).sum(1) ** 2 / daily_weights).sum() / (days - levels)
-    return math.sqrt(max(0.0, scatter - 3 * variance) / daily_weights.mean())
+    in_order = np.roll(np.stack([weights, unexplained]).sum((2, 3)), -int(start // BIN), axis=2).reshape(2, -1)
+    shifted = np.stack([np.roll(in_order, shift, axis=1) for shift in range(_CELLS[1])], axis=1)
+    daily_weights, daily_losses = shifted.reshape(2, _CELLS[1], days, -1).sum(3)
+    scatter = (daily_losses**2 / np.maximum(daily_weights, 1)).sum(1).max() / (days - levels)
+    return math.sqrt(max(0.0, scatter - 3 * variance) * days / weights.sum())

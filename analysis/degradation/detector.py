@@ -73,7 +73,8 @@ class _Stretch:
         )
 
     def steps(self, stakes: Floats, limits: Floats) -> Floats:
-        return self.weights * np.log1p(stakes[:, None] * (self.losses - limits[cells(self.series)]))
+        places = cells(self.series)
+        return self.weights * np.log1p(stakes.take(places, axis=1) * (self.losses - limits[places]))
 
 
 def _walk(starts: Floats, steps: Floats) -> Floats:
@@ -119,6 +120,11 @@ class Detector:
             return 1 - float(self._recovery[0]) / self.baseline.threshold
         return min(1.0, float(self._evidence.max()) / self._threshold(self.baseline))
 
+    @property
+    def _calm(self) -> bool:
+        """Learning waits while a fall may be under way, or the fall would become the normal."""
+        return not self.firing and self.evidence < 1 / 3
+
     def _threshold(self, baseline: Baseline) -> float:
         return baseline.threshold + math.log(self.among)
 
@@ -141,9 +147,9 @@ class Detector:
     def _live_through(self, start: float, series: Series) -> None:
         today = _Stretch(series, series.weights(), self.scale.losses(series.values))
         began, incidents = self._end, len(self.resolved)
-        cuts = [] if self.frozen or self.firing else self._learn_overnight(today)
+        cuts = self._learn_overnight(today) if self._calm and not self.frozen else []
         for since, until in zip([0, *cuts], [*cuts, len(series)], strict=True):
-            if since and not self.firing and self.evidence < 0.5:
+            if since and self._calm:
                 self.baseline = Baseline.learned([*self._days, self._summary(start, today[:since])])
             self._judge(today[since:until])
         if not (self.frozen or self.firing or len(self.resolved) > incidents):
@@ -202,7 +208,7 @@ class Detector:
 
     def _await_recovery(self, stretch: _Stretch, baseline: Baseline, incident: Incident) -> int:
         """Take observations until it resolves, and say how many."""
-        (walk,) = _walk(self._recovery, -stretch.steps(np.array([baseline.recovery_stake]), baseline.recovery_limits))
+        (walk,) = _walk(self._recovery, -stretch.steps(baseline.recovery_stakes, baseline.recovery_limits))
         crossed = np.flatnonzero(walk >= baseline.threshold)
         taken = int(crossed[0]) if len(crossed) else len(stretch.series)
         if len(zeros := np.flatnonzero(walk[: taken + 1] == 0)):

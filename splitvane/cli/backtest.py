@@ -12,6 +12,7 @@ from splitvane.analysis.degradation.backtest import Backtest
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT
 from splitvane.analysis.degradation.series import Integers, Series
 from splitvane.analysis.results import Interval
+from splitvane.cli.escapes import printable
 from splitvane.cli.options import json_option, print_json
 from splitvane.cli.table_options import dates_option
 from splitvane.errors import UserError
@@ -100,7 +101,7 @@ def _groups(table: Table, column: str | None) -> tuple[list[str], Integers]:
 
 def _show(result: Backtest, skipped: int) -> None:
     def say(text: str) -> None:
-        click.echo("".join(char if char.isprintable() else repr(char)[1:-1] for char in text))
+        click.echo(printable(text))
 
     for alert in result.alerts:
         ending = f"resolved {wording.moment(alert.resolved_at)}" if alert.resolved_at else "still firing at the end"
