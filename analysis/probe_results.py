@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from splitvane.analysis.probes import FailedCase
+from splitvane.analysis.wording import count, listing, percent
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,29 @@ class ArmProbe(Summary, frozen=True):
     """Why attempts are unknown, and how many."""
     below_floor: bool
     comparison: Comparison | None
+
+
+class ExperimentProbe(msgspec.Struct, frozen=True):
+    control: str
+    cases: int
+    """Those that were run."""
+    unmatched: int
+    """Cases whose prompt the experiment does not apply to."""
+    without_expectations: int
+    arms: dict[str, ArmProbe]
+
+
+class ProbeReport(msgspec.Struct, frozen=True):
+    exit_status: int
+    reason: str
+    cases: int
+    """In the set, before sampling."""
+    repeats: int
+    seed: int
+    key_points_checked_by: str
+    """`text`, or `judge:NAME`."""
+    experiments: dict[str, ExperimentProbe]
+    """With no experiment there is one entry, whose name and whose arm's name are empty."""
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -165,3 +189,28 @@ def assess(arms: Mapping[str, Sequence[CaseRun]], control: str, floor: float, al
             comparison=None if arm == control else compare(rates[control], rates[arm], alpha / (len(arms) - 1)),
         )
     return assessed
+
+
+def conclude(experiments: Mapping[str, ExperimentProbe], floor: float) -> tuple[int, str]:
+    """The exit status and its reason. What is proven comes before what is unknown."""
+    arms = {
+        f"{name}={arm}" if name else "the agent": result
+        for name, experiment in experiments.items()
+        for arm, result in experiment.arms.items()
+    }
+    worse = [name for name, arm in arms.items() if arm.comparison and arm.comparison.verdict == "worse"]
+    low = [name for name, arm in arms.items() if arm.below_floor]
+    faults = [
+        *([f"{listing(worse)} did worse than control"] if worse else []),
+        *([f"{listing(low)} passed less than the floor of {percent(floor)}"] if low else []),
+    ]
+    if faults:
+        return 1, f"Failed: {', and '.join(faults)}."
+    if unknown := sum(arm.unknown for arm in arms.values()):
+        attempts = count(sum(arm.attempts for arm in arms.values()), "attempt")
+        return 2, f"Incomplete: {unknown:,} of {attempts} gave no result. Mend that, and run it again."
+    held = [
+        *(["no arm is shown to be worse than control"] if any(arm.comparison for arm in arms.values()) else []),
+        *([f"every pass rate is at least {percent(floor)}"] if floor else []),
+    ]
+    return 0, f"Passed: {', and '.join(held)}." if held else "It ran. To fail on a low pass rate, set --min-pass-rate."

@@ -1,13 +1,22 @@
 """The weeks before the experiment, written straight into the store: steady traffic, and then a silent incident."""
 
 import secrets
+from contextlib import closing
+from dataclasses import replace
 from random import Random
+from typing import NamedTuple
 
+from splitvane.config.root import Config
 from splitvane.demo import model
 from splitvane.demo.users import MODEL, Reaction, react
 from splitvane.demo.world import PROMPT, Task
+from splitvane.hub import probing
+from splitvane.hub.probes.runner import Prober
 from splitvane.proxy.ids import mint
 from splitvane.records import Batch, Exchange, Observation
+from splitvane.scorers.bench import Bench
+from splitvane.store.database import Store
+from splitvane.store.ingest import store_batch
 from splitvane.transcript import Message, ToolCall, Transcript, pack
 
 DAY = 86_400
@@ -15,6 +24,13 @@ STEADY_DAYS = 15
 INCIDENT_DAYS = 3
 TASKS_A_DAY = 1500
 USERS = 3000
+PROBED_DAYS = 10
+
+
+class Past(NamedTuple):
+    exchanges: int
+    observations: int
+    until: float
 
 
 def incident_start(now: float) -> float:
@@ -41,7 +57,7 @@ def _feedback(exchange: Exchange, reaction: Reaction) -> list[Observation]:
     ]
 
 
-def simulate(secret: bytes, seed: int, now: float) -> Batch:
+def _traffic(secret: bytes, seed: int, now: float) -> Batch:
     """Each task's last exchange, under the current prompt, and what its user said. Only down-votes keep their text."""
     rng, batch = Random(seed), Batch()
     count = (STEADY_DAYS + INCIDENT_DAYS) * TASKS_A_DAY
@@ -66,3 +82,25 @@ def simulate(secret: bytes, seed: int, now: float) -> Batch:
         batch.exchanges.append(exchange)
         batch.observations += _feedback(exchange, reaction)
     return batch
+
+
+async def _add_probes(store: Store, config: Config, now: float) -> None:
+    """The current prompt's past daily probes: one real run of many repeats, dealt out over the days."""
+    if config.probes is None:
+        return
+    repeats, experiment = config.probes.repeats, config.planned().experiments[0]
+    prober = Prober(config, config.probes.model_copy(update={"repeats": repeats * PROBED_DAYS}))
+    async with Bench(config.scorers) as bench:
+        arms = await prober.run([experiment.arm(experiment.control)], prober.cases, bench)
+    for day in range(PROBED_DAYS):
+        runs = [replace(run, attempts=run.attempts[day::PROBED_DAYS]) for run in arms[experiment.control]]
+        await store.write(probing.record, experiment.name, {experiment.control: runs}, now - (PROBED_DAYS - day) * DAY)
+
+
+async def write(config: Config, seed: int, now: float) -> Past:
+    """Fill a new store."""
+    with closing(Store(config.data)) as store:
+        batch = _traffic(store.secret, seed, now)
+        await store.write(store_batch, batch, lambda _: None)
+        await _add_probes(store, config, now)
+    return Past(len(batch.exchanges), len(batch.observations), now)

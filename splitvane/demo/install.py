@@ -66,11 +66,12 @@ async def serving(config_path: Path) -> AsyncIterator[asyncio.subprocess.Process
     }
     with config_path.with_name(LOG_NAME).open("ab") as log:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "splitvane", "serve", "-c", config_path),
-            stdin=asyncio.subprocess.DEVNULL,
+            *(sys.executable, "-P", "-m", "splitvane.demo.tether", "serve", "-c", config_path),
+            stdin=asyncio.subprocess.PIPE,
             stdout=log,
             stderr=log,
             env=environment,
+            start_new_session=True,
         )
     try:
         yield process

@@ -6,7 +6,7 @@ from typing import Any
 
 import aiohttp
 
-from splitvane.client import observation, served
+from splitvane.client import Value, observation, served
 from splitvane.demo.model import VAGUE_ANSWER, Message
 from splitvane.demo.world import PROMPT, TOOLS, TROUBLES, Task
 
@@ -43,10 +43,6 @@ def _complaint(task: Task, answer: str) -> str | None:
     return None
 
 
-def opening(task: Task) -> list[Message]:
-    return [{"role": "system", "content": PROMPT}, {"role": "user", "content": task.question}]
-
-
 def tool_results(task: Task, turn: Message, *, synced: bool) -> list[Message]:
     return [
         {"role": "tool", "tool_call_id": call["id"], "content": task.run_tool(call["function"]["name"], synced=synced)}
@@ -54,30 +50,37 @@ def tool_results(task: Task, turn: Message, *, synced: bool) -> list[Message]:
     ]
 
 
-async def _ask_agent(session: aiohttp.ClientSession, task: Task, headers: dict[str, str], seed: int) -> tuple[str, str]:
-    """The agent's loop. It returns the answer, and the id of the exchange that gave it."""
-    messages = opening(task)
-    while True:
-        body = {"model": MODEL, "messages": messages, "tools": TOOLS, "seed": seed}
-        async with session.post("/v1/chat/completions", json=body, headers=headers) as response:
-            turn = (await response.json())["choices"][0]["message"]
-        if "tool_calls" not in turn:
-            return turn["content"], served(response).id
-        messages += [turn, *tool_results(task, turn, synced=False)]
+class Crowd:
+    """`session` is addressed to the proxy."""
 
+    def __init__(self, session: aiohttp.ClientSession, seed: int) -> None:
+        self._session, self._seed = session, seed
+        self.requests = self.observations = 0
 
-async def visit(session: aiohttp.ClientSession, user: str, seed: int) -> None:
-    """One user brings a task or a few, and says how each went."""
-    rng, feedback = Random(f"{seed}/{user}"), list[dict[str, Any]]()
-    for number in range(rng.choice((1, 1, 2, 3))):
-        task, name = Task.draw(rng), f"task-{number + 1}"
-        headers = {"X-Splitvane-User": user, "X-Splitvane-Task": name, "X-Splitvane-Segment": task.topic}
-        answer, exchange_id = await _ask_agent(session, task, headers, rng.getrandbits(32))
-        reaction = react(task, answer, rng)
-        feedback.append(observation("task_success", reaction.solved, task=name, user=user))
-        if reaction.vote is not None:
-            feedback.append(
-                observation("thumbs", "up" if reaction.vote else "down", id=exchange_id, comment=reaction.comment)
-            )
-    async with session.post("/splitvane/feedback", json=feedback) as response:
-        await response.read()
+    async def visit(self, user: str) -> None:
+        """One user brings a task or a few, and says how each went."""
+        rng, feedback = Random(f"{self._seed}/{user}"), list[dict[str, Any]]()
+        for number in range(rng.choice((1, 1, 2, 3))):
+            task, name = Task.draw(rng), f"task-{number + 1}"
+            headers = {"X-Splitvane-User": user, "X-Splitvane-Task": name, "X-Splitvane-Segment": task.topic}
+            answer, exchange_id = await self._ask_agent(task, headers, rng.getrandbits(32))
+            reaction = react(task, answer, rng)
+            feedback.append(observation("task_success", reaction.solved, task=name, user=user))
+            if reaction.vote is not None:
+                vote: Value = "up" if reaction.vote else "down"
+                feedback.append(observation("thumbs", vote, id=exchange_id, comment=reaction.comment))
+        async with self._session.post("/splitvane/feedback", json=feedback) as response:
+            await response.read()
+        self.observations += len(feedback)
+
+    async def _ask_agent(self, task: Task, headers: dict[str, str], seed: int) -> tuple[str, str]:
+        """The agent's loop. It returns the answer, and the id of the exchange that gave it."""
+        messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": task.question}]
+        while True:
+            body = {"model": MODEL, "messages": messages, "tools": TOOLS, "seed": seed}
+            async with self._session.post("/v1/chat/completions", json=body, headers=headers) as response:
+                turn = (await response.json())["choices"][0]["message"]
+            self.requests += 1
+            if "tool_calls" not in turn:
+                return turn["content"], served(response).id
+            messages += [turn, *tool_results(task, turn, synced=False)]

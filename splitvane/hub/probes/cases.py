@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, JsonValue, ValidationError, field_validator
 
 from splitvane.config.experiments import digest
 from splitvane.config.loading import describe
@@ -15,7 +15,14 @@ from splitvane.tables.files import json_lines
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
-Words = Annotated[str, Field(pattern=r"\S")]
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty. Fill it in, or remove it.")
+    return text
+
+
+Words = Annotated[str, AfterValidator(_not_blank)]
 
 
 def _one_or_more(given: object) -> object:
@@ -95,6 +102,19 @@ def read(path: Path) -> list[Case]:
         if (first := lines.setdefault(case.id, number)) != number:
             raise UserError(f'{path}, line {number}: id "{case.id}" is already on line {first}. Give each its own.')
         cases.append(case)
+    return cases
+
+
+def choose(path: Path, categories: Sequence[str], tags: Sequence[str]) -> list[Case]:
+    """The file's cases, of which there is at least one. Categories and tags, where given, each narrow them."""
+    cases = read(path)
+    if not cases:
+        raise UserError(f'{path} has no cases. Add a line such as {{"id": "hello", "input": "Hello"}}.')
+    for kind, wanted, held in (("category", categories, lambda c: (c.category,)), ("tag", tags, lambda c: c.tags)):
+        known = {name for case in cases for name in held(case)}
+        if missing := [name for name in wanted if name not in known]:
+            raise UserError(f'{path} has no case with the {kind} "{missing[0]}". {choices(missing[0], known)}')
+        cases = [case for case in cases if not wanted or set(wanted).intersection(held(case))]
     return cases
 
 

@@ -48,14 +48,14 @@ def _judge(config: Config, wanted: str | bool) -> str | None:
 class Prober:
     """Faults in the settings or the case set are raised here, before any call is paid for."""
 
-    def __init__(self, config: Config, settings: ProbesConfig) -> None:
+    def __init__(
+        self, config: Config, settings: ProbesConfig, *, categories: Sequence[str] = (), tags: Sequence[str] = ()
+    ) -> None:
         self._config, self._settings = config, settings
         self._dialect = Dialect.of(config, settings)
         self._scorers = registry.DEFAULTS | config.scorers
         self.judge = _judge(config, settings.judge)
-        self.cases = case_sets.read(settings.cases)
-        if not self.cases:
-            raise UserError(f'{settings.cases} has no cases. Add a line such as {{"id": "hello", "input": "Hello"}}.')
+        self.cases = case_sets.choose(settings.cases, categories, tags)
         for case in self.cases:
             for name in set(case.scorers) - set(self._scorers):
                 raise UserError(f'Case "{case.id}" names the unknown scorer "{name}". {choices(name, self._scorers)}')

@@ -1,0 +1,109 @@
+"""`splitvane probe`: run a case set against each arm."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from splitvane import logs
+from splitvane.analysis.probe_results import ExperimentProbe, ProbeReport, assess, conclude
+from splitvane.cli import probe_text
+from splitvane.cli.options import config_option, json_option, print_json
+from splitvane.config.loading import load
+from splitvane.config.probes import MAX_REPEATS, ProbesConfig
+from splitvane.config.root import Config
+from splitvane.errors import UserError, choices
+from splitvane.hub.probes.runner import AS_IT_IS, Prober
+from splitvane.plan import Experiment
+from splitvane.scorers.bench import Bench
+
+ALPHA = 0.05
+
+
+@click.command()
+@click.argument("cases", type=click.Path(path_type=Path), required=False)
+@config_option
+@click.option("--experiment", metavar="NAME", help="Probe only this experiment.")
+@click.option("--category", multiple=True, help="Run only the cases of this category.")
+@click.option("--tag", multiple=True, help="Run only the cases with this tag.")
+@click.option("--sample", type=click.IntRange(0), help="How many cases to run; 0 is all.  [default: 80]")
+@click.option("--seed", type=int, help="Picks the sample.")
+@click.option("--repeats", type=click.IntRange(1, MAX_REPEATS), help="Attempts at each case.  [default: 3]")
+@click.option("--min-pass-rate", type=click.FloatRange(0, 1), help="Exit with 1 when an arm passes less often.")
+@click.option("--model", help="The model to ask for, where a case names none.")
+@json_option
+def probe(
+    config_path: Path,
+    experiment: str | None,
+    category: tuple[str, ...],
+    tag: tuple[str, ...],
+    as_json: bool,
+    **overrides: object,
+) -> None:
+    """Run CASES, or the config's case set, against each arm's upstream. It needs no running splitvane.
+
+    The exit status is 0 when all is well, 1 when a challenger is worse than control or an arm is below the floor, and 2
+    when the probe could not run, or some of its calls failed.
+    """
+    config = load(config_path)
+    given = {key: value for key, value in overrides.items() if value is not None}
+    if config.probes is None and "cases" not in given:
+        raise UserError(
+            f'Name a case set: `splitvane probe cases.jsonl`, or cases = "..." under [probes] in {config_path}.'
+        )
+    settings = config.probes.model_copy(update=given) if config.probes else ProbesConfig.model_validate(given)
+    logs.configure(logging.ERROR)
+    prober = Prober(config, settings, categories=category, tags=tag)
+    report = asyncio.run(_run(config, settings, prober, _experiments(config, experiment)))
+    if as_json:
+        print_json(report)
+    else:
+        probe_text.show(report)
+    sys.exit(report.exit_status)
+
+
+def _experiments(config: Config, name: str | None) -> list[Experiment]:
+    if name is not None and name not in config.experiments:
+        raise UserError(f'There is no experiment "{name}". {choices(name, config.experiments)}')
+    return [
+        replace(planned, arms=tuple(sorted(planned.arms, key=lambda arm: arm.name != planned.control)))
+        for planned in config.planned().experiments
+        if name in (None, planned.name)
+    ] or [AS_IT_IS]
+
+
+async def _run(
+    config: Config, settings: ProbesConfig, prober: Prober, experiments: Sequence[Experiment]
+) -> ProbeReport:
+    selections = [(experiment, prober.select(experiment)) for experiment in experiments]
+    calls = settings.repeats * sum(len(experiment.arms) * len(chosen.cases) for experiment, chosen in selections)
+    console, results = Console(stderr=True), {}
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Probing", total=calls)
+        async with Bench(config.scorers) as bench:
+            for experiment, chosen in selections:
+                runs = await prober.run(experiment.arms, chosen.cases, bench, lambda: progress.advance(bar))
+                results[experiment.name] = ExperimentProbe(
+                    control=experiment.control,
+                    cases=len(chosen.cases),
+                    unmatched=len(prober.cases) - chosen.eligible,
+                    without_expectations=sum(case.expects_nothing for case in chosen.cases),
+                    arms=assess(runs, experiment.control, settings.min_pass_rate, ALPHA / len(experiments)),
+                )
+    status, reason = conclude(results, settings.min_pass_rate)
+    return ProbeReport(
+        exit_status=status,
+        reason=reason,
+        cases=len(prober.cases),
+        repeats=settings.repeats,
+        seed=settings.seed,
+        key_points_checked_by=f"judge:{prober.judge}" if prober.judge else "text",
+        experiments=results,
+    )
