@@ -10,6 +10,7 @@ from typing import IO
 
 import click
 
+from splitvane.analysis.wording import count
 from splitvane.cli.connection import ask, download
 from splitvane.cli.options import config_option, json_option, print_json
 from splitvane.errors import UserError
@@ -75,7 +76,7 @@ def export(
     if as_json:
         print_json({"file": str(file), "rows": rows})
     else:
-        click.echo(f"Wrote {rows:,} rows of {what} to {file}.")
+        click.echo(f"Wrote {count(rows, 'row')} of {what} to {file}.")
 
 
 @click.command()
@@ -88,9 +89,8 @@ def forget(user: str, config_path: Path, as_json: bool) -> None:
     if as_json:
         print_json({"erased": erased})
     elif any(erased.values()):
-        click.echo(
-            f"Erased {erased['exchanges']:,} exchanges, {erased['observations']:,} pieces of feedback and their text."
-        )
+        exchanges, feedback = count(erased["exchanges"], "exchange"), count(erased["observations"], "piece")
+        click.echo(f"Erased {exchanges}, {feedback} of feedback, and their text and scores.")
         click.echo("Backups, exports and case sets made earlier still hold them.")
     else:
         click.echo(

@@ -15,6 +15,7 @@ from splitvane.hub.context import Hub
 from splitvane.hub.reporting import Reporter
 from splitvane.hub.transport import Transport
 from splitvane.hub.web import Body, read_body, reply
+from splitvane.protocols.values import identifier
 from splitvane.store import erasure, expiry, export
 from splitvane.store.database import copy_to
 
@@ -66,7 +67,7 @@ class Data:
 
     async def _forget(self, request: web.Request) -> web.Response:
         """Erase a user and all that joins to them, down to the file's bytes."""
-        user = (await read_body(request, ForgetBody)).user.strip() or None
+        user = identifier((await read_body(request, ForgetBody)).user)
         if user is None:
             raise UserError("user is empty. Give the id that their requests carry.")
         await self._transport.drain()

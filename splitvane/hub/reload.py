@@ -13,7 +13,17 @@ from splitvane.hub.context import Hub
 log = structlog.get_logger()
 
 POLL_SECONDS = 0.25
-NEEDS_RESTART = ("listen", "admin", "data", "store_memory_megabytes", "redis", "redis_password_env", "http", "feedback", "journal")
+NEEDS_RESTART = (
+    "listen",
+    "admin",
+    "data",
+    "store_memory_megabytes",
+    "redis",
+    "redis_password_env",
+    "http",
+    "feedback",
+    "journal",
+)
 
 Stamps = dict[Path, tuple[int, int, int] | None]
 
@@ -34,6 +44,7 @@ class Reloader:
         self._hub, self._path = hub, path
         self._loaded: Stamps = {}
         self._seen: Stamps = {}
+        self._started = False
 
     def request(self) -> None:
         self._loaded = {}
@@ -62,8 +73,11 @@ class Reloader:
             if waiting := [key for key in kept if getattr(config, key) != kept[key]]:
                 problem = f"{self._path}: {', '.join(waiting)} changed. Restart splitvane to apply that."
             await control.reconfigure(config.model_copy(update=kept))
+            if self._started:
+                log.info("config_reloaded", revision=control.plan.revision)
         # A stamp from before the read is kept, so that an edit during it is not missed.
         self._loaded = {path: self._seen.get(path, stamp) for path, stamp in _stamps(files).items()}
+        self._started = True
         if problem:
             log.warning("config_not_applied", problem=problem)
         control.set_problem(problem)

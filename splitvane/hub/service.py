@@ -19,6 +19,7 @@ from splitvane.hub.control import Control
 from splitvane.hub.dashboard.pages import Dashboard
 from splitvane.hub.data import Data
 from splitvane.hub.monitor import Monitor
+from splitvane.hub.openapi import document
 from splitvane.hub.probing import Probing
 from splitvane.hub.reload import Reloader
 from splitvane.hub.reporting import Reporter
@@ -52,7 +53,7 @@ class Service:
         api, dashboard = Api(self.hub, self.reporter), Dashboard(self.hub, self.reporter)
         for part in (api, dashboard, self.transport, self.scoring, self.probing, self.monitor, self.data):
             app.add_routes(part.routes())
-        for module in (labels, metrics, sizing):
+        for module in (labels, metrics, sizing, document):
             app.add_routes(module.routes(self.hub))
         return app
 
