@@ -1,0 +1,187 @@
+"""What the provenance scorer catches and wrongly flags on labelled answers, and how fast it is.
+
+Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--part all|tuning|held-out]
+     python -m benchmarks.provenance --speed
+"""
+
+import argparse
+import gzip
+import hashlib
+import json
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from splitvane.protocols.chat import transcript_of
+from splitvane.scorers.contract import Score
+from splitvane.scorers.provenance import Provenance
+from splitvane.transcript import Message, ToolCall, Transcript
+
+Row = dict[str, Any]
+Spans = list[tuple[int, int]]
+
+
+class Measure(NamedTuple):
+    title: str
+    data: str
+    target: str
+    selects: Callable[[Row], bool]
+    of_faults: bool
+    """It counts labelled faults that a finding overlaps. Otherwise it counts answers with any finding."""
+
+
+def _planted(row: Row, kind: str) -> bool:
+    return bool(row["meta"].get("planted", {}).get("kind") == kind)
+
+
+def _with_working(row: Row, label: str) -> bool:
+    return bool(row["meta"]["task"] == "working" and row["label"] == label)
+
+
+MEASURES = (
+    Measure("tau: changed digit caught", "tau", "≥ 93%", lambda row: _planted(row, "digit"), True),
+    Measure("tau: a real number in the wrong place caught", "tau", "≥ 40%", lambda row: _planted(row, "swap"), True),
+    Measure("tau: clean answers flagged", "tau", "≤ 3%", lambda row: row["label"] == "presumed_clean", False),
+    Measure(
+        "RAGTruth: faulty spans with a digit caught", "ragtruth", "≥ 50%", lambda row: row["label"] != "clean", True
+    ),
+    Measure(
+        "RAGTruth: clean answers with a digit flagged",
+        "ragtruth",
+        "≤ 2%",
+        lambda row: row["label"] == "clean" and bool(re.search(r"\d", row["answer"])),
+        False,
+    ),
+    Measure("UHGEval: faulty numbers caught", "uhgeval", "≥ 88%", lambda row: True, True),
+    Measure("TAT-QA with working: caught", "tatqa", "≥ 95%", lambda row: _with_working(row, "hallucinated"), True),
+    Measure("TAT-QA with working: clean flagged", "tatqa", "≤ 3%", lambda row: _with_working(row, "clean"), False),
+    Measure("commands: false claims caught", "commands", "≥ 95%", lambda row: row["label"] == "hallucinated", True),
+    Measure("commands: true claims and advice flagged", "commands", "≤ 1%", lambda row: row["label"] == "clean", False),
+)
+
+
+def load(folder: Path, name: str, part: str) -> list[Row]:
+    """A third of the source documents and tasks are held out: no rule was written with their rows in view."""
+    with gzip.open(folder / f"{name}.jsonl.gz") as lines:
+        rows = [json.loads(line) for line in lines]
+    held_out = {row["group"] for row in rows if hashlib.sha256(row["group"].encode()).digest()[0] % 3 == 0}
+    return [row for row in rows if part == "all" or (row["group"] in held_out) == (part == "held-out")]
+
+
+def violations(row: Row) -> Spans:
+    score = Provenance().score(transcript_of(row["messages"], row["answer"]))
+    findings = score.findings if isinstance(score, Score) else ()
+    return [(finding.start, finding.end) for finding in findings if finding.severity != "unverified"]
+
+
+def exact_match(row: Row) -> Spans:
+    """The baseline: numbers that the context does not have, character for character."""
+    number = re.compile(r"\d+(?:[.,]\d+)*")
+    known = set(number.findall(" ".join(m["content"] or "" for m in row["messages"] if m["role"] != "assistant")))
+    return [match.span() for match in number.finditer(row["answer"]) if match[0] not in known]
+
+
+def faults(row: Row, with_digit: bool = True) -> Spans:
+    """The labelled spans. A false claim to have run a command has none, and stands for its whole answer."""
+    spans = row["meta"].get("spans", [{"start": 0, "end": len(row["answer"]), "has_digit": True}])
+    return [(span["start"], span["end"]) for span in spans if span["has_digit"] or not with_digit]
+
+
+def overlaps(fault: tuple[int, int], flags: Spans) -> bool:
+    return any(start < fault[1] and fault[0] < end for start, end in flags)
+
+
+def outcomes(measure: Measure, rows: list[Row], flag: Callable[[Row], Spans] = violations) -> Iterator[bool]:
+    for row in filter(measure.selects, rows):
+        if not measure.of_faults:
+            yield bool(flag(row))
+        elif labelled := faults(row):
+            flags = flag(row)
+            yield from (overlaps(fault, flags) for fault in labelled)
+
+
+def _share(results: Iterator[bool]) -> str:
+    counted = list(results)
+    return f"{sum(counted) / len(counted):.1%} ({sum(counted)}/{len(counted)})"
+
+
+def print_accuracy(folder: Path, part: str) -> None:
+    data = {name: load(folder, name, part) for name in {measure.data for measure in MEASURES}}
+    print("| | exact string match | provenance | target |\n| --- | --- | --- | --- |")
+    for measure in MEASURES:
+        rows = data[measure.data]
+        baseline = "" if measure.data == "commands" else _share(outcomes(measure, rows, exact_match))
+        print(f"| {measure.title} | {baseline} | {_share(outcomes(measure, rows))} | {measure.target} |")
+    flagged = [(row, violations(row)) for row in data["ragtruth"] if row["label"] != "clean"]
+    caught = (overlaps(fault, flags) for row, flags in flagged for fault in faults(row, with_digit=False))
+    print(f"| RAGTruth: faulty spans of all kinds caught | | {_share(caught)} | |")
+
+
+def exchange(context_bytes: int, as_json: bool, rng: random.Random) -> Transcript:
+    """An operations agent's answer, with sourced, converted and invented figures, over a result dense with values."""
+    hosts: list[Row] = []
+    lines: list[str] = []
+    size = 0
+    while size < context_bytes:
+        host = {
+            "host": f"web-{len(hosts):02}",
+            "ip": f"10.0.{rng.randrange(256)}.{rng.randrange(256)}",
+            "seen": f"2026-03-{rng.randint(10, 28)}T{rng.randint(10, 23)}:{rng.randint(10, 59)}:00Z",
+            "cpu_percent": round(rng.uniform(1, 99), 1),
+            "memory_bytes": rng.randrange(2**30, 2**34),
+            "latency_ms": rng.randrange(20, 2000),
+            "note": "healthy after the last deploy, with no open incidents",
+        }
+        hosts.append(host)
+        lines.append(json.dumps(host) if as_json else " ".join(f"{name}={value}" for name, value in host.items()))
+        size += len(lines[-1]) + 1
+    answer = "I ran `fleet status --all`.\n" + "".join(
+        f"- {host['host']} ({host['ip']}): CPU {host['cpu_percent']}%, memory {host['memory_bytes'] / 2**30:.1f} GiB.\n"
+        for host in rng.sample(hosts, 3)
+    )
+    answer += (
+        f"In total {rng.randrange(10_000, 99_999)} requests failed, and the queue is {rng.uniform(1, 9):.3f} s behind."
+    )
+    result = f"[{','.join(lines)}]" if as_json else "\n".join(lines)
+    call = ToolCall("shell", '{"command": "fleet status --all"}', result=result)
+    return Transcript(answer, (Message("user", "How is the fleet?"), Message("assistant", tool_calls=(call,))))
+
+
+def print_speed() -> None:
+    rng = random.Random(0)
+    print("| context | median, ms of CPU | p99 | runs |\n| --- | --- | --- | --- |")
+    for size, runs in ((10_000, 500), (100_000, 30), (1_000_000, 5)):
+        for as_json in (True, False):
+            spent = []
+            for _ in range(runs):
+                transcript = exchange(size, as_json, rng)
+                started = time.process_time()
+                Provenance().score(transcript)
+                spent.append(1000 * (time.process_time() - started))
+            median, worst = np.percentile(spent, [50, 99])
+            print(
+                f"| {size // 1000} KB of {'JSON' if as_json else 'log lines'} | {median:.1f} | {worst:.1f} | {runs} |"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--part", choices=("all", "tuning", "held-out"), default="all")
+    parser.add_argument("--speed", action="store_true", help="time it on made-up contexts, which needs no data")
+    options = parser.parse_args()
+    if options.speed:
+        print_speed()
+    elif folder := os.environ.get("SPLITVANE_TEST_DATA"):
+        print_accuracy(Path(folder) / "scoring", options.part)
+    else:
+        parser.error("set SPLITVANE_TEST_DATA to the folder that holds scoring/, or use --speed")
+
+
+if __name__ == "__main__":
+    main()

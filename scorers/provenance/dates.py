@@ -1,0 +1,77 @@
+"""How dates and times of day are written, in English and Chinese."""
+
+import re
+from collections.abc import Iterator
+
+from splitvane.scorers.provenance.values import Clock, Day
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
+)
+_ANY_CASE_MONTH = rf"(?!may\b)(?i:{_MONTH})\b"
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?(?!\w|[:.,]\d| ?%)"
+_YEAR = r"(?:1[5-9]|2[01])\d\d(?!\d)"
+_HALF = r" ?(?i:[ap]\.m\b\.?|[ap]m\b)"
+_DAYPART = "凌晨|早上|早晨|上午|中午|下午|傍晚|晚上|晚间|今晚|昨晚"
+
+# The patterns are split by their first character, so that the reader need not try them all everywhere.
+DATE_FROM_DIGIT = (
+    r"\d{4}(?P<dash>[-/.])\d\d?(?P=dash)\d\d?(?!\d|\.\d)"
+    rf"|\d\d?(?P<slash>[-/.])\d\d?(?P=slash){_YEAR}|\d\d?/\d\d?/\d\d(?![\d/])"
+    r"|(?:\d{4} ?年 ?)?\d\d? ?月(?: ?\d\d? ?[日号]|\d\d?(?=[至到-]))?|\d\d? ?日(?![元均])"
+    rf"|(?:3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?(?: of |[ /-]){_ANY_CASE_MONTH}(?! {_DAY})(?:,?[ /-]{_YEAR})?"
+)
+DATE_FROM_LETTER = (
+    rf"(?=[JFMASONDjfmasond]){_ANY_CASE_MONTH}"
+    rf"(?:\.? {{1,2}}(?:the )?{_DAY}(?:(?: ?[-–] ?| to | and | through ){_DAY}(?! ?(?i:[ap]\.?m\b|{_MONTH})))?"
+    rf"(?: ?,? ?{_YEAR})?|,? (?:of )?{_YEAR})"
+)
+CLOCK_FROM_DIGIT = (
+    rf"(?:[01]?\d|2[0-4]):(?:[0-5]\d|0)(?::[0-5]\d(?:[.,]\d{{1,9}})?)?(?!\d)(?:{_HALF}|Z\b)?"
+    rf"|(?:1[0-2]|0?[1-9])(?:(?:\.[0-5]\d)?{_HALF}| o'clock|(?=(?: ?[-–] ?| to )\d\d?(?::\d\d)?{_HALF}))"
+    r"|(?:[01]?\d|2[0-4]) ?[点时](?: ?[0-5]?\d ?分|半|整|钟|(?=[许左前后到至]))"
+)
+CLOCK_FROM_WORD = rf"(?:{_DAYPART}) ?\d\d?(?::[0-5]\d| ?[点时](?: ?[0-5]?\d ?分?|半)?)|(?i:noon|midnight)\b"
+
+_NUMBER = re.compile(r"\d+")
+_NAMED_MONTH = re.compile("|".join(_MONTHS))
+
+
+def days(text: str, start: int, end: int) -> Iterator[Day]:
+    """The day that `text` names, or both ends of a range of days."""
+    numbers = [int(number) for number in _NUMBER.findall(text)]
+    year = next((number for number in numbers if number > 99), None)
+    small = [number for number in numbers if number <= 99]
+    if named := _NAMED_MONTH.search(text.lower()):
+        month = _MONTHS.index(named[0]) + 1
+        for day in small or (None,):
+            yield Day(start, end, ((year, month, day),))
+    elif "月" in text:
+        yield Day(start, end, ((year, small[0], small[1] if small[1:] else None),))
+    elif "日" in text:
+        yield Day(start, end, ((None, None, small[0]),))
+    elif numbers[0] == year:
+        yield Day(start, end, ((year, small[0], small[1]),))
+    else:
+        year = year or 2000 + numbers[2]
+        yield Day(start, end, ((year, numbers[0], numbers[1]), (year, numbers[1], numbers[0])))
+
+
+def clock(text: str, start: int, end: int) -> Clock:
+    text = text.lower()
+    if text in ("noon", "midnight"):
+        return Clock(start, end, (720 if text == "noon" else 0,))
+    hour, *rest = map(int, _NUMBER.findall(text))
+    minute = rest[0] if rest else 30 * ("半" in text)
+    hours: tuple[int, ...]
+    if "p" in text or "晚" in text or "下午" in text or "中午" in text:
+        hours = (hour % 12 + 12,)
+    elif "a" in text or not text[0].isdigit():
+        hours = (hour % 12,)
+    elif hour > 12 or text[0] == "0" or len(rest) > 1:
+        hours = (hour % 24,)
+    else:
+        hours = (hour, (hour + 12) % 24)
+    return Clock(start, end, tuple(hour * 60 + minute for hour in hours), rest[1] if rest[1:] else None)

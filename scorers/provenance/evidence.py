@@ -1,0 +1,284 @@
+"""What an answer may rest on: the values in tool results, sources, the user's messages and the prompt."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import cached_property
+from itertools import count, pairwise
+
+import msgspec
+
+from splitvane.scorers.provenance import units
+from splitvane.scorers.provenance.reading import is_range, narrow, read, whole_durations
+from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, Value, parts
+from splitvane.scorers.turns import parsed
+from splitvane.transcript import Transcript
+
+BARE, FACE = units.COUNT, "face"
+"""Two shelves beside the dimensions: numbers with no unit, and the others by the number as it was written."""
+
+MAX_MENTIONS = 200
+"""Looked at for one value, so that a long answer and a long context do not multiply."""
+
+_KEY_BACKWARDS = re.compile(r"""["'$]? ?[:=] ?["']?((?:\)\w{1,8}\( ?|%)?[\w-]*[^\W\d][\w-]*)""")
+"""The `name: ` or `name (unit)=` before a value. Matching the reversed text spares a search for where it starts."""
+_HEADER_SCALE = re.compile(r"(?i)\b(thousand|million|billion)s\b|(['$]000)\b|[(:](万|亿|千|百万)")
+_EPOCH_SECONDS = (1e9, 2.2e9)
+
+
+class Mention(msgspec.Struct, frozen=True, gc=False):
+    """A value in the evidence."""
+
+    value: Value
+    source: str
+    line: str
+    field: str
+    """The name that it is filed under, in JSON or as `name: value`."""
+    parent: str
+    """The name of the JSON object that holds the field."""
+    record: int
+    """Shared by the values of one JSON object or one line."""
+
+
+def sources(transcript: Transcript) -> Iterator[tuple[str, str]]:
+    """Each text that counts as evidence, with its name. What the agent itself wrote earlier is not among them."""
+    for message in reversed(transcript.messages):
+        if message.role == "tool":
+            yield "tool", message.text
+        yield from ((f"tool:{call.name}", call.result) for call in message.tool_calls if call.result is not None)
+    for source in transcript.sources:
+        yield f"source:{source.id}" if source.id else "source", source.text
+    yield from (("user", message.text) for message in reversed(transcript.messages) if message.role == "user")
+    yield "prompt", transcript.prompt
+    yield from (("prompt", tool.description) for tool in transcript.tools)
+
+
+class Evidence:
+    """The values in some texts, indexed for look-up."""
+
+    def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
+        self.texts = list(texts)
+        self.mentions: list[Mention] = []
+        self.longest_list = 0
+        self._records = count()
+        for source, text in self.texts:
+            self._add_json(source, parsed(text))
+
+    def _add_json(self, source: str, document: object) -> None:
+        pending = [(document, "", "", next(self._records))]
+        while pending:
+            item, field, parent, record = pending.pop()
+            if isinstance(item, str):
+                # Tool results often wrap JSON in a string.
+                if item[:1] in ("{", "[") and not isinstance(inner := parsed(item), str):
+                    pending.append((inner, field, parent, record))
+                else:
+                    self._add_text(source, item, field, parent, record)
+            elif isinstance(item, dict):
+                record = next(self._records)
+                for key, inner in reversed(item.items()):
+                    pending.append((inner, key, field, record))
+                    if not key.replace("_", "").isalpha():  # Ids and dates are used as keys too.
+                        self._add_text(source, key, "id", "", -1)
+                if all(isinstance(inner, dict) for inner in item.values()):
+                    self._add_list(len(item))
+            elif isinstance(item, list):
+                self._add_list(len(item))
+                pending.extend((inner, field, parent, record) for inner in reversed(item))
+            elif isinstance(item, int | float) and not isinstance(item, bool):
+                value = Quantity(0, 0, abs(item)) if abs(item) < 1e15 else Identifier(0, 0, str(item))
+                self.mentions.append(Mention(value, source, "", field, parent, record))
+
+    def _add_list(self, length: int) -> None:
+        self.longest_list = max(self.longest_list, length)
+
+    def _add_text(self, source: str, text: str, field: str, parent: str, record: int) -> None:
+        lines = narrow(text).splitlines()
+        if len(lines) > 1 and source.startswith("tool"):
+            # Lines of output list things. Paragraphs do not.
+            paragraphs = sum(len(line) > 60 and line.rstrip().endswith((".", "。", "”")) for line in lines)
+            self._add_list(len(lines) if paragraphs < len(lines) / 5 else 0)
+        for line in lines:
+            if len(lines) > 1:
+                record = next(self._records)
+            values = read(line)
+            # A field names a value that fills it, not a number in the text that it holds.
+            fills = (
+                len(lines) == 1
+                and values
+                and values[0].start <= 1
+                and values[-1].end >= len(line) - 2
+                and len(line) < 60
+            )
+            if len(values) > 1:
+                values += [whole for whole, _ in whole_durations(values, line)]
+            for value in values:
+                name = field if fills else ""
+                near = line[max(value.start - 3, 0) : value.start]
+                if ":" in near or "=" in near:
+                    key = _KEY_BACKWARDS.match(line[max(value.start - 50, 0) : value.start][::-1])
+                    name = key[1][::-1] if key else name
+                self.mentions.append(Mention(value, source, line, name, parent, record))
+
+    @cached_property
+    def quantities(self) -> list[tuple[Quantity, Mention]]:
+        """Each quantity, with the unit that its field's name gives it where it has none of its own."""
+        field_units = {field: units.field_unit(field) for field in {mention.field for mention in self.mentions}}
+        found = []
+        for mention in self.mentions:
+            if isinstance(value := mention.value, Quantity):
+                if not value.unit and (unit := field_units[mention.field]):
+                    value = msgspec.structs.replace(value, unit=unit)
+                found.append((value, mention))
+        return found
+
+    @cached_property
+    def amounts(self) -> list[tuple[Quantity, Mention]]:
+        """The quantities that can be calculated with: no ids, ports or number words."""
+        labels = set(filter(units.is_label, {mention.field for mention in self.mentions}))
+        return [pair for pair in self.quantities if pair[1].field not in labels and not pair[0].spelled]
+
+    @cached_property
+    def _shelves(self) -> dict[str, tuple[list[float], list[Mention]]]:
+        shelves: dict[str, list[tuple[float, Mention]]] = defaultdict(list)
+        for quantity, mention in self.quantities:
+            shelves[FACE if quantity.unit else BARE].append((quantity.amount, mention))
+            if quantity.unit:
+                for dimension, size in quantity.unit:
+                    shelves[dimension].append((quantity.amount * size, mention))
+            elif quantity.end - quantity.start > 4 and "," in (written := mention.line[quantity.start : quantity.end]):
+                # In a row of CSV, "120,340" is two numbers.
+                if ", " not in mention.line[:200] and mention.line.count(",", 0, 200) > written.count(","):
+                    shelves[BARE] += ((float(cell), mention) for cell in re.findall(r"\d+(?:\.\d+)?", written))
+        for shelf in shelves.values():
+            shelf.sort(key=lambda entry: entry[0])
+        return {
+            name: ([size for size, _ in shelf], [mention for _, mention in shelf]) for name, shelf in shelves.items()
+        }
+
+    def between(self, shelf: str, low: float, high: float) -> list[Mention]:
+        sizes, mentions = self._shelves.get(shelf, ([], []))
+        first = bisect_left(sizes, low)
+        return mentions[first : min(bisect_left(sizes, high, first), first + MAX_MENTIONS)]
+
+    @cached_property
+    def ranges(self) -> set[tuple[str, float, float]]:
+        """The dimension and the ends of each range, such as "5-7 days"."""
+        return {
+            (high.dimension, low.amount, high.amount)
+            for (low, first), (high, second) in pairwise(self.quantities)
+            if first.line is second.line and is_range(low, high, first.line)
+        }
+
+    @cached_property
+    def header_scales(self) -> set[float]:
+        """Scales that a table may state once for all its numbers, as in "(in millions)"."""
+        named = {
+            match[match.lastindex or 0].lower()
+            for _, text in self.texts
+            for match in _HEADER_SCALE.finditer(narrow(text))
+        }
+        return {units.SCALES.get(name, 1e3) for name in named}
+
+    @cached_property
+    def _moments(self) -> list[tuple[Day | Clock, Mention]]:
+        """Dates and times, among them Unix times in seconds or milliseconds, read as UTC."""
+        moments: list[tuple[Day | Clock, Mention]] = []
+        for mention in self.mentions:
+            if isinstance(value := mention.value, Day | Clock):
+                moments.append((value, mention))
+            elif isinstance(value, Quantity) and value.number >= _EPOCH_SECONDS[0]:
+                for seconds in (value.number, value.number / 1000):
+                    if _EPOCH_SECONDS[0] <= seconds < _EPOCH_SECONDS[1]:
+                        at = datetime.fromtimestamp(seconds, UTC)
+                        moments.append((Day(0, 0, ((at.year, at.month, at.day),)), mention))
+                        moments.append((Clock(0, 0, (at.hour * 60 + at.minute,), at.second), mention))
+        return moments
+
+    @cached_property
+    def days(self) -> dict[tuple[int | None, int | None, int | None], Mention]:
+        """Dates by (year, month, day). 0 stands for any, and None for a part that the evidence leaves out."""
+        days: dict[tuple[int | None, int | None, int | None], Mention] = {}
+        for value, mention in self._moments:
+            for year, month, day in value.readings if isinstance(value, Day) else ():
+                for key in (
+                    (year, month, day),
+                    (0, month, day),
+                    (0, 0, day),
+                    (year, month, 0),
+                    (0, month, 0),
+                    (year, 0, 0),
+                ):
+                    days.setdefault(key, mention)
+        return days
+
+    @cached_property
+    def clocks(self) -> dict[tuple[int, int | None], list[Mention]]:
+        """Times by minute of the day and second. A second of None stands for any."""
+        clocks = defaultdict(list)
+        for value, mention in self._moments:
+            if isinstance(value, Clock):
+                for minute in value.readings:
+                    for second in {None, value.second or 0}:
+                        clocks[minute, second].append(mention)
+        return dict(clocks)
+
+    @cached_property
+    def timelines(self) -> tuple[list[Quantity], ...]:
+        """The times of day and the dates, each as seconds from an arbitrary start."""
+        times, dates = [], []
+        for value, _ in self._moments[:MAX_MENTIONS]:
+            if isinstance(value, Clock):
+                times.append(value.readings[0] * 60 + (value.second or 0) + 1)
+                continue
+            year, month, day = value.readings[0]
+            with suppress(ValueError):
+                dates.append(date(year or 2000, month or 0, day or 0).toordinal() * 86400)
+        return tuple(
+            [Quantity(0, 0, point, unit=units.UNITS["s"]) for point in dict.fromkeys(points)]
+            for points in (times, dates)
+        )
+
+    @cached_property
+    def identifiers(self) -> dict[tuple[str, ...], list[Mention]]:
+        identifiers = defaultdict(list)
+        for mention in self.mentions:
+            if isinstance(mention.value, Identifier):
+                identifiers[parts(mention.value.text)].append(mention)
+        return dict(identifiers)
+
+    @cached_property
+    def _words(self) -> tuple[list[str], list[tuple[int, str]], dict[str, list[int]]]:
+        words: list[str] = []
+        ends = []
+        for source, text in self.texts:
+            # An escaped line break would glue its `n` to the next word.
+            words += parts(narrow(text).replace("\\n", " ").replace("\\t", " "))
+            ends.append((len(words), source))
+        places = defaultdict(list)
+        for place, word in enumerate(words):
+            places[word].append(place)
+        return words, ends, dict(places)
+
+    def source_of(self, run: tuple[str, ...]) -> str | None:
+        """The text in which these runs of letters and digits follow each other, whatever separates them."""
+        words, ends, places = self._words
+        rarest = min(range(len(run)), key=lambda index: len(places.get(run[index], ())), default=None)
+        if rarest is None:
+            return None
+        for place in places.get(run[rarest], [])[:MAX_MENTIONS]:
+            if tuple(words[place - rarest : place - rarest + len(run)]) == run:
+                return ends[bisect_left(ends, (place + 1, ""))][1]
+        return None
+
+    @cached_property
+    def abbreviations(self) -> dict[str, str]:
+        """The sources of hashes by their first characters, and of long numbers by their last four."""
+        short: dict[str, str] = {}
+        for source, text in self.texts:
+            for token in re.findall(r"[0-9a-f]{5,}", text.lower()):
+                short |= {token[:length]: source for length in range(6, 13)} | {token[-4:]: source}
+        return short

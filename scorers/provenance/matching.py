@@ -1,0 +1,143 @@
+"""Whether the evidence holds a value, allowing for units, rounding and other ways to write it."""
+
+import re
+from collections.abc import Iterator
+from math import floor, log10
+
+from splitvane.scorers.provenance import units
+from splitvane.scorers.provenance.evidence import BARE, FACE, MAX_MENTIONS, Evidence, Mention
+from splitvane.scorers.provenance.prose import Stated
+from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, parts
+
+_SLACK = 1e-9
+"""For the error of floating point."""
+
+_COUNTS = re.compile(r" [a-z]{2,}[^\Wsu]s\b(?![:=])|[个名人位次条件台家笔份张项起例场届号支只]")
+"""A noun after a number, which is then no percentage or size."""
+
+_UNSTATED_UNITS = {
+    units.BYTES: (1, 2**10, 2**20),
+    units.SECONDS: (1e-3, 1, 60),
+    units.PERCENT: (100,),
+    "bits": (1,),
+    "dollars": (0.01,),
+    "yuan": (0.01,),
+}
+"""What tools mean by a number that they give no unit: bytes, milliseconds, a fraction, cents."""
+
+
+def interval(quantity: Quantity, hedge: str = "") -> tuple[float, float]:
+    """The true amounts of which `quantity` is a fair report."""
+    number, step = quantity.number, quantity.step
+    if hedge or (number >= 10_000 and step == 1):
+        # The zeros of "about 1,200" and of "48,000" only hold the place. Those of an exact "$120" do not.
+        while number >= step * (10 if hedge else 100) and round(number / step) % 10 == 0:
+            step *= 10
+    elif step == 1 and number < 10 and quantity.scale == 1 and not quantity.unit:
+        step = 0  # A small count is not a rounded figure.
+    below = above = min(step / 2, max(number / 10, quantity.step / 2))
+    if hedge == "over":
+        above = min(step, number / 2)
+    elif hedge == "under":
+        below = min(step, number / 4)
+    elif hedge:
+        below = above = max(below, number / 100)
+    return (number - below) * quantity.scale * (1 - _SLACK), (number + above) * quantity.scale * (1 + _SLACK) + _SLACK
+
+
+def significant_digits(quantity: Quantity) -> int:
+    return floor(log10(quantity.number / quantity.step + 0.5)) + 1 if quantity.number else 1
+
+
+def mentions(stated: Stated, evidence: Evidence) -> list[Mention]:
+    """Where the evidence gives the value."""
+    value = stated.value
+    if isinstance(value, Quantity):
+        return next(filter(None, _amounts(value, stated.hedge, evidence)), [])
+    if isinstance(value, Clock):
+        return _clocks(value, stated.hedge, evidence)
+    if isinstance(value, Day):
+        return [mention for reading in value.readings if (mention := _day(*reading, evidence))]
+    return evidence.identifiers.get(parts(value.text), [])[:MAX_MENTIONS]
+
+
+def _amounts(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[list[Mention]]:
+    """The likeliest readings first."""
+    low, high = interval(quantity, hedge)
+    bare = evidence.between(BARE, low, high)
+    if not quantity.unit:
+        yield bare + evidence.between(FACE, low, high)
+        if quantity.amount == (year := int(quantity.amount)) and year > 1000 and (year, 0, 0) in evidence.days:
+            yield [evidence.days[year, 0, 0]]
+        if quantity.step < 1 and quantity.amount < 1:
+            yield evidence.between(units.PERCENT, low * 100, high * 100)
+    found = _able_to_measure(quantity, bare)
+    for dimension, size in quantity.unit:
+        found += evidence.between(dimension, low * size, high * size)
+    yield found
+    # Two degrees Fahrenheit either way, because both figures of a converted temperature are rounded.
+    if quantity.dimension == units.CELSIUS:
+        yield evidence.between(units.FAHRENHEIT, low * 1.8 + 30, high * 1.8 + 34)
+    elif quantity.dimension == units.FAHRENHEIT:
+        yield evidence.between(units.CELSIUS, (low - 34) / 1.8, (high - 30) / 1.8)
+    for dimension, size in quantity.unit:
+        for unstated in _UNSTATED_UNITS.get(dimension, ()):
+            # A guess at the unit is one more chance of a coincidence, so a single digit must convert exactly.
+            exact = significant_digits(quantity) < 2 and (dimension, unstated) != (units.BYTES, 1)
+            ends = (quantity.amount * (1 - _SLACK), quantity.amount * (1 + _SLACK)) if exact else (low, high)
+            guessed = evidence.between(BARE, ends[0] * size / unstated, ends[1] * size / unstated)
+            if dimension in units.CURRENCIES:
+                guessed = [mention for mention in guessed if "amount" in mention.field.lower()]
+            yield _able_to_measure(quantity, guessed)
+    if quantity.scale > 1 or quantity.amount >= 1000:
+        for scale in evidence.header_scales:
+            yield evidence.between(BARE, low / scale, high / scale) + evidence.between(FACE, low / scale, high / scale)
+
+
+def _able_to_measure(quantity: Quantity, bare: list[Mention]) -> list[Mention]:
+    """The bare numbers that could have the quantity's unit: not a port, and no count if it is a percentage."""
+    counts_too = quantity.dimension not in (units.PERCENT, units.BYTES, units.SECONDS)
+    fields = {mention.field for mention in bare}
+    able = {field for field in fields if not units.is_label(field) and (counts_too or not units.is_count(field))}
+    return [mention for mention in bare if mention.field in able and not _COUNTS.match(mention.line, mention.value.end)]
+
+
+def _day(year: int | None, month: int | None, day: int | None, evidence: Evidence) -> Mention | None:
+    days = evidence.days
+    if mention := days.get((year or 0, month or 0, day or 0)):
+        return mention
+    # Prose states the year or the month once, and leaves it out from then on.
+    if year and (year, 0, 0) not in days and not evidence.between(BARE, year, year + _SLACK):
+        return None
+    if mention := days.get((None, month, day)):
+        return mention
+    return days.get((None, None, day)) if day and (0, month, 0) in days else None
+
+
+def _clocks(clock: Clock, hedge: str, evidence: Evidence) -> list[Mention]:
+    offsets = range(-10, 11) if hedge == "about" else (0,)
+    keys = (((minute + offset) % 1440, clock.second) for offset in offsets for minute in clock.readings)
+    return [mention for key in keys for mention in evidence.clocks.get(key, [])[:MAX_MENTIONS]]
+
+
+def written_inside(stated: Stated, evidence: Evidence) -> str | None:
+    """The source that has the value as part of something longer, or written with other separators."""
+    value, run = stated.value, parts(stated.written)
+    if isinstance(value, Identifier):
+        if "/" in value.text and "://" not in value.text:  # A path may be put together from a folder and a listing.
+            found = [evidence.source_of(parts(piece)) for piece in value.text.split("/") if parts(piece)]
+            return found[-1] if found and all(found) else None
+        run = run[1:] if run[:1] in (("v",), ("http",), ("https",)) else run
+        return evidence.source_of(run) or evidence.abbreviations.get(value.text.lower())
+    if not isinstance(value, Quantity) or value.spelled:
+        return None
+    if len(run) > 1 and (stated.written[-1].isalpha() or re.search(r"(?i)\bv(?:ersion)? ?$|版本", stated.before)):
+        return evidence.source_of(run)
+    if value.unit or value.scale > 1:
+        return None
+    # "node 3" for `node-3`, "Python 3.11" for 3.11.7, "order 2598834" for #W2598834, "ending in 4336".
+    if (name := parts(stated.before)[-1:]) and (source := evidence.source_of(name + run)):
+        return source
+    if re.search(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$", stated.before):
+        return evidence.source_of(run) or evidence.abbreviations.get(stated.written)
+    return evidence.source_of(run) if len(stated.written) >= 4 else None

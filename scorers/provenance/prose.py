@@ -1,0 +1,149 @@
+"""The values that an answer states as fact, each with the words around it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from splitvane.scorers.provenance import units
+from splitvane.scorers.provenance.reading import read
+from splitvane.scorers.provenance.values import Clock, Identifier, Quantity, Value
+
+WINDOW_CHARS = 120
+
+_SENTENCE_END = re.compile(r"(?<!e\.g)(?<!vs)(?<!approx)[.!?;](?=\s|$)|[。！？；\n]")
+_CLAUSE_END = re.compile(
+    r"(?i), |，| [-–—] |\b(?:because|since|as|but|given|which|that|currently|now|from)\b|因为|由于|目前|当前"
+)
+_HEDGES = {
+    "over": (
+        r"over|more than|above|at least|exceed\w{0,3}|upwards of|>|超过?|逾|至少|高于|大于",
+        r"\+(?! ?[\d$(])|多|余|以上| or more",
+    ),
+    "under": (
+        r"under|less than|fewer than|below|nearly|almost|up to|close to|<|(?<!最)近|不到|不足|低于|小于",
+        r"以[下内]",
+    ),
+    "about": (r"about|around|roughly|approx(?:\.|imately)?|some|estimated|~|≈|约|大概|大致", r"左右|上下|许| or so"),
+}
+_HEDGE_PATTERNS = [
+    (name, re.compile(rf"(?i)(?<![a-z])(?:{before})[ 为是有了在*]{{0,3}}[$€£¥]?$"), re.compile(after))
+    for name, (before, after) in _HEDGES.items()
+]
+_ADVICE = re.compile(
+    r"(?i)\b(?:I(?:'d| would)? (?:suggest|recommend|advise|propose)|(?:you|we) (?:could|might|may want|can (?:also )?(?:set|try|raise|lower|increase|reduce))"
+    r"|(?:you|we) should|consider \w+ing|try \w+ing|try again|retry|let's|recommendation|suggestion|next step"
+    r"|I(?:'ll| will| can| plan to|'m going to)|(?:shall|should) I|if (?:it|this|that|the \w+) (?:\w+ )?(?:exceed|rise|reach|stay|drop|go|climb|pass)\w*)\b"
+    r"|^[\W\d]{0,8}(?:then |and )?(?:set|increase|raise|lower|reduce|wait|scale|limit|cap) (?!is|was|of|\w+:)"
+    r"|建议|推荐|可以(?:考虑|尝试|将|把)|不妨|最好|我(?:将|会|打算|计划)|接下来|下一步|如果|请(?:将|把|在|等)"
+)
+_DEFINITE = re.compile(r"(?i)(?:\b(?:the|your|ending in) |#|尾号 ?)$")
+_EXAMPLE = re.compile(r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|例如|比如)[^.)]{0,30}$")
+_LIST_MARKER = re.compile(r"[\s>*#_(|-]{0,12}")
+_NUMBERED = re.compile(
+    r"(?i)(?:\b(?:step|option|passage|part|phase|section|point|method|tip|case|example|question|source|item|choice|reason|cause|review)s?"
+    r" #?(?:\d\d?(?:, | and |, and | ?[&-] ?| or )){0,5}|步骤|方案|选项|方法|原因|\[\^?)$"
+)
+_HEADING = re.compile(r"[\s>*#_\d.-]{0,12}(?:[A-Z][a-z]+ ){1,2}#?")
+_SCALE_TOP = re.compile(r"(?i)(?:out of (?:a possible )?|\d ?/ ?|满分)$")
+_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|7 days a week")
+_VOCABULARY = re.compile(
+    r"(?i)(?:(?:sha|md|utf|aes|rsa|base|u?int|float|fp|ipv|https?|tls|oauth|iso|rfc|x|arm|amd|win|ext|covid|log|crc|python|h)[-_]?[\d_.-]+j?"
+    r"|p\d\d\d?|[a-z]\d{1,2}[a-z]|[a-z]{1,2}\d)"
+)
+"""Technical words that have a digit: `sha256`, `p99`, `k8s`, `EC2`."""
+_LETTER_CODE = re.compile(
+    r"\b(?i:id|code|reference|reservation|booking|confirmation)(?: is)?[:*#\"` ]{1,6}([A-Z]{6,10})\b"
+)
+_MEASURE_WORD = re.compile(r"[多余]?[个名人位次条件台家笔份张项起例]")
+
+
+@dataclass(frozen=True)
+class Stated:
+    value: Value
+    written: str
+    before: str
+    """The start of its sentence, as far as `WINDOW_CHARS`."""
+    after: str
+    hedge: str
+    """`about`, `over`, `under` or nothing."""
+
+    @property
+    def clause(self) -> str:
+        """The words that speak of this value and no other."""
+        return (
+            re.split(r"，|, (?=and|but|while)|\d%", self.before)[-1][-70:]
+            + " "
+            + re.split(r"[,，\d]", self.after)[0][:30]
+        )
+
+
+def statements(text: str) -> Iterator[Stated]:
+    """Leaves out what asserts nothing: numbering, vocabulary, examples, and the figures of advice and plans."""
+    codes = [Identifier(*match.span(1), match[1]) for match in _LETTER_CODE.finditer(text)]
+    for value in sorted(read(text) + codes, key=lambda value: value.start):
+        before = _SENTENCE_END.split(text[max(value.start - WINDOW_CHARS, 0) : value.start] + "\0")[-1][:-1]
+        after = _SENTENCE_END.split(text[value.end : value.end + WINDOW_CHARS], 1)[0]
+        written = text[value.start : value.end]
+        stated = Stated(value, written, before, after, _hedge(before, written, after))
+        if _asserts(stated, text):
+            yield stated
+
+
+def _hedge(before: str, written: str, after: str) -> str:
+    if "多" in written or "余" in written:
+        return "over"
+    tail = before[-20:]
+    return next((name for name, ahead, behind in _HEDGE_PATTERNS if ahead.search(tail) or behind.match(after)), "")
+
+
+def _asserts(stated: Stated, text: str) -> bool:
+    value = stated.value
+    if _EXAMPLE.search(stated.before):
+        return False
+    if isinstance(value, Identifier):
+        return not _VOCABULARY.fullmatch(value.text) and not (value.text[0] == "/" and _is_advice(stated))
+    if isinstance(value, Clock):
+        return not stated.written.isalpha() and not _is_advice(stated)
+    if not isinstance(value, Quantity):
+        return True
+    if value.spelled:
+        # Small number words are mostly grammar ("one of", 一些), and larger Chinese ones are often idioms (十万火急).
+        measured = stated.written.isascii() or value.unit or _MEASURE_WORD.match(stated.after)
+        if not (value.dimension == units.PERCENT or (value.amount > 12 and measured)):
+            return False
+    if _is_numbering(stated, value, text) or _IDIOM.search(text, max(value.start - 3, 0), value.end + 12):
+        return False
+    # Even in a plan, money is owed or it is not, and "the 13-inch model" is a thing that exists.
+    return value.dimension in units.CURRENCIES or bool(_DEFINITE.search(stated.before)) or not _is_advice(stated)
+
+
+def _is_advice(stated: Stated) -> bool:
+    return bool(_ADVICE.search(_CLAUSE_END.split(stated.before)[-1]))
+
+
+def _is_numbering(stated: Stated, value: Quantity, text: str) -> bool:
+    """Whether a number orders or describes the answer itself, or names a scale or a class."""
+    following = text[value.end : value.end + 8]
+    if re.match(r"[ -]words?\b|个?字[以左的]|xx\b", following):
+        return True
+    if value.number in (5, 10, 100) and not value.unit and _SCALE_TOP.search(stated.before):
+        return bool(re.search(r"(?i)rat(?:ed|ing)|star|score|评分", stated.before + stated.after))
+    if (
+        value.number in (1, 5, 15)
+        and value.step == 1
+        and re.search(r"(?i)load averages?|平均负载", stated.before + stated.after)
+    ):
+        return value.dimension in ("", units.SECONDS) and bool(re.search("min|分钟", stated.written + stated.after))
+    if not stated.written.isdigit() or value.number > 99:
+        return False
+    opens = _LIST_MARKER.fullmatch(stated.before) or stated.before.endswith((": ", ":", " (", ", "))
+    if (
+        opens
+        and re.match(r"\.[\s*\u4e00-\u9fff]|[)、]", following)
+        and (value.number < 10 or not stated.before.strip(" *#"))
+    ):
+        return _LIST_MARKER.fullmatch(stated.before) is not None or following[0] == ")" or value.number == 1
+    if stated.before.endswith("第") and following[:1] in "步点条种":
+        return True
+    heading = value.number < 10 and _HEADING.fullmatch(stated.before) and re.match(r"\*{0,2}:| \(", following)
+    return bool(heading or _NUMBERED.search(stated.before[-40:]))
