@@ -1,4 +1,4 @@
-"""What a supervised process executes: `python -m splitvane.app.child hub CONFIG`, or `worker DESCRIPTOR`."""
+"""What a supervised process executes: `python -m splitvane.app.child (hub CONFIG | worker LISTENER) CHANNEL`."""
 
 import asyncio
 import gc
@@ -42,40 +42,39 @@ def _worker(descriptor: str) -> Job:
     return job
 
 
-def _listen(orders: Future[object], stopping: Future[None]) -> None:
+def _listen(channel: socket.socket, orders: Future[object], stopping: Future[None]) -> None:
     """In a thread, so that the supervisor's death is noticed even while the event loop is busy."""
     try:
-        with suppress(OSError, EOFError, pickle.UnpicklingError), open(0, "rb", closefd=False) as channel:
-            orders.set_result(pickle.load(channel))
-            while channel.read(1) == STOP:
+        with suppress(OSError, EOFError, pickle.UnpicklingError), channel.makefile("rb") as told:
+            orders.set_result(pickle.load(told))
+            while told.read(1) == STOP:
                 stopping.set_result(None)
     finally:
         os._exit(1)
 
 
-def _say_ready() -> None:
-    os.write(0, READY)
-
-
-async def _run(job: Job, orders: Future[object], stopping: Future[None]) -> None:
+async def _run(job: Job, channel: socket.socket, orders: Future[object], stopping: Future[None]) -> None:
     stop = asyncio.Event()
     asyncio.wrap_future(stopping).add_done_callback(lambda _: stop.set())
-    await job(await asyncio.wrap_future(orders), stop, _say_ready)
+    await job(await asyncio.wrap_future(orders), stop, lambda: channel.sendall(READY))
 
 
-def main(kind: str, argument: str) -> None:
+def main(kind: str, argument: str, channel_descriptor: str) -> None:
     # Terminals and service managers signal every process at once, but the hub must outlast the workers to store
     # their last records. So the supervisor says when to stop.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    channel = socket.socket(fileno=int(channel_descriptor))
+    # A scorer's process that inherited it would hide this one's death from the supervisor.
+    channel.set_inheritable(False)
     orders, stopping = Future[object](), Future[None]()
-    threading.Thread(target=_listen, args=(orders, stopping), daemon=True).start()
+    threading.Thread(target=_listen, args=(channel, orders, stopping), daemon=True).start()
     logs.configure()
     job = {"hub": _hub, "worker": _worker}[kind](argument)
     # What is loaded by now lasts as long as the process, so collections need not walk it.
     gc.freeze()
     try:
-        uvloop.run(_run(job, orders, stopping))
+        uvloop.run(_run(job, channel, orders, stopping))
     except UserError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

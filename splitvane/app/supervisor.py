@@ -1,4 +1,4 @@
-"""Keeps a child process running, and talks to it over a socket that is its standard input.
+"""Keeps a child process running, and talks to it over a socket.
 
 Down go one pickled config, which tells it to begin, and later `STOP`. Up comes `READY`. The socket closes when the
 supervisor dies, however it dies, and the child then ends at once.
@@ -64,8 +64,15 @@ class Child:
     async def _run_once(self) -> int:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-P", "-m", "splitvane.app.child", *self._arguments]
-            self._process = process = subprocess.Popen(command, stdin=theirs, pass_fds=self._descriptors)
+            command = [sys.executable, "-P", "-m", "splitvane.app.child", *self._arguments, str(theirs.fileno())]
+            inherited = [*self._descriptors, theirs.fileno()]
+            try:
+                self._process = process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=inherited)
+            except OSError as error:
+                # Short of memory or processes, the children that still run must go on serving.
+                log.error("process_not_started", job=self.name, problem=error.strerror)
+                ours.close()
+                return 1
         reader, writer = await asyncio.open_connection(sock=ours)
         directing = asyncio.create_task(self._direct(writer))
         try:
