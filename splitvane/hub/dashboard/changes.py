@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from splitvane.plan import Change
 from splitvane.protocols.chat import CHAT
+from splitvane.protocols.prompt import joined
 from splitvane.protocols.request import Request
 
 CONTEXT_LINES = 2
@@ -49,7 +50,8 @@ def changes(control: Change, arm: Change, callers_prompt: str | None) -> Changes
 def _served(change: Change, prompt: str) -> str:
     """What the proxy would make of this prompt."""
     body = json.dumps({"messages": [{"role": "system", "content": prompt}]}).encode()
-    return Request(CHAT, Request(CHAT, body).apply([change])).prompt
+    changed = json.loads(Request(CHAT, body).apply([change]))
+    return joined(CHAT.prompt(changed, leading=False))
 
 
 def _settings(change: Change) -> dict[str, str | None]:

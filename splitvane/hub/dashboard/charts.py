@@ -15,6 +15,7 @@ from splitvane.analysis.results import Interval
 
 MOST_POINTS = 160
 MOST_TICKS = 5
+LEAST_SECONDS = 5
 HOUR, DAY = 3600, 86400
 _TIME_STEPS = (1, 5, 15, 60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY)
 
@@ -100,14 +101,13 @@ def time_chart(
     events: Sequence[Event] = (),
     around_zero: bool = False,
     bounds: Interval | None = None,
-    least_seconds: float = 5,
 ) -> Chart | None:
     """A line through `points`, which are in order of time. None when no point has a value."""
     if all(point.value is None for point in points):
         return None
     points = points[:: -math.ceil(len(points) / MOST_POINTS)][::-1]
     last = max([points[-1].at, *(event.until or event.at for event in events)])
-    x = Scale(min(points[0].at, last - least_seconds), last)
+    x = Scale(min(points[0].at, last - LEAST_SECONDS), last)
     levels = _levels(_shown_values(points) + [0.0] * around_zero, bounds)
     y = Scale(levels[-1], levels[0])
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from typing import Any
 
@@ -23,8 +24,8 @@ def request_command(config: Config, plan: Plan) -> str:
     body: Any
     if plan.agents:
         path, key, body = _example(plan.agents[0].path), None, QUESTION
-        for field in reversed(plan.agents[0].question.split(".")):
-            body = {field: body}
+        for step in reversed(re.findall(r"\[[^]]*\]|\w+", plan.agents[0].question)):
+            body = [body] if step.startswith("[") else {step: body}
     elif "anthropic" in config.upstream or any(path.endswith("/messages") for path in match.paths):
         path, key = "/v1/messages", "X-Api-Key: $ANTHROPIC_API_KEY"
         headers["Anthropic-Version"] = "2023-06-01"

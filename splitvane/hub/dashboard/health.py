@@ -17,8 +17,6 @@ from splitvane.hub.dashboard.experiments import plan_changes
 from splitvane.hub.summaries import metric_of
 from splitvane.store import history
 
-_WEEK_SECONDS = 7 * DAY
-
 
 class Watched(NamedTuple):
     watch: Watch
@@ -43,15 +41,16 @@ class HealthView:
 
 async def health_view(hub: Hub) -> HealthView:
     audit = await hub.store.read(history.audit)
-    report, changes = hub.report, plan_changes(audit)
+    report, changes, now = hub.report, plan_changes(audit), hub.now()
     main, minor = list[Watched](), list[Watched]()
     for watch in sorted(report.watches, key=_urgency):
         means = [point.mean for point in watch.history]
         metric = metric_of(hub.config, watch.metric, (min(means, default=0), max(means, default=0)))
-        chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, hub.now()), *changes])
+        chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, now), *changes], now)
         whole = watch.segment is None and "." not in watch.metric and (len(means) > 1 or not watch.version)
         (main if watch.state == "firing" or watch.primary or whole else minor).append(Watched(watch, metric, chart))
-    probes = [Probed(each, _probe_chart(each, changes)) for each in await probing.history(hub)]
+    histories = sorted(await probing.history(hub), key=lambda each: (each.status.state != "firing", -len(each.points)))
+    probes = [Probed(each, _probe_chart(each, changes, now)) for each in histories]
     return HealthView(main, minor, probes, audit)
 
 
@@ -68,7 +67,7 @@ def _incidents(watch: Watch, alerts: Sequence[Alert], now: float) -> list[Event]
     ]
 
 
-def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event]) -> Chart | None:
+def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event], now: float) -> Chart | None:
     band = None
     if watch.baseline is not None and watch.tolerance is not None:
         low, high = watch.baseline - watch.tolerance, watch.baseline + watch.tolerance
@@ -77,14 +76,15 @@ def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event]) -> Chart
     # The first few values of a new day would draw a leap that means nothing.
     if len(days) > 1 and days[-1].count < days[-2].count / 4:
         days = days[:-1]
+    blank = Point(now, None, band, watch.baseline)
     points = [
-        Point(day.at.timestamp(), day.mean, band, watch.baseline, f"{write(day.mean)} of {day.count:,} that day")
+        blank._replace(at=day.at.timestamp(), value=day.mean, note=f"{write(day.mean)} of {day.count:,} that day")
         for day in days
     ]
-    return time_chart(points, write, events=events, bounds=metric.bounds, least_seconds=_WEEK_SECONDS)
+    return time_chart(_over_a_week(points, blank), write, events=events, bounds=metric.bounds)
 
 
-def _probe_chart(probe: ProbeHistory, changes: Sequence[Event]) -> Chart | None:
+def _probe_chart(probe: ProbeHistory, changes: Sequence[Event], now: float) -> Chart | None:
     points = [
         Point(run.ran_at.timestamp(), run.pass_rate, None, run.baseline, f"{wording.percent(run.pass_rate)} passed")
         for run in probe.points
@@ -94,5 +94,13 @@ def _probe_chart(probe: ProbeHistory, changes: Sequence[Event]) -> Chart | None:
         Event("incident", "Incident", runs[0].ran_at.timestamp(), runs[-1].ran_at.timestamp()) for runs in spells
     ]
     return time_chart(
-        points, wording.percent, events=[*incidents, *changes], bounds=(0, 1), least_seconds=_WEEK_SECONDS
+        _over_a_week(points, Point(now, None)), wording.percent, events=[*incidents, *changes], bounds=(0, 1)
     )
+
+
+def _over_a_week(points: Sequence[Point], present: Point) -> list[Point]:
+    """Padded with blank points, so that the chart reaches the present and covers at least a week."""
+    if not points:
+        return []
+    end = max(present.at, points[-1].at)
+    return [present._replace(at=min(points[0].at, end - 7 * DAY)), *points, present._replace(at=end)]

@@ -38,6 +38,7 @@ class Dashboard:
         return [
             *(web.get(path, self._as_page(handler)) for path, handler in pages.items()),
             web.get("/report.html", self._saved_report),
+            web.get("/favicon.ico", _constant(self._renderer.icon, "image/svg+xml")),
             web.get("/static/dashboard.css", _constant(self._renderer.style, "text/css")),
             web.get("/static/dashboard.js", _constant(self._renderer.script, "text/javascript")),
         ]

@@ -33,6 +33,7 @@ def _utc(at: float | datetime) -> datetime:
 class Renderer:
     def __init__(self) -> None:
         self.style = "\n".join(map(_static, _STYLE_SHEETS))
+        self.icon = _static("icon.svg")
         self.script = _static("dashboard.js")
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("splitvane.hub.dashboard"),
@@ -46,7 +47,7 @@ class Renderer:
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,
-            "icon_address": f"data:image/svg+xml;base64,{_base64(_static('icon.svg').encode())}",
+            "icon_address": f"data:image/svg+xml;base64,{_base64(self.icon.encode())}",
         }
 
     def page(self, template: str, status: int = 200, /, **context: object) -> web.Response:
