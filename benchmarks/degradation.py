@@ -56,10 +56,10 @@ class Study:
 
     def row(self, name: str) -> str:
         rate, error = self.alarms / self.runs, math.sqrt(self.alarms) / self.runs
-        slide, fall = (np.nanmedian(delays) for delays in self.delays.values())
+        slide, fall = (f"{np.nanmedian(delays):,.0f}".replace("inf", "missed") for delays in self.delays.values())
         return (
             f"| {name} | {self.runs} | {rate:.3f} ± {error:.3f} | {self.learning_alarms / self.runs:.3f} "
-            f"| {slide:,.0f} | {fall:,.0f} | {self.resolved_early / self.runs:.0%} |"
+            f"| {slide} | {fall} | {self.resolved_early / self.runs:.0%} |"
         )
 
 
@@ -124,7 +124,7 @@ def hard_cases(scale: float, rng: np.random.Generator) -> None:
         ("2,000 a day, continuous scores", Traffic(2000, continuous=True), 200, 1),
         ("2,000 a day, 99% success", Traffic(2000, 0.01, wobble=0.0003), 200, 1),
         ("30 a day", Traffic(30), 400, 1),
-        ("20,000 a day, 1.5-point daily wobble", Traffic(20_000, wobble=0.015), 60, 1),
+        ("20,000 a day, 1.5-point daily wobble", Traffic(20_000, wobble=0.015), 100, 1),
     ):
         print(study(traffic, int(runs * scale), rng, among).row(name), flush=True)
 

@@ -21,8 +21,10 @@ _FIRST_DAY_TOLERANCE = 0.03
 _WOBBLES = 2.5
 """How many standard deviations of the daily means are normal."""
 _UNSEEN_HOURS_TOLERANCE = 0.03
+_LEAST_VARIANCE = 0.01
+"""A series that has never failed has none, and would stake everything on its first failure."""
 _LEAST_SPREAD = 0.65
-"""As a share of the variance of a rate with the same mean."""
+"""The least variance of a continuous score, as a share of that of a rate with the same mean."""
 # The weight at which a cell's own level counts for half.
 _CYCLE_PRIOR, _SEGMENT_PRIOR = 300, 30
 # Calibrated by benchmarks/degradation.py, not proven.
@@ -95,13 +97,9 @@ class Baseline:
     @classmethod
     def learned(cls, days: Sequence[Day]) -> Self:
         weights, losses = np.array([day.weights for day in days]), np.array([day.losses for day in days])
-        total = float(weights.sum())
-        mean = float(losses.sum()) / total
-        variances = [[day.variance, day.user_variance] for day in days]
-        plain, by_user = np.average(variances, axis=0, weights=[day.weight for day in days])
-        variance = float(max(plain, by_user))
-        weekly = len(days) >= 7
-        expected = _expected(weights.sum(0), losses.sum(0), weekly)
+        total, weekly = float(weights.sum()), len(days) >= 7
+        mean, expected = float(losses.sum()) / total, _expected(weights.sum(0), losses.sum(0), weekly)
+        plain, variance = _variances(days, mean)
 
         # A few stray observations make a day too, and it must not pass for a whole one.
         whole_days = total / max(day.weight for day in days)
@@ -110,33 +108,38 @@ class Baseline:
         # The baseline may itself be off, and one learned from very little by more than the bets would forgive.
         std_error = math.sqrt(2 * variance / total)
         doubt = max(std_error, 1.5 * (std_error - 0.01))
-        # A bet gains only on drops of over half its size, through the variance. Where stakes are held down, because
-        # scores vary less than the conversations that they come from, the limit must make up for that.
-        variance = max(variance, _LEAST_SPREAD * mean * (1 - mean))
-        slack = DROPS[0] / 2 * (1 - plain / variance) if variance > LEAST_TOLERANCE else 0.0
-        tolerance = math.hypot(doubt, allowance) + slack
+        # Through the variance, a bet gains only on drops of over half its size. Where stakes are set for a greater
+        # variance than single values have, the limit makes up for that.
+        slack = DROPS[0] / 2 * (1 - plain / variance) if variance > _LEAST_VARIANCE else 0.0
         unseen = _UNSEEN_HOURS_TOLERANCE * (weights.sum((0, 1, 2)) == 0) * (not weekly)
-        limits = (expected + tolerance + unseen).ravel()
+        normal = (expected + slack + unseen).ravel()
+        limits = normal + math.hypot(doubt, allowance)
 
-        # A series that has never failed has no variance, and would stake everything on its first failure.
-        variance = max(variance, LEAST_TOLERANCE)
+        variance = max(variance, _LEAST_VARIANCE)
         tests_a_month = 30 * total / len(days) * DROPS[0] ** 2 / (2 * variance)
         threshold = math.log(max(tests_a_month, 10) / _FALSE_ALARMS)
         # Where failure is likelier, as in a hard segment, losses vary more.
-        spread = np.maximum(1, (expected * (1 - expected)).ravel() / max(mean * (1 - mean), LEAST_TOLERANCE))
+        spread = np.maximum(1, (expected * (1 - expected)).ravel() / max(mean * (1 - mean), _LEAST_VARIANCE))
         stakes = np.minimum(DROPS[:, None] / (variance * spread), 0.9 / limits.max())
         return cls(
             level=sum(day.values for day in days) / total,
             weight=total,
-            tolerance=tolerance,
+            tolerance=math.hypot(doubt, allowance) + slack,
             limits=limits,
             # One user who hates everything, on both sides of the day's end, stays short of the threshold.
             stakes=np.minimum(stakes, math.expm1(threshold * ALIKE / 2.2)),
             # Held to half the allowance, so that a good day in the middle of an incident does not end it.
-            recovery_limits=limits - tolerance + math.hypot(doubt, max(LEAST_TOLERANCE, allowance / 2)) + slack,
+            recovery_limits=normal + math.hypot(doubt, max(LEAST_TOLERANCE, allowance / 2)),
             recovery_stakes=stakes[:1],
             threshold=threshold,
         )
+
+
+def _variances(days: Sequence[Day], mean: float) -> tuple[float, float]:
+    """Of single losses, and the one to bet by: scores vary less than the conversations that they come from."""
+    parts = [(day.variance, day.user_variance, (day.losses.sum() / day.weight - mean) ** 2) for day in days]
+    within, by_user, between = map(float, np.average(parts, axis=0, weights=[day.weight for day in days]))
+    return within + between, max(max(within, by_user) + between, _LEAST_SPREAD * mean * (1 - mean))
 
 
 def _expected(weights: Floats, losses: Floats, weekly: bool) -> Floats:

@@ -21,6 +21,8 @@ LEAST_WEIGHT = 150
 _FROZEN_WEIGHT = 1000
 _LAG_DAYS = 2
 _LEAST_USERS = 3
+_THIN_DAILY_WEIGHT = 5
+"""Below this, a day may never see several users."""
 _HISTORY_DAYS = 60
 
 
@@ -167,7 +169,9 @@ class Detector:
         if totals[-1] >= LEAST_WEIGHT:
             # The latest days are left out, as a fall may have begun in them.
             count = max(len(self._days) - _LAG_DAYS, int(totals.searchsorted(LEAST_WEIGHT)), self.days_learned)
-            self.baseline, self.days_learned = Baseline.learned(self._days[:count]), count
+            # Thin traffic learns for months, and a single day then adds too little to be worth the work.
+            if count - self.days_learned > self.days_learned // LEARNING_DAYS:
+                self.baseline, self.days_learned = Baseline.learned(self._days[:count]), count
             return []
         doublings = (2 * self.baseline.weight if self.baseline else LEAST_WEIGHT) * 2.0 ** np.arange(20)
         cuts = (totals[-1] + today.weights.cumsum()).searchsorted(doublings) + 1
@@ -189,7 +193,7 @@ class Detector:
         steps, threshold = stretch.steps(baseline.stakes, baseline.limits), self._threshold(baseline)
         walks = _walk(self._evidence, steps)
         crossed = np.flatnonzero(walks[:, 1:].max(axis=0) >= threshold) + 1
-        if len(crossed):
+        if len(crossed) and baseline.weight >= _THIN_DAILY_WEIGHT * self.days_learned:
             crossed = crossed[crossed > _widespread_from(stretch.series, steps[0])]
         taken = int(crossed[0]) if len(crossed) else len(stretch.series)
         zeros = (np.flatnonzero(walk[:taken] == 0) for walk in walks)

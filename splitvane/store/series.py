@@ -111,8 +111,10 @@ def read(
     return Columns(times, units, values, strata, dict(zip(versions, flags, strict=True)))
 
 
-def earliest_values(db: Connection, source: Source, count: int) -> NDArray[np.float64]:
-    (values,) = _fetch(db, f"SELECT value FROM {source.stored} ORDER BY arrival LIMIT {count}")
+def earliest_values(db: Connection, source: Source, since: float, count: int) -> NDArray[np.float64]:
+    """Of feedback."""
+    given = f"{source.stored} WHERE {_GIVEN_AT} >= {_number(since)}"
+    (values,) = _fetch(db, f"SELECT value FROM {given} ORDER BY {_GIVEN_AT}, arrival LIMIT {count}")
     return values
 
 

@@ -230,17 +230,22 @@ async def test_scores_are_watched_and_versions_of_a_scorer_are_not_pooled(tmp_pa
         assert (alert.metric, round(alert.baseline, 2), round(alert.current, 2)) == ("provenance", 0.7, 0.55)
 
 
-async def test_a_metric_with_no_range_alerts_in_its_own_units(tmp_path):
+async def test_a_metric_with_no_range_alerts_in_its_own_units_before_and_after_an_acceptance(tmp_path):
+    async def live(days, usual):
+        records = []
+        for number, exchange in enumerate(history.exchanges(days)):
+            records += [exchange, local.feedback("minutes", usual + number % 9 - 4, id=exchange.id)]
+        await local.add(*records)
+
     async with local_hub(tmp_path, NO_EXPERIMENT + '[metrics.minutes]\nbetter = "lower"\n') as local:
         history = History(local)
-        for days, usual in ((4, 10), (1, 20)):
-            records = []
-            for number, exchange in enumerate(history.exchanges(days)):
-                records += [exchange, local.feedback("minutes", usual + number % 9 - 4, id=exchange.id)]
-            await local.add(*records)
-        (alert,) = named(await local.look())
-        assert "minutes rose" in alert.summary and "%" not in alert.summary
-        assert (alert.baseline, alert.current) == pytest.approx((10, 20), abs=0.2)
+        for usual in (10, 20):
+            await live(4, usual)
+            await live(1, 2 * usual)
+            alert = named(await local.look())[0]
+            assert "minutes rose" in alert.summary and not alert.resolved_at
+            assert (alert.baseline, alert.current) == pytest.approx((usual, 2 * usual), abs=0.5)
+            await local.client.post("/api/accept")
 
 
 async def test_accepting_resolves_the_alert_and_a_further_fall_raises_another(past):

@@ -106,25 +106,22 @@ class Watching:
 
     def _track(self, db: Connection, source: Source, subjects: Mapping[str, Watch], setting: Setting) -> _Track:
         """The one from the last pass, unless it no longer fits."""
-        basis = (
-            source,
-            _scale(db, source),
-            setting.config.declared_segments,
-            setting.acceptances.get(source.metric, _NEVER_ACCEPTED),
-        )
+        acceptance = setting.acceptances.get(source.metric, _NEVER_ACCEPTED)
+        scale, segments = _scale(db, source, acceptance.since), setting.config.declared_segments
         if track := self._tracks.get(source.metric):
             census = series.census(db, source, track.settled_before)
             track.missed, track.census = track.missed + abs(census - track.census), census
             if (
-                basis == (track.source, track.scale, track.segments, track.acceptance)
-                and subjects == {version: panel.subject for version, panel in track.panels.items()}
+                (source, scale, segments, acceptance) == (track.source, track.scale, track.segments, track.acceptance)
+                and subjects.keys() <= track.panels.keys()
                 and track.missed <= _STALE_SHARE * track.daily
             ):
+                track.panels = {version: track.panels[version] for version in subjects}
+                for version, panel in track.panels.items():
+                    panel.subject = subjects[version]
                 return track
-        _, scale, segments, acceptance = basis
-        return _Track(
-            *basis, {version: Panel(each, scale, segments, acceptance.at) for version, each in subjects.items()}
-        )
+        panels = {version: Panel(subject, scale, segments, acceptance.at) for version, subject in subjects.items()}
+        return _Track(source, scale, segments, acceptance, panels)
 
 
 def _catch_up(db: Connection, track: _Track, extent: Extent, until: float, now: float, monitors: int) -> Findings:
@@ -151,11 +148,11 @@ def _sources(db: Connection, setting: Setting) -> dict[str, Source]:
     return {each.metric: each for each in sources if config.monitor.watches(each.metric)}
 
 
-def _scale(db: Connection, source: Source) -> Scale:
+def _scale(db: Connection, source: Source, since: float) -> Scale:
     table = source.config
     if table.range:
         return Scale(*table.range, table.better)
-    values = series.earliest_values(db, source, SCALE_SAMPLE)
+    values = series.earliest_values(db, source, since, SCALE_SAMPLE)
     if table.missing is not None:
         values = np.column_stack([values, np.full_like(values, table.missing)]).ravel()
     return Scale.inferred(values, table.better)
@@ -165,8 +162,9 @@ def _served(plan: Plan, extent: Extent) -> dict[str, tuple[str, ...]]:
     """Each version that is being served, with its arms. A retired one gets only late feedback, which is not typical."""
     served: dict[str, tuple[str, ...]] = {"": ()} if extent.as_it_came else {}
     for experiment in plan.experiments:
+        only = experiment.held or (None if experiment.traffic else experiment.control)
         for arm in experiment.arms:
-            if experiment.held in (None, arm.name):
+            if only in (None, arm.name):
                 served[arm.version] = (*served.get(arm.version, ()), f"{experiment.name}={arm.name}")
     return served
 

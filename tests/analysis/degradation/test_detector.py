@@ -40,6 +40,13 @@ def test_a_large_fall_is_caught_with_little_history(hours, most):
     assert np.nanmedian(delays) <= most
 
 
+def test_one_observation_a_day_is_watched_too():
+    rng = np.random.default_rng(0)
+    levels = np.repeat([0.84, 0.3], [400, 150])
+    (incident,) = Detector(Scale()).replay(strangers(rng.random(550) < levels, daily=1)).incidents
+    assert incident.fired_at > MONDAY + 400 * DAY
+
+
 def test_a_slow_drift_is_not_learned_as_normal():
     rng = np.random.default_rng(0)
     series = Traffic(1000).sample(80, rng)
