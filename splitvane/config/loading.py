@@ -78,7 +78,7 @@ def _locate(model: type[BaseModel], location: Sequence[int | str]) -> tuple[str,
         else:
             valid = {key for each in models for key in each.model_fields}
             types = [each.model_fields[step].annotation for each in models if step in each.model_fields]
-            named = any(get_origin(annotation) is dict for annotation in types)
+            named = any(get_origin(annotation) in (dict, tuple, list) for annotation in types)
             models = [found for annotation in types for found in tables_in(annotation)]
         parts.append(step)
     return ".".join(parts), valid

@@ -35,6 +35,7 @@ class Control:
         """Called after each change of the config or the plan."""
         self.problem: str | None = None
         """Why the config file, as it now stands, is not wholly in force."""
+        self._unsaved: list[AuditEntry] = []
         self._adopt(config, saved)
 
     @classmethod
@@ -109,22 +110,24 @@ class Control:
                 case "resume":
                     after = runs.resume(before, self.config.experiments[name], now)
                     detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."
-            if after != before:
-                entry = AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name)
-                await self._commit(self.config, self._saved.standings | {name: after}, [entry])
+            entries = [AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name)] if after != before else []
+            await self._commit(self.config, self._saved.standings | {name: after}, entries)
             return after
 
     async def _commit(self, config: Config, standings: Mapping[str, Standing], entries: Sequence[AuditEntry]) -> None:
         plan_digest = digest([config.planned(), standings])
         changed = plan_digest != self._saved.plan_digest
         saved = _Saved(self._saved.revision + changed, plan_digest, dict(standings))
-        if changed:
-            entries = entries or [AuditEntry(self._now(), "config", "reload", "The config changed.")]
-            await self._store.write(_save, saved, entries)
+        # Workers get it first: a rollback must not wait behind a long write, or fail on a full disk.
         self._adopt(config, saved)
+        self._announce()
         for entry in entries:
             log.info("plan_changed", revision=saved.revision, action=entry.action, experiment=entry.experiment)
-        self._announce()
+        if changed:
+            self._unsaved += entries or [AuditEntry(self._now(), "config", "reload", "The config changed.")]
+        if self._unsaved:
+            await self._store.write(_save, saved, self._unsaved)
+            self._unsaved = []
 
 
 def _describe_edit(before: Standing | None, after: Standing) -> tuple[str, str]:
@@ -143,4 +146,4 @@ def _save(db: Connection, saved: _Saved, entries: Sequence[AuditEntry]) -> None:
     state.save(db, "control", saved)
     history.add_audit(db, entries, saved.revision)
     for standing in saved.standings.values():
-        history.note_run(db, standing.planned, standing.started_at, standing.closed_at, entries[0].at)
+        history.note_run(db, standing.planned, standing.started_at, standing.closed_at, entries[-1].at)

@@ -42,7 +42,7 @@ def audit(db: Connection, experiment: str | None = None, limit: int = 500) -> li
     """The latest changes to the plan, newest first."""
     found = db.execute(
         """SELECT changed_at, actor, action, detail, experiment FROM audit
-        WHERE $1 IS NULL OR experiment = $1 ORDER BY revision DESC LIMIT $2""",
+        WHERE $1 IS NULL OR experiment = $1 ORDER BY revision DESC, rowid DESC LIMIT $2""",
         [experiment, limit],
     )
     return [AuditEntry(*row) for row in found.fetchall()]

@@ -1,7 +1,7 @@
 """Joins feedback to what it is about. This happens when reading, so the order of arrival never matters.
 
 `resolve` fills the scratch table `memory.feedback` with each observation that found its target: its `arrival`,
-`metric`, `value`, `has_value`, `has_comment`, `observed_at`, `accepted_at`, `level` (exchange, task or user) and anchor.
+`metric`, `value`, `has_value`, `has_comment`, `observed_at`, `accepted_at`, `level` (exchange, task, user) and anchor.
 The view `memory.outcomes` shows the one `standing` value of each target and metric, with its `first_accepted_at`.
 
 The anchor is the exchange that was addressed, or the task's or user's last one, preferring those in an experiment. It

@@ -1,7 +1,11 @@
+import asyncio
+import threading
+
 import pytest
 
 from splitvane.hub.reload import Reloader
 from tests.support.hub import TWO_ARMS, local_hub
+from tests.support.needs import eventually
 
 EDITED = TWO_ARMS.replace("Be brief.", "Be kind.")
 
@@ -98,6 +102,16 @@ async def test_the_report_and_audit_trail_show_an_action_at_once(local):
         "api",
         "Everyone gets current. Complaints.",
     )
+
+
+async def test_a_rollback_is_served_while_the_store_is_busy(local):
+    finished = threading.Event()
+    long_write = asyncio.create_task(local.hub.store.write(lambda _: finished.wait(30)))
+    rollback = asyncio.create_task(act(local, "rollback"))
+    await eventually(lambda: planned(local).held == "current", 20)
+    assert not rollback.done()
+    finished.set()
+    await asyncio.gather(long_write, rollback)
 
 
 async def test_mistakes_are_refused_with_the_way_out(local):
