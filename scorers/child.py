@@ -13,6 +13,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, SupportsFloat
@@ -42,10 +43,9 @@ class Answer(msgspec.Struct, frozen=True):
 
 
 def _load(job: Job) -> Callable[[Transcript], object]:
-    scorer: Callable[[Transcript], object]
     if job.source is None:
         given = {key: tuple(value) if isinstance(value, list) else value for key, value in job.options.items()}
-        scorer = pkgutil.resolve_name(job.name)(**given)
+        scorer: Callable[[Transcript], object] = pkgutil.resolve_name(job.name)(**given)
     else:
         module = sys.modules["__scorer__"] = ModuleType("__scorer__")
         module.__file__ = job.path
@@ -68,8 +68,11 @@ def checked(returned: object) -> Result:
     if not isinstance(returned, Score | Unscored):
         return _invalid(f"It returned a {type(returned).__name__}. Return a Score, an Unscored, a number or None.")
     try:
-        result: Result = msgspec.convert(msgspec.to_builtins(returned, enc_hook=float), type(returned), strict=False)
-    except (ValueError, TypeError) as error:
+        if isinstance(returned, Score):
+            parts = {name: float(value) for name, value in returned.parts.items()}
+            returned = replace(returned, value=float(returned.value), parts=parts)
+        result: Result = msgspec.convert(msgspec.to_builtins(returned), type(returned))
+    except (ValueError, TypeError, AttributeError) as error:
         return _invalid(f"{error}.")
     if isinstance(result, Unscored):
         return result if _NAME.fullmatch(result.reason) else Unscored("other", result.failed, result.reason)

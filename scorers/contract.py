@@ -8,6 +8,8 @@ from splitvane.transcript import Transcript
 
 Severity = Literal["hard", "soft", "unverified"]
 
+MAX_ATTEMPTS = 3
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -51,6 +53,16 @@ class Unscored:
     """The scorer broke, and another attempt may work. Otherwise it does not apply to this exchange."""
     detail: str = ""
     """For whoever asked. It may quote the transcript, so it is never logged or stored."""
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether another attempt within seconds could work."""
+        return self.failed and self.reason != "over_budget"
+
+
+def backoff_seconds(failures: int) -> float:
+    """The wait before the next attempt: 1 s, then 4."""
+    return 4.0 ** (failures - 1)
 
 
 Result = Score | Unscored

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 
@@ -14,6 +15,8 @@ from splitvane.scorers.contract import Result, Unscored
 from splitvane.transcript import Transcript
 
 START_SECONDS = 120
+RELOAD_SECONDS = 3
+"""A file that could not be loaded is not tried again sooner, as each try costs a process."""
 MAX_RESULT_BYTES = 64 * 2**20
 
 
@@ -43,15 +46,20 @@ class Isolated:
         self._slots = asyncio.Semaphore(processes)
         self._idle: list[Process] = []
         self._closed = False
+        self._broken: Unscored | None = None
+        self._broken_until = 0.0
 
     async def __call__(self, transcript: Transcript, /) -> Result:
         async with self._slots:
+            if self._broken and time.monotonic() < self._broken_until:
+                return self._broken
             started, reusable = bool(self._idle), False
             process = self._idle.pop() if started else await self._spawn()
             try:
                 if not started:
                     greeting = await asyncio.wait_for(_ask(process, self._job), START_SECONDS)
                     if isinstance(greeting, Unscored) and greeting.failed:
+                        self._broken, self._broken_until = greeting, time.monotonic() + RELOAD_SECONDS
                         return greeting
                 async with asyncio.timeout(self._job.timeout_seconds):
                     result = await _ask(process, transcript)

@@ -8,7 +8,7 @@ from itertools import groupby
 GAP = "[…]"
 PASSAGE_CHARS = 300
 # What a kept passage costs beside its own text: a gap mark, and the keys of the turn that holds it.
-_OVERHEAD_CHARS = 40
+_OVERHEAD_CHARS = 60
 _PASSAGE = re.compile(rf".{{1,{PASSAGE_CHARS}}}(?:\Z|[\s。，；]|,(?!\d))|.{{1,{PASSAGE_CHARS}}}", re.DOTALL)
 _TERM = re.compile(r"\d[\d,.]*\d|\d|[\u3400-\u9fff](?=([\u3400-\u9fff]))|[^\W\d\u3400-\u9fff]{3,}")
 

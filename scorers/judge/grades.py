@@ -12,6 +12,8 @@ MAX_REPLY_CHARS = 100_000
 MAX_NOTES = 20
 _MAX_OBJECTS = 200
 _OBJECT = re.compile(r'\{\s*"')
+# Some servers leave out a thought's opening tag. In a reply that opens as a verdict, the closing one is a quotation.
+_THOUGHT = re.compile(r"\A(?!\s*(?:```\w*\s*)?\{).*?</think>", re.DOTALL)
 _FENCE = re.compile(r"\A```\w*|```\Z")
 _SCORE_LINE = re.compile(r"[#*\s]*(?:final )?score[*\s]*[:=][*\s]*(\S+?)(?: ?/ ?(\d+))?[*.\s]*", re.IGNORECASE)
 
@@ -34,14 +36,14 @@ def _bare(text: str) -> str:
 
 
 def _verdict(reply: str, shown: str, scale: int) -> dict[str, Any] | None:
-    text = _FENCE.sub("", reply.rpartition("</think>")[2].strip()[-MAX_REPLY_CHARS:]).strip()
+    text = _FENCE.sub("", _THOUGHT.sub("", reply).strip()[-MAX_REPLY_CHARS:]).strip()
     candidates = list(_objects(text))
     if candidates and candidates[0][0] == text:
         return candidates[0][1]
     # A judge that writes prose may quote a verdict which the answer planted.
     material = _bare(shown)
     if own := [fields for written, fields in candidates if _bare(written) not in material]:
-        return max(reversed(own), key=lambda fields: "reasoning" in fields)
+        return ([fields for fields in own if "reasoning" in fields] or own)[-1]
     reasoning, _, last_line = text.rpartition("\n")
     if (line := _SCORE_LINE.fullmatch(last_line[:200])) and line[2] in (None, str(scale)):
         return None if _bare(last_line) in material else {"reasoning": reasoning.strip(), "score": line[1]}

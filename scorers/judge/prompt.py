@@ -60,7 +60,7 @@ def response_format(rubric: Rubric) -> dict[str, Any]:
 def _texts(message: Message) -> Iterator[str]:
     yield message.text
     for call in message.tool_calls:
-        yield from (call.arguments or "", call.result or "")
+        yield from (call.arguments or "{}", call.result or "")
 
 
 def _turn(message: Message, texts: Iterator[str]) -> dict[str, Any] | None:
@@ -68,7 +68,7 @@ def _turn(message: Message, texts: Iterator[str]) -> dict[str, Any] | None:
     text, calls = next(texts), []
     for call in message.tool_calls:
         arguments, result = next(texts), next(texts)
-        if {arguments, result} - {GAP, ""} or GAP not in (arguments, result):
+        if {arguments, result} - {GAP, ""}:
             shown = {"name": call.name, "arguments": arguments, "result": None if call.result is None else result}
             calls.append(shown | ({"failed": True} if call.failed else {}))
     cut_calls = len(message.tool_calls) - len(calls)
@@ -82,10 +82,8 @@ def record(transcript: Transcript, rubric: Rubric, max_chars: int) -> str:
     """As JSON, nothing in the conversation can close its own quotation and speak as the instructions."""
     answer = ends(transcript.answer or transcript.refusal, max_chars // 2)
     question = ends(transcript.question, max_chars // 4)
-    pending = [
-        {"name": call.name, "arguments": ends(call.arguments or "", max_chars // 4 // len(transcript.tool_calls))}
-        for call in transcript.tool_calls
-    ]
+    calls = transcript.tool_calls[: max_chars // 400]
+    pending = [{"name": c.name, "arguments": ends(c.arguments or "{}", max_chars // 4 // len(calls))} for c in calls]
     called = {call.name for call in (*transcript.calls_made, *transcript.tool_calls)}
     offered = sorted(transcript.tools, key=lambda tool: tool.name in called) if rubric.tool_calls else []
     subject = " ".join([answer, *(f"{call['name']} {call['arguments']}" for call in pending)])

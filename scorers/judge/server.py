@@ -58,7 +58,7 @@ class Server:
 
     async def complete(self, messages: list[dict[str, str]], response_format: dict[str, Any]) -> str | Unscored:
         """The model's reply. An optional field that the server refuses is dropped, for good once that has worked."""
-        optional: dict[str, Any] = {"temperature": 0, "response_format": response_format}
+        optional: dict[str, Any] = {"response_format": response_format, "temperature": 0}
         dropped = set(self._unsupported)
         while True:
             sent = {key: value for key, value in optional.items() if key not in dropped}
@@ -101,10 +101,10 @@ class Server:
         except (ValueError, RecursionError):
             completion = _Completion()
         if usage := completion.usage:
-            tokens = {"input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens}
-            priced = msgspec.structs.replace(Exchange("", self._allowance.now(), model=self._member.model), **tokens)
+            call = Exchange("", self._allowance.now(), model=self._member.model)
+            call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.completion_tokens
             stated = isinstance(usage.cost, int | float) and usage.cost >= 0
-            self._allowance.charge(usage.cost if stated else self._price(priced))
+            self._allowance.charge(usage.cost if stated else self._price(call))
         if not completion.choices:
             return Unscored(
                 "judge_error", True, f"The reply is no completion: {content[:300].decode(errors='replace')}"
@@ -122,10 +122,8 @@ class Server:
 
 
 def _refused_field(error: openai.APIStatusError, sent: dict[str, Any]) -> str | None:
-    said = error.response.text.lower()
-    malformed = error.status_code in (400, 415, 422, 501)
-    if "temperature" in sent and malformed and "temperature" in said and "response_format" not in said:
-        return "temperature"
-    if "response_format" in sent and (malformed or "response_format" in said or "json_schema" in said):
-        return "response_format"
-    return "temperature" if "temperature" in sent and malformed and "temperature" in said else None
+    """The optional field that an error names. Some servers refuse a format without naming it, or with a 500."""
+    said = error.response.text.lower().replace("json_schema", "response_format")
+    named = next((field for field in sent if field in said), None)
+    unnamed = "response_format" in sent and error.status_code in (400, 415, 422, 501)
+    return named or ("response_format" if unnamed else None)

@@ -80,7 +80,7 @@ class JudgeConfig(_Sampled):
     """The model."""
     api_key_env: Variable | None = None
     """The variable that holds the server's key. A local server needs none."""
-    rubric: NamedRubric = Field("answer_quality", validate_default=True)  # type: ignore[assignment]
+    rubric: NamedRubric = Field("answer_quality", validate_default=True)
     """A TOML file, or one of `answer_quality`, `task_completion`, `intent`, `tool_calls`, `groundedness` and
     `harmful_content`."""
     panel: tuple[PanelistConfig, ...] = ()

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
+from splitvane.protocols.chat import transcript_of
 from splitvane.scorers.contract import Finding, Result, Score, Support
 from splitvane.transcript import Source, Transcript
 
@@ -18,12 +19,10 @@ class Answer(BaseModel, use_attribute_docstrings=True):
     answer: str
     tools: list[dict[str, Any]] = []
     """The tools on offer, as in a chat request."""
-    sources: list[str] = Field([], max_length=10_000)
+    sources: list[str] = []
     """Retrieved text or recalled memory."""
 
     def transcript(self) -> Transcript:
-        from splitvane.protocols.chat import transcript_of
-
         read = transcript_of(self.messages, self.answer, self.tools)
         return msgspec.structs.replace(read, sources=(*read.sources, *map(Source, self.sources)))
 
@@ -34,7 +33,7 @@ class Scored(msgspec.Struct, frozen=True, omit_defaults=True):
     """From 0 to 1, or null when it is unscored."""
     findings: tuple[Finding, ...]
     supported: tuple[Support, ...] = ()
-    parts: Mapping[str, float] | None = None
+    parts: Mapping[str, float] = {}
     reasoning: str = ""
     issues: tuple[str, ...] = ()
     strengths: tuple[str, ...] = ()
@@ -48,5 +47,5 @@ class Scored(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def scored(answer_id: str | int | None, result: Result) -> Scored:
     if isinstance(result, Score):
-        return Scored(answer_id, **(vars(result) | {"parts": result.parts or None}))
+        return Scored(answer_id, **vars(result))
     return Scored(answer_id, None, (), unscored=result.reason, failed=result.failed, detail=result.detail)

@@ -149,11 +149,10 @@ def release(db: Connection, tickets: Sequence[int]) -> set[int]:
     }
 
 
-def retry(db: Connection, tickets: Sequence[int], now: float) -> None:
-    """Count a failed attempt. The next comes after 1 s, then after 4."""
+def retry(db: Connection, tickets: Sequence[int], due_at: float) -> None:
+    """Count a failed attempt."""
     if tickets:
-        change = "attempts = attempts + 1, due_at = ? + 4 ** attempts"
-        db.execute(f"UPDATE score_queue SET {change} WHERE {_holding(tickets)}", [now])
+        db.execute(f"UPDATE score_queue SET attempts = attempts + 1, due_at = ? WHERE {_holding(tickets)}", [due_at])
 
 
 def backlogs(db: Connection) -> dict[str, Backlog]:

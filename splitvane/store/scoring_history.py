@@ -1,7 +1,6 @@
 """Rebuilds the history that a provider holds for `previous_response_id`, from the transcripts stored here."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -28,39 +27,37 @@ def _joined(earlier: Transcript, later: Transcript) -> Transcript:
     )
 
 
-def _replies(db: Connection, exchange_ids: Sequence[str]) -> Mapping[str, Mapping[str, str]]:
-    """For each of these exchanges, the exchange behind each reply id that its user was given just once."""
-    owners = db.execute(
-        f"SELECT id, user_key FROM exchanges WHERE {texts.one_of('id', exchange_ids)} AND user_key IS NOT NULL"
-    ).fetchall()
-    by_user = defaultdict[int, dict[str, str]](dict)
-    if owners:
-        for user, response_id, exchange_id in db.execute(
-            f"""SELECT user_key, response_id, min(id) FROM exchanges
-            WHERE user_key IN ({", ".join(f"{user}::UBIGINT" for _, user in owners)}) AND response_id <> ''
+def _note_replies(db: Connection, exchange_ids: Sequence[str]) -> dict[str, int]:
+    """Put the reply ids that these exchanges' users were given just once in `replies`. Returns each one's user."""
+    query = f"SELECT id, user_key FROM exchanges WHERE {texts.one_of('id', exchange_ids)} AND user_key IS NOT NULL"
+    users: dict[str, int] = dict(db.execute(query).fetchall())
+    if users:
+        db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE replies AS SELECT user_key, response_id, min(id) AS id FROM exchanges
+            WHERE user_key IN ({", ".join(f"{user}::UBIGINT" for user in set(users.values()))})
             GROUP BY ALL HAVING count(*) = 1"""
-        ).fetchall():
-            by_user[user][response_id] = exchange_id
-    return {exchange_id: by_user[user] for exchange_id, user in owners}
+        )
+    return users
 
 
 def whole_transcripts(db: Connection, exchange_ids: Sequence[str]) -> dict[str, Transcript]:
     """The stored transcripts, each with as much of its history as is unambiguous. `continues` stays where more is."""
     found = texts.transcripts(db, exchange_ids)
     partial = [key for key, transcript in found.items() if transcript.continues]
-    replies = _replies(db, partial) if partial else {}
-    used = {key: {key} for key in replies}
+    users = _note_replies(db, partial) if partial else {}
+    seen = {key: {key} for key in users}
     for _ in range(MAX_TURNS):
-        previous = {
-            key: source
-            for key in replies
-            if (source := replies[key].get(found[key].continues or "")) and source not in used[key]
-        }
-        if not previous:
+        wanted = {key: (users[key], reply) for key in seen if (reply := found[key].continues)}
+        if not wanted:
             break
-        earlier = texts.transcripts(db, list(set(previous.values())))
-        for key, source in previous.items():
-            used[key].add(source)
-            if source in earlier:
+        query = f"FROM replies WHERE {texts.one_of('response_id', [reply for _, reply in wanted.values()])}"
+        sources = {(user, reply): source for user, reply, source in db.execute(query).fetchall()}
+        earlier = texts.transcripts(db, list(sources.values()))
+        for key, link in wanted.items():
+            source = sources.get(link)
+            if source in earlier and source not in seen[key]:
                 found[key] = _joined(earlier[source], found[key])
+                seen[key].add(source)
+            else:
+                del seen[key]
     return found

@@ -4,16 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from splitvane.scorers.contract import Result, Score, Severity, Unscored
+from splitvane.scorers.contract import MAX_ATTEMPTS, Result, Score, Severity, Unscored, backoff_seconds
 from splitvane.store import score_queue, scores, texts
 from splitvane.store.database import Connection
 from splitvane.store.score_queue import Item
 from splitvane.store.scores import Row
 from splitvane.transcript import pack
-
-MAX_ATTEMPTS = 3
-# Trying again within seconds cannot mend these. `rescore` takes them up like any other failure.
-_LASTING = ("over_budget", "dimension_failed")
 
 
 class Finished(NamedTuple):
@@ -24,7 +20,8 @@ class Finished(NamedTuple):
 
     @property
     def worth_retrying(self) -> bool:
-        failed = isinstance(self.result, Unscored) and self.result.failed and self.result.reason not in _LASTING
+        # A composite's dimensions have had their own attempts.
+        failed = isinstance(self.result, Unscored) and self.result.may_pass and self.result.reason != "dimension_failed"
         return failed and self.item.attempts + 1 < MAX_ATTEMPTS
 
 
@@ -41,7 +38,9 @@ def _rows(item: Item, version: str, result: Result, now: float) -> Iterator[Row]
 
 def settle(db: Connection, finished: Sequence[Finished], now: float) -> None:
     """Store these attempts. A result and the end of its wait commit together, so none is lost or counted twice."""
-    score_queue.retry(db, [each.item.ticket for each in finished if each.worth_retrying], now)
+    for failures in range(1, MAX_ATTEMPTS):
+        again = [each.item.ticket for each in finished if each.worth_retrying and each.item.attempts + 1 == failures]
+        score_queue.retry(db, again, now + backoff_seconds(failures))
     standing = score_queue.release(db, [each.item.ticket for each in finished if not each.worth_retrying])
     final = [(item, version, result) for item, version, result in finished if result and item.ticket in standing]
     scores.add(db, [row for each in final for row in _rows(*each, now)])

@@ -114,11 +114,11 @@ class Worker:
     async def step(self) -> float:
         """Start what is due and store what has finished. Returns the seconds until it is worth doing again."""
         await self.follow_config()
-        started = await self._start()
-        if self._running:
+        await self._start()
+        if busy := bool(self._running):
             await asyncio.wait(self._running, timeout=GATHER_SECONDS)
         await self._store_finished()
-        return 0 if started or self._running else IDLE_SECONDS
+        return 0 if busy else IDLE_SECONDS
 
     def _want(self, name: str, running: int) -> Want:
         match table := self.bench.tables[name]:
@@ -134,7 +134,7 @@ class Worker:
             case _:
                 return Want(name, WINDOW - running, past=True)
 
-    async def _start(self) -> int:
+    async def _start(self) -> None:
         async with self._follow_lock:
             running = {
                 name: [item.ticket for item in self._running.values() if item.scorer == name] for name in self._versions
@@ -143,7 +143,6 @@ class Worker:
             work = await self._hub.store.read(_fetch, wants, running, self._versions, self._hub.now()) if wants else []
             for item, material in work:
                 self._running[asyncio.create_task(self._attempt(item, self._versions[item.scorer], material))] = item
-            return len(work)
 
     async def _attempt(self, item: Item, version: str, material: Material) -> Finished:
         table = self.bench.tables[item.scorer]

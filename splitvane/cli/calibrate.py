@@ -1,0 +1,80 @@
+"""`splitvane calibrate`: compare a judge with people."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+import msgspec
+
+from splitvane.analysis import calibration, wording
+from splitvane.analysis.calibration import Calibration
+from splitvane.cli import label_files
+from splitvane.cli.connection import ask
+from splitvane.cli.escapes import printable
+from splitvane.cli.options import config_option, json_option, print_json
+from splitvane.errors import UserError
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path), required=False)
+@click.option("--scorer", metavar="NAME", help="The judge. With FILE, store its labels for this judge first.")
+@click.option("--rater", "raters", metavar="COL", multiple=True, help="A column that holds one rater's labels.")
+@click.option("--control", metavar="NAME", help="The control, where FILE has an `arm` column.")
+@click.option("--scale", nargs=2, type=float, metavar="LOW HIGH", help="FILE's scale. [default: its range]")
+@click.option(
+    "--pass", "passing", type=float, multiple=True, help="A score in FILE that is a pass. [default: top half]"
+)
+@config_option
+@json_option
+def calibrate(
+    file: Path | None,
+    scorer: str | None,
+    raters: tuple[str, ...],
+    control: str | None,
+    scale: tuple[float, float] | None,
+    passing: tuple[float, ...],
+    config_path: Path,
+    as_json: bool,
+) -> None:
+    """Compare a judge with people.
+
+    With no FILE, this uses the labels that the hub has stored. FILE has the columns `id`, `rater` and `label`, or a
+    column for each rater: `rater1`, `rater2`. With --scorer its ids are exchange ids, and its labels are stored.
+    Without, it is read by itself, with the judge's scores in `judge`, and perhaps `arm`, `user` and `length`.
+    """
+    if file and not scorer:
+        rows = list(label_files.read_labels(file, raters).values())
+        arms = label_files.samples(file, rows, control)
+        result = calibration.calibrate(
+            [row.labelled for row in rows if row.people],
+            label_files.scale_of(file, rows, scale),
+            {file.name: arms} if len(arms) > 1 or any(sample.others.size for sample in arms.values()) else {},
+            passing,
+        )
+    else:
+        if control or scale or passing:
+            raise UserError("--control, --scale and --pass are for a FILE read by itself. The hub uses its config.")
+        if file:
+            _store(config_path, file, scorer, label_files.read_labels(file, raters))
+        result = msgspec.convert(
+            ask(config_path, "/api/calibration", query={"scorer": scorer}, reads=True), Calibration
+        )
+    if as_json:
+        print_json(result)
+    else:
+        for sentence in result.sentences:
+            click.echo(click.wrap_text(printable(sentence), 100, subsequent_indent="  "))
+
+
+def _store(config_path: Path, file: Path, scorer: str | None, rows: Mapping[str, label_files.Row]) -> None:
+    labels = [
+        {"id": key, "rater": rater, "score": score} for key, row in rows.items() for rater, score in row.people.items()
+    ]
+    stored = ask(config_path, "/api/labels", body={"scorer": scorer, "labels": labels})
+    if not stored["stored"]:
+        raise UserError(f"{file}: none of its ids is a stored exchange. Its `id` column must hold `X-Splitvane-Id`s.")
+    click.echo(f"Stored {wording.count(stored['stored'], 'label')}.", err=True)
+    if unknown := stored["unknown"]:
+        click.echo(
+            f"Left out {wording.count(len(unknown), 'id')} of no stored exchange, such as {unknown[0]!r}.", err=True
+        )
