@@ -1,1 +1,24 @@
-"""Statistics, with no I/O."""
+"""Statistics, with no I/O. In a notebook, use `compare` and `size`.
+
+Arms are compared in steps. `estimates` sums up each metric per user. `goal` and `gates` test a challenger against the
+`boundaries`, `cautions` looks for what could mislead, and `verdict` rules. `comparison.decide` takes one such look at a
+`design`, and returns the `results`, whose `figures` every interface writes by `wording`. `rows` and `replay` bring a
+table to the same decision. `report` joins the results to those of monitoring, probes and calibration.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from splitvane.analysis.rows import compare
+    from splitvane.analysis.sizing import size
+
+__all__ = ["compare", "size"]
+_HOMES = {"compare": "rows", "size": "sizing"}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that a command that only prints a report need not load numpy.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -43,6 +43,8 @@ def decide(design: Design, arms: Mapping[str, Group], memory: Memory, now: float
         ]
         challengers.append(Challenger(name, goal, gates, gaps.get(design.goal), objections))
         warnings += cautions.warnings(design, name, gaps, result.metrics)
+        if goal.memory.crossing and goal.pair.ready and not goal.outcome:
+            warnings.append(verdict.faded_warning(design, name, goal.memory.crossing))
         warnings += [verdict.shortage_warning(name, gate) for gate in gates if gate.status == "too_little_data"]
 
     flagged = ratio_is_off([group.users for group in groups.values()], [shares[name] for name in groups])
@@ -54,7 +56,7 @@ def decide(design: Design, arms: Mapping[str, Group], memory: Memory, now: float
         ruling, winner = verdict.overall(design, challengers, rulings)
     for arm in challengers:
         crossing, own = arm.goal.memory.crossing, rulings[arm.name]
-        crossed_at = _time(crossing.at) if crossing and arm.goal.outcome and not design.one_look else None
+        crossed_at = _time(crossing.at) if crossing and not design.one_look else None
         results[arm.name] = replace(
             results[arm.name], verdict=own.verdict, reason=verdict.sentence(design, own), crossed_at=crossed_at
         )

@@ -7,7 +7,7 @@ import msgspec
 
 from splitvane.analysis import wording
 from splitvane.analysis.cautions import Gap, undermines
-from splitvane.analysis.design import Design, Group
+from splitvane.analysis.design import Crossing, Design, Group
 from splitvane.analysis.estimates import MIN_USERS, Contrast
 from splitvane.analysis.gates import GateTest
 from splitvane.analysis.goal import GoalTest
@@ -120,6 +120,14 @@ def shortage_warning(arm: str, gate: GateTest) -> str:
     return f"In {arm}, {_pending(gate, by_judge=False)}."
 
 
+def faded_warning(design: Design, arm: str, crossing: Crossing) -> str:
+    metric = design.metrics[design.goal]
+    return (
+        f"An earlier look showed {arm} to differ from {design.control} on {wording.label(metric.name)} (interval "
+        f"{wording.interval(metric, crossing.interval)}), but that lead has since gone, so the effect did not last."
+    )
+
+
 def _too_early(design: Design, arm: str, pair: Contrast) -> str:
     metric = design.metrics[design.goal]
     name = wording.label(metric.name)
@@ -154,7 +162,7 @@ def ratio_ruling(design: Design, arms: Mapping[str, Group]) -> Ruling:
 def overall(design: Design, arms: Sequence[Challenger], rulings: Mapping[str, Ruling]) -> tuple[Ruling, str | None]:
     """The experiment's ruling, and the arm to ship.
 
-    Shipping a winner also ends a harmful arm's traffic, so it comes first. Short of that, harm anywhere means roll back.
+    Shipping a winner also ends a harmful arm's traffic, so it comes first. Short of that, any harm means roll back.
     """
     sign = design.metrics[design.goal].sign
     ranked = sorted(arms, key=lambda arm: (-arm.goal.outcome, -sign * arm.goal.pair.difference))
@@ -170,9 +178,9 @@ def overall(design: Design, arms: Sequence[Challenger], rulings: Mapping[str, Ru
         why = rulings[winners[0]].why
         if rivals := [arm.name for arm in ranked if arm.goal.outcome > 0 and arm.name not in (winners[0], *harmful)]:
             why += f"; {wording.listing(rivals)} also beat {design.control}, and may be as good"
-        return Ruling(
-            "ship", why + (f"; stop serving {wording.listing(harmful)}, as " + joined(harmful) if harmful else "")
-        ), winners[0]
+        if harmful:
+            why += f"; stop serving {wording.listing(harmful)}, as {joined(harmful)}"
+        return Ruling("ship", why), winners[0]
     if harmful:
         others = f"; start again without it, as {joined(running[:1])}" if running else ""
         return Ruling("roll_back", joined(harmful) + others), None

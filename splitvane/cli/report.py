@@ -1,0 +1,43 @@
+"""`splitvane report`: which arm is winning, and what to do."""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from splitvane.analysis.report import Report
+from splitvane.cli.connection import fetch
+from splitvane.cli.options import config_option, json_option
+from splitvane.cli.printing import markdown_option, print_report, segments_option
+from splitvane.errors import NotFoundError, UserError, choices
+
+
+@click.command()
+@click.argument("experiment", required=False)
+@click.option(
+    "--html", type=click.Path(path_type=Path), metavar="FILE", help="Save it as one page that needs no server."
+)
+@segments_option
+@markdown_option
+@config_option
+@json_option
+def report(
+    experiment: str | None, html: Path | None, by_segment: bool, markdown: bool, config_path: Path, as_json: bool
+) -> None:
+    """Show how each arm is doing, and what to do: for EXPERIMENT, or for all of them."""
+    if html and (as_json or markdown):
+        raise click.UsageError("Choose one of --html, --json and --markdown.")
+    latest = msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=True), type=Report)
+    if experiment is not None:
+        if experiment not in latest.experiments:
+            raise NotFoundError(f'There is no experiment "{experiment}". {choices(experiment, latest.experiments)}')
+        latest = msgspec.structs.replace(latest, experiments={experiment: latest.experiments[experiment]})
+    if html is None:
+        print_report(latest, as_json=as_json, markdown=markdown, by_segment=by_segment, live=True)
+        return
+    page = fetch(config_path, "/report.html", query={"experiment": experiment}, reads=True)
+    try:
+        html.write_bytes(page)
+    except OSError as error:
+        raise UserError(f"{html} cannot be written: {error.strerror}. Give --html another path.") from None
+    click.echo(f"Saved the report as {html}.")
