@@ -1,7 +1,11 @@
 """Which headers cross the proxy."""
 
+import re
+
 from aiohttp import hdrs
 from multidict import CIMultiDict, CIMultiDictProxy, istr
+
+from splitvane.protocols.values import header_text
 
 ID = istr("X-Splitvane-Id")
 ARM = istr("X-Splitvane-Arm")
@@ -22,6 +26,7 @@ _HOP_BY_HOP = frozenset(
         "upgrade",
     )
 )
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _ENDS_HERE = _HOP_BY_HOP | {"host", "expect"}
 BODY_DESCRIPTIONS = (hdrs.CONTENT_LENGTH, hdrs.CONTENT_ENCODING, hdrs.CONTENT_MD5, hdrs.DIGEST, istr("Content-Digest"))
 """The headers that stop being true when a body is changed."""
@@ -36,7 +41,10 @@ def _onward(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiD
             if lower == "connection":
                 for listed in ",".join(values).split(","):
                     onward.popall(listed.strip(), None)
-    return onward
+    if "".join(onward.values()).isprintable():
+        return onward
+    # aiohttp writes only UTF-8: it would drop other bytes, and fail the exchange over a control character.
+    return CIMultiDict((name, _CONTROL.sub(" ", header_text(value))) for name, value in onward.items())
 
 
 def to_upstream(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:

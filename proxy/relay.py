@@ -52,7 +52,7 @@ class Relay:
             limit = f"{self._config.max_request_mb:g} MB"
             return own_error(api, 413, "request_too_large", f"The request is over {limit} (http.max_request_mb).")
         except (TimeoutError, web.RequestPayloadError):
-            return own_error(api, 400, "request_incomplete", "The request's body stopped before its end.")
+            return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
         return await self._carry(outgoing, back, Watch(asyncio.timeout(None), request.transport), tape)
 
     async def _prepare(

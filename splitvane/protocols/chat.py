@@ -63,7 +63,7 @@ class ChatReply(Reply):
             self.failed = True
         if chunk.get("citations"):
             self.unseen = True
-        if usage := chunk.get("usage") or ("x_groq" in chunk and table(chunk["x_groq"]).get("usage")):
+        if usage := chunk.get("usage"):
             self._read_usage(table(usage))
         for choice in tables(chunk.get("choices")):
             if not choice.get("index"):
@@ -98,7 +98,7 @@ class ChatReply(Reply):
             self._calls.append(call := _GrowingCall(piece.id))
         self._at_index[index] = self._at_index[None] = call
         call.id, call.name = call.id or piece.id, call.name or piece.name
-        if piece.arguments is not None and (self.keeps_text or not call.arguments):
+        if piece.arguments is not None:
             call.arguments.append(piece.arguments)
 
     def _read_usage(self, usage: Json) -> None:
@@ -130,7 +130,11 @@ class Chat(Api):
         return pieces_in_turns(body, "messages", leading=leading)
 
     def add_prompt(self, body: Json, text: str) -> None:
-        body["messages"].insert(0, {"role": "system", "content": text})
+        first = table(opened(body["messages"], 0)) if body["messages"] else {}
+        if opened(first, "role") in SYSTEM_ROLES and not opened(first, "content"):
+            first["content"] = text
+        else:
+            body["messages"].insert(0, {"role": "system", "content": text})
 
     def history(self, document: Json) -> History:
         history = History()

@@ -50,7 +50,8 @@ class MessagesReply(Reply):
             self._read_block(table(event.get("content_block")), index)
         elif kind == "message_start":
             self.read_whole(event.get("message"))
-            self.complete = False
+            # Its count of output is a placeholder, which would make a broken stream look cheap.
+            self.complete, self.output_tokens = False, None
         elif kind == "message_delta":
             self._read_ending(table(event.get("delta")), event.get("usage"))
         elif kind == "message_stop":
@@ -82,9 +83,7 @@ class MessagesReply(Reply):
         self.cache_write_tokens = tokens(totals.get("cache_creation_input_tokens"))
         if (uncached := tokens(totals.get("input_tokens"))) is not None:
             self.input_tokens = uncached + (self.cached_tokens or 0) + (self.cache_write_tokens or 0)
-        # The count in a stream's first event is a placeholder, which would make a broken stream look cheap.
-        if self.finish_reason or self.started or (self.complete and self.answer_chars):
-            self.output_tokens = tokens(table(usage).get("output_tokens"))
+        self.output_tokens = tokens(totals.get("output_tokens"))
         self.reasoning_tokens = tokens(table(totals.get("output_tokens_details")).get("thinking_tokens"))
         self.cost_usd = cost(totals.get("cost"))
 

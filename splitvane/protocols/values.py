@@ -70,19 +70,22 @@ def cost(value: Any) -> float | None:
     return float(value) if type(value) in (int, float) and 0 <= value <= MAX_COST_USD else None
 
 
+def header_text(value: str) -> str:
+    """A header that is not UTF-8 is Latin-1, which is what browsers and Python's http.client send."""
+    sent = value.encode(errors="surrogateescape")
+    try:
+        return sent.decode()
+    except UnicodeDecodeError:
+        return sent.decode("latin-1")
+
+
 def identifier(value: Any) -> str | None:
     """A user, task, model or reply id in its one stored form, whether it came in a header or a body."""
     if type(value) is int or (type(value) is float and value.is_integer()):
         value = str(int(value))
     if type(value) is not str:
         return None
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            # A header that is not UTF-8 is Latin-1, which is what browsers and Python's http.client send.
-            value = value.encode(errors="surrogateescape").decode("latin-1")
-    name: str = value.strip()
+    name = (value if value.isascii() else header_text(value)).strip()
     if len(name) > MAX_IDENTIFIER_CHARS:
         return f"{name[:64]}#{hashlib.sha256(name.encode()).hexdigest()}"
     return name or None

@@ -1,8 +1,9 @@
 """The real proxy server in this process, before a mock upstream, with its records kept in a list."""
 
+import asyncio
 import socket
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -15,6 +16,7 @@ from splitvane.proxy.server import ProxyServer
 from splitvane.records import Exchange
 from splitvane.transcript import Transcript, unpack
 from tests.support.needs import eventually
+from tests.support.upstream import mock_upstream
 
 CHAT_PATH = "/v1/chat/completions"
 ADDED = "Answer in one breath."
@@ -113,3 +115,23 @@ async def local_proxy(folder, upstream_url, text=EXPERIMENT, *, admit=lambda req
             yield LocalProxy(url, server, plan, records, session)
     finally:
         await server.stop()
+
+
+@asynccontextmanager
+async def proxied(folder, text=EXPERIMENT, **options):
+    """A mock upstream, and the proxy before it."""
+    async with mock_upstream() as upstream, local_proxy(folder, upstream.url, text, **options) as proxy:
+        yield upstream, proxy
+
+
+async def raw_exchange(url, request):
+    """Send these very bytes, and read until the connection closes."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+    with closing(writer):
+        writer.write(request)
+        return await reader.read()
+
+
+def raw_post(body, headers=b"", *, target=b"/v1/chat/completions", version=b"1.1"):
+    head = b"POST %b HTTP/%b\r\nHost: proxy\r\nConnection: close\r\n%b" % (target, version, headers)
+    return b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body)

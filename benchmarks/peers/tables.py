@@ -1,0 +1,88 @@
+"""The figures of a run, as Markdown tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import geometric_mean, median
+
+from benchmarks.peers.measures import Sample
+from benchmarks.peers.workloads import WORKLOADS
+
+NAMES = [workload.name for workload in WORKLOADS]
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    body = list(rows)
+    lines = ["| " + " | ".join(row) + " |" for row in (["", *header], ["---"] * (len(header) + 1), *body)]
+    return "\n".join([title, "", *lines, "", ""]) if body else ""
+
+
+@dataclass
+class Figures:
+    proxies: list[str]
+    samples: dict[tuple[str, str], list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    added_ms: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    """Requests a second, and the p50 and p99 that are added."""
+    memory_mb: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def rates(self, proxy: str, workload: str) -> list[float]:
+        return [sample.replies / max(sample.cpu_seconds, 0.01) for sample in self.samples[proxy, workload]]
+
+    def markdown(self) -> str:
+        names = [name for name in NAMES if self.samples[self.proxies[0], name]]
+        ours = [proxy for proxy in self.proxies if proxy.startswith("splitvane")]
+        peers = [proxy for proxy in self.proxies if proxy not in ours and "splitvane" in ours]
+        apis = [api for api in ("responses", "messages") if self.samples["splitvane", f"{names[0]}/{api}"]]
+        return "".join(
+            (
+                _table(
+                    "Replies per CPU-second of the whole process tree: the median round, and the range.",
+                    names,
+                    ([proxy, *(self._rate(proxy, name) for name in names)] for proxy in self.proxies),
+                ),
+                _table(
+                    "splitvane over each peer: the median of the rounds' ratios.",
+                    [*names, "geometric mean"],
+                    ([peer, *_with_mean([self._ratio(name, peer, name) for name in names])] for peer in peers),
+                ),
+                _table(
+                    "splitvane's other APIs, over Chat.",
+                    names,
+                    ([api, *(f"{self._ratio(f'{n}/{api}', 'splitvane', n):.2f}x" for n in names)] for api in apis),
+                ),
+                _table(
+                    "The workers' share of the CPU. The rest is the hub's.",
+                    names,
+                    ([proxy, *(self._worker_share(proxy, name) for name in names)] for proxy in ours),
+                ),
+                _table(
+                    "Latency added to small requests at half of each one's full load, over calling the mock directly.",
+                    ["requests/s", "p50, ms", "p99, ms"],
+                    (
+                        [proxy, f"{r:,.0f}", f"{p50:.2f}", f"{p99:.2f}"]
+                        for proxy, (r, p50, p99) in self.added_ms.items()
+                    ),
+                ),
+                _table(
+                    "Resident memory with streams open on agent requests.",
+                    ["all processes, MB", "relaying processes, MB"],
+                    ([proxy, *(f"{size:,.0f}" for size in sizes)] for proxy, sizes in self.memory_mb.items()),
+                ),
+            )
+        )
+
+    def _rate(self, proxy: str, workload: str) -> str:
+        rates = self.rates(proxy, workload)
+        return f"{median(rates):,.0f} ({min(rates):,.0f}-{max(rates):,.0f})"
+
+    def _ratio(self, our_workload: str, proxy: str, workload: str) -> float:
+        pairs = zip(self.rates("splitvane", our_workload), self.rates(proxy, workload), strict=True)
+        return median(ours / theirs for ours, theirs in pairs)
+
+    def _worker_share(self, proxy: str, workload: str) -> str:
+        samples = self.samples[proxy, workload]
+        return f"{sum(each.worker_cpu_seconds for each in samples) / sum(each.cpu_seconds for each in samples):.0%}"
+
+
+def _with_mean(ratios: list[float]) -> list[str]:
+    return [f"{ratio:.2f}x" for ratio in (*ratios, geometric_mean(ratios))]
