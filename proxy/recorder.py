@@ -4,12 +4,13 @@ import asyncio
 import sqlite3
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Self
 
 import structlog
 
 from splitvane.bus.journal import Journal, Taken
+from splitvane.bus.stash import open_stash
 from splitvane.records import Batch, Evidence, Exchange, Observation
 
 log = structlog.get_logger()
@@ -35,10 +36,12 @@ class Recorder:
         self._waiters: list[asyncio.Future[Taken]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
-        self._closing = False
+        self._closing = self._failing = False
+        self._opened = ExitStack()
 
     async def __aenter__(self) -> Self:
         await self._journal.run(self._journal.renew_id)
+        self._stash = await self._journal.run(self._opened.enter_context, open_stash(self._journal))
         self._writer = asyncio.create_task(self._write_when_due())
         return self
 
@@ -46,6 +49,7 @@ class Recorder:
         self._closing = True
         self._due.set()
         await self._writer
+        await self._journal.run(self._opened.close)
 
     def exchange(self, record: Exchange) -> None:
         """Queue an exchange. Where the disk has fallen far behind, it or its transcript is dropped and counted."""
@@ -56,8 +60,12 @@ class Recorder:
                 record.transcript = None
                 self.count("transcripts_dropped")
         if len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
+            # This also encodes it, so a record that cannot be encoded fails here and not in the batch of others.
+            self._stash.add(record)
             self._batch.exchanges.append(record)
             self._write_soon()
+            if self._stash.is_filling_up and not self._failing:
+                self._due.set()
         else:
             self.count("exchanges_dropped")
 
@@ -100,12 +108,15 @@ class Recorder:
             return
         taken = Taken(observations=False, evidence=False)
         try:
-            taken = await self._journal.run(self._journal.append, batch)
+            with self._stash.committing() as origin:
+                taken = await self._journal.run(self._journal.append, batch, origin)
+            self._failing = False
         except sqlite3.Error as error:
+            self._failing = True
             log.error("journal_failed", problem=str(error), hint="Records wait in memory, and feedback is refused.")
             self._queue_again(batch)
         except Exception:
-            # A record that cannot be encoded would fail every later attempt too.
+            # Whatever it was might fail every later attempt too.
             log.exception("batch_dropped", exchanges=len(batch.exchanges))
             self.count("exchanges_dropped", len(batch.exchanges))
         for waiter in waiters:

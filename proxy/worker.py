@@ -22,7 +22,7 @@ from splitvane.proxy.server import ProxyServer
 
 log = structlog.get_logger()
 
-PLAN_POLL_SECONDS = 0.2
+PLAN_POLL_SECONDS = 0.25
 
 
 class Worker:
@@ -50,6 +50,11 @@ class Worker:
             self._access.use(plan)
             self._plan = plan
 
+    async def keep_following_plan(self) -> None:
+        while True:
+            await asyncio.sleep(PLAN_POLL_SECONDS)
+            self.follow_plan()
+
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if route := self._routes.get(request.path.rstrip("/")):
             return await route(request, self._plan)
@@ -75,8 +80,8 @@ async def run_worker(config: Config, listener: socket.socket, stop: asyncio.Even
             worker = Worker(config, journal, recorder)
             worker.follow_plan()
             await worker.server.start(listener)
+            following = asyncio.create_task(worker.keep_following_plan())
             ready()
-            while not stop.is_set():
-                await asyncio.sleep(PLAN_POLL_SECONDS)
-                worker.follow_plan()
+            await stop.wait()
             await worker.server.stop()
+            following.cancel()

@@ -96,8 +96,8 @@ async def open_replica(path: Path, config: Config, workers: Sequence[Child]) -> 
         stack.push_async_callback(_cancel, asyncio.create_task(replica.serve_admin(path)))
         if config.redis:
             stream = Stream(config)
-            stack.push_async_callback(stream.close)
-            replica.courier = Courier(config.data, journal, stream, replica.name)
+            stack.push_async_callback(stream.aclose)
+            replica.courier = stack.enter_context(closing(Courier(journal, stream, replica.name)))
             stack.push_async_callback(_cancel, asyncio.create_task(replica.courier.run()))
             # The cached plan may predate a rollback, so Redis gets a moment to give the present one.
             with suppress(TimeoutError):

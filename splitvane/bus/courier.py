@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import ExitStack
-from pathlib import Path
 from typing import NamedTuple
 
 import structlog
@@ -34,9 +33,9 @@ class _Sent(NamedTuple):
 
 
 class Courier:
-    def __init__(self, folder: Path, journal: Journal, stream: Stream, replica: str) -> None:
-        self._folder, self._journal, self._stream, self._replica = folder, journal, stream, replica
-        self._plans = planfile.PlanFile(folder)
+    def __init__(self, journal: Journal, stream: Stream, replica: str) -> None:
+        self._journal, self._stream, self._replica = journal, stream, replica
+        self._plans = planfile.PlanFile(journal.folder)
         self._plan_digest: bytes | None = None
         self._sent: list[_Sent] = []
         self._position = 0
@@ -49,17 +48,19 @@ class Courier:
 
     async def run(self) -> None:
         """Work until cancelled, through any failure."""
-        with self._turn:
-            while True:
-                try:
-                    await self.step()
-                except StreamError as error:
-                    self.redis_is_up = self.hub_is_up = False
-                    log.warning("redis_down", cause=str(error), hint="Traffic flows, and records wait in the journal.")
-                except Exception:
-                    log.exception("courier_failed")
-                self.has_tried.set()
-                await asyncio.sleep(BUSY_SECONDS if self._sent and self.hub_is_up else IDLE_SECONDS)
+        while True:
+            try:
+                await self.step()
+            except StreamError as error:
+                self.redis_is_up = self.hub_is_up = False
+                log.warning("redis_down", cause=str(error), hint="Traffic flows, and records wait in the journal.")
+            except Exception:
+                log.exception("courier_failed")
+            self.has_tried.set()
+            await asyncio.sleep(BUSY_SECONDS if self._sent and self.hub_is_up else IDLE_SECONDS)
+
+    def close(self) -> None:
+        self._turn.close()
 
     async def drain(self, seconds: float) -> None:
         """While `run` goes on, wait for the hub to store what the journal holds now, but not for a hub that is away."""
@@ -94,7 +95,7 @@ class Courier:
         """Of replicas that share a folder, one at a time ships its journal."""
         if not self._has_turn:
             try:
-                self._turn.enter_context(locked(self._folder / "courier.lock", wait=False))
+                self._turn.enter_context(locked(self._journal.folder / "courier.lock", wait=False))
             except BlockingIOError:
                 return False
             self._has_turn = True

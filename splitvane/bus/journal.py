@@ -50,6 +50,8 @@ CREATE TABLE head (journal TEXT, sequence INTEGER);
 INSERT INTO head VALUES (lower(hex(randomblob(8))), 0);
 -- `unsent` is the part of `total` that no batch carries yet, because the journal was full.
 CREATE TABLE counts (name TEXT PRIMARY KEY, total INTEGER, unsent INTEGER);
+-- The last batch that each worker's stash has had committed.
+CREATE TABLE origins (stash TEXT PRIMARY KEY, number INTEGER);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -60,6 +62,13 @@ class Taken(NamedTuple):
 
     observations: bool
     evidence: bool
+
+
+class Origin(NamedTuple):
+    """The stash that holds a copy of a batch's exchanges, and the batch's number in it."""
+
+    stash: str
+    number: int
 
 
 class Backlog(NamedTuple):
@@ -74,7 +83,7 @@ class Journal:
     """Any number of processes may have it open. Its methods block: from an event loop, call them through `run`."""
 
     def __init__(self, folder: Path, limit_bytes: int) -> None:
-        self.limit_bytes = limit_bytes
+        self.folder, self.limit_bytes = folder, limit_bytes
         self._unscrubbed = True
         path = folder / FILE_NAME
         try:
@@ -132,12 +141,14 @@ class Journal:
                 self._insert(msgspec.msgpack.encode(Batch()))
             self._db.execute("UPDATE head SET journal = ?, sequence = 0", (secrets.token_hex(8),))
 
-    def append(self, batch: Batch) -> Taken:
+    def append(self, batch: Batch, origin: Origin | None = None) -> Taken:
         """Commit to disk as much of the batch as has room, and count the exchanges and transcripts that had none."""
         with self._transaction():
             kept, payload = _fit(batch, self._used_bytes() + ROW_BYTES, self.limit_bytes)
             if payload:
                 self._insert(payload)
+            if origin and batch.exchanges:
+                self._db.execute("INSERT OR REPLACE INTO origins VALUES (?, ?)", origin)
             self._db.executemany(
                 """INSERT INTO counts VALUES (?, ?, ?)
                 ON CONFLICT (name) DO UPDATE SET total = total + excluded.total, unsent = unsent + excluded.unsent""",
@@ -146,6 +157,12 @@ class Journal:
         if kept is not batch:
             log.warning("journal_full", hint="Records are being shed. Bring the hub back, or raise the limit.")
         return Taken(kept.observations == batch.observations, kept.evidence == batch.evidence)
+
+    def last_from(self, stash: str) -> int:
+        return self._value("SELECT coalesce(max(number), 0) FROM origins WHERE stash = ?", stash)
+
+    def forget_origin(self, stash: str) -> None:
+        self._db.execute("DELETE FROM origins WHERE stash = ?", (stash,))
 
     def pending(self, most_bytes: int, after: int = 0) -> tuple[list[Delivery], int]:
         """The next deliveries beyond a position in the file, and the position of the last of them."""

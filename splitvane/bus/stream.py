@@ -57,7 +57,7 @@ class Stream:
         except (ValueError, TypeError, RedisError) as error:
             raise UserError(f'redis is "{self.url}": {error}. Write it like "redis://host:6379/0".') from None
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         with suppress(RedisError, OSError):
             await self._redis.aclose()
 

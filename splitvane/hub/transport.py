@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Self
 
@@ -48,8 +48,7 @@ class Transport:
         self._leased = False
         self._heard: dict[str, tuple[float, Status]] = {}
         self._prices = Prices(hub.config.prices)
-        self._plan_changed = asyncio.Event()
-        self._opened = AsyncExitStack()
+        self._opened: AsyncExitStack | None = None
 
     async def __aenter__(self) -> Self:
         config = self._hub.config
@@ -58,7 +57,6 @@ class Transport:
             if config.redis:
                 await self._join(opening)
             self._plans.write(planfile.encode(self._hub.control.plan))
-            self._hub.control.listeners.append(self._plan_changed.set)
             self._opened = opening.pop_all()
         return self
 
@@ -67,7 +65,7 @@ class Transport:
         from splitvane.bus.stream import Stream, StreamError
 
         self._stream = stream = Stream(self._hub.config)
-        opening.push_async_callback(stream.close)
+        opening.push_async_callback(stream.aclose)
         # Only one process can have this file open, so a lease in this name was left by a hub that has died.
         self._name = f"{socket.gethostname()}:{self._hub.store.path.resolve()}#{self._hub.store.id}"
         try:
@@ -78,6 +76,7 @@ class Transport:
 
     async def __aexit__(self, *_: object) -> None:
         """Store what is left, and leave the bus."""
+        assert self._opened
         async with self._opened:
             await self.drain()
             if self._stream and self._leased:
@@ -91,13 +90,14 @@ class Transport:
         """Work until cancelled."""
         async with asyncio.TaskGroup() as jobs:
             jobs.create_task(self._hub.repeat("ingest", self._ingest_folder))
-            jobs.create_task(self._hub.repeat("plan", self._hand_down))
-            if self._stream:
+            jobs.create_task(self._keep_current("plan", self._tend_folder))
+            if stream := self._stream:
+                jobs.create_task(self._keep_current("lease", lambda: self._tend_stream(stream)))
                 jobs.create_task(self._hub.repeat("stream", self._ingest_stream))
 
     async def drain(self) -> None:
         """Store and scrub what the folder's journal and the stream hold now."""
-        if not hasattr(self, "_journal"):
+        if not self._opened:
             return
         deadline = time.monotonic() + DRAIN_SECONDS
         for step in (self._ingest_folder, self._ingest_stream):
@@ -129,23 +129,32 @@ class Transport:
             await self._stream.acknowledge(entries, await self._store(deliveries))
         return 0 if len(entries) == GATHER_ENTRIES else _pause_after(deliveries)
 
-    async def _hand_down(self) -> float:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(ANNOUNCE_SECONDS):
-                await self._plan_changed.wait()
-        self._plan_changed.clear()
-        plan, now = self._hub.control.plan, time.monotonic()
-        self._plans.write(planfile.encode(plan))
+    async def _tend_folder(self) -> None:
+        self._plans.write(planfile.encode(self._hub.control.plan))
+        now = time.monotonic()
         if self.has_workers or not self._stream:
-            self._heard[LOCAL] = now, await survey(self._journal, plan)
-        try:
-            if self._stream:
-                await self._announce(self._stream)
-                self._heard |= {name: (now, status) for name, status in (await self._stream.take_statuses()).items()}
-        finally:
-            self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < REPLICA_SECONDS}
-            self._hub.replicas = {name: status for name, (_, status) in self._heard.items()}
-        return 0
+            self._heard[LOCAL] = now, await survey(self._journal, self._hub.control.plan)
+        self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < REPLICA_SECONDS}
+        self._hub.replicas = {name: status for name, (_, status) in self._heard.items()}
+
+    async def _tend_stream(self, stream: "Stream") -> None:
+        await self._announce(stream)
+        for name, status in (await stream.take_statuses()).items():
+            self._heard[name] = time.monotonic(), status
+
+    async def _keep_current(self, job: str, tend: Callable[[], Awaitable[None]]) -> None:
+        """Call `tend` on a timer, and at once when the plan changes."""
+        changed = asyncio.Event()
+        self._hub.control.listeners.append(changed.set)
+
+        async def step() -> float:
+            changed.clear()
+            await tend()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), ANNOUNCE_SECONDS)
+            return 0
+
+        await self._hub.repeat(job, step)
 
     async def _announce(self, stream: "Stream") -> None:
         try:

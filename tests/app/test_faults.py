@@ -108,6 +108,7 @@ async def kill_the_hub_in_mid_batch(install):
             if (await install.redis.call("XPENDING", "splitvane:records", "hub"))["pending"]:
                 install.hub.process.kill()
                 return True
+        return False
 
     await eventually(is_caught)
     await install.hub.ended()
@@ -184,7 +185,8 @@ async def test_no_fault_harms_traffic_or_loses_or_doubles_an_acknowledged_vote(i
     dropped = (await install.first.status())["exchanges_dropped"]
     await eventually(is_accounted_for)
 
-    # This comes last, as a killed worker takes along the exchanges that it had yet to write.
+    # This comes last, as it alone may fail requests.
+    answered_before = set(traffic.acknowledged)
     async with traffic.flowing(per_second=40, callers=CALLERS):
         await install.carry_on()
         await kill_a_worker(install)
@@ -201,6 +203,8 @@ async def test_no_fault_harms_traffic_or_loses_or_doubles_an_acknowledged_vote(i
     assert votes.pop("bulk") == bulk
     assert set(votes.values()) == set(exchanges.values()) == {1}
     assert traffic.acknowledged <= votes.keys() <= traffic.acknowledged | traffic.unanswered
+    # A worker can die between sending a reply's last byte and noting its exchange.
+    assert len(traffic.acknowledged - answered_before - exchanges.keys()) <= 1
     assert counters["exchanges_dropped"] == dropped > 0
     assert counters["batches_lost"] == 0
     assert await install.redis.call("XLEN", "splitvane:records") == 0

@@ -110,13 +110,13 @@ class Served:
         async with self.http.get(f"{self.admin}/metrics") as response:
             return await response.text()
 
-    async def drained(self, seconds=60):
+    async def drained(self, seconds=60, settle_seconds=0.4):
         """Wait until the hub has stored every exchange that has ended, and all feedback."""
 
         async def is_empty():
             return not (await self.status())["waiting_batches"]
 
-        await asyncio.sleep(0.4)
+        await asyncio.sleep(settle_seconds)
         await eventually(is_empty, seconds)
 
 
