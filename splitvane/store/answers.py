@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -13,6 +13,10 @@ from splitvane.transcript import Transcript
 
 PAGE_SIZE = 25
 MOST_SEGMENTS = 100
+RECENT_SECONDS = 6 * 3600
+
+_VOTES = "memory.outcomes WHERE metric = 'thumbs'"
+_COMMENTS = "memory.feedback WHERE has_comment"
 
 
 class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -59,10 +63,7 @@ class Page(NamedTuple):
 def page(db: Connection, selection: Selection, versions: Mapping[str, str]) -> Page:
     """The newest selected conversations. Scores count at the version that `versions` gives for their scorer."""
     current = texts.one_of("scorer || ':' || version", [f"{name}:{version}" for name, version in versions.items()])
-    found = db.execute(
-        f"""SELECT id, started_at, result, arms, segment FROM exchanges
-        WHERE {" AND ".join(_conditions(selection, current))} ORDER BY started_at DESC, id DESC LIMIT {PAGE_SIZE + 1}"""
-    ).fetchall()
+    found = _newest(db, _conditions(selection, current), selection.before)
     ids = [row[0] for row in found[:PAGE_SIZE]]
     listed = texts.one_of("exchange_id", ids)
     transcripts, scores = texts.transcripts(db, ids), _scores(db, f"{listed} AND {current}")
@@ -77,14 +78,19 @@ def page(db: Connection, selection: Selection, versions: Mapping[str, str]) -> P
     )
 
 
-_VOTES = "memory.outcomes WHERE metric = 'thumbs'"
-_COMMENTS = "memory.feedback WHERE has_comment"
+def _newest(db: Connection, conditions: Sequence[str], before: float | None) -> list[tuple[Any, ...]]:
+    """One more than a page. A common condition fills it from the last hours, which spares a join with the rest."""
+    latest = before or scalar(db, "SELECT max(started_at) FROM exchanges") or 0
+    query = f"""SELECT id, started_at, result, arms, segment FROM exchanges
+        WHERE started_at >= ? AND {" AND ".join(conditions)} ORDER BY started_at DESC, id DESC LIMIT {PAGE_SIZE + 1}"""
+    recent = db.execute(query, [latest - RECENT_SECONDS]).fetchall()
+    return recent if len(recent) > PAGE_SIZE else db.execute(query, [0]).fetchall()
 
 
 def _conditions(selection: Selection, current: str) -> list[str]:
     conditions = ["had_transcript"]
     if selection.arm:
-        conditions.append(_served("arms", selection.arm))
+        conditions.append(f"contains(',' || arms || ',', {literal(f',{selection.arm},')})")
     if selection.segment:
         conditions.append(f"segment = {literal(selection.segment)}")
     if selection.before is not None:
@@ -111,10 +117,6 @@ def _among(selection: Selection, current: str) -> Sequence[str]:
     elif selection.scorer and selection.below is None:
         sources.append(f"{scores} AND value IS NOT NULL")
     return sources
-
-
-def _served(column: str, pair: str) -> str:
-    return f"contains(',' || {column} || ',', {literal(f',{pair},')})"
 
 
 def _scores(db: Connection, condition: str) -> Mapping[str, list[Scored]]:

@@ -50,7 +50,7 @@ def interval_bar(
     reach = 1.15 * max(*map(abs, interval), abs(difference), reach, margin or 0, mde or 0) or 1
     gain = Scale(-reach, reach)
     place = Scale(reach, -reach) if flip else gain
-    left, right = sorted(map(place, interval))
+    left, right = sorted(place(end) for end in interval)
     return Bar(
         left, place(difference), right, gain(-margin) if margin else None, (gain(-mde), gain(mde)) if mde else None
     )

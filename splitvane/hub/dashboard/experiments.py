@@ -36,7 +36,10 @@ class RunView:
 
 
 def run_view(db: Connection, name: str, live: ExperimentResult, run: str, *, from_traffic: bool) -> RunView:
-    """`live` is the current run's result. The callers' prompt may hold a user's data, and is read only `from_traffic`."""
+    """`live` is the current run's result.
+
+    The callers' prompt is read from a conversation, and may hold a user's data. Without `from_traffic` it is left out.
+    """
     runs = {each.planned.run: each for each in history.runs(db, name)}
     results = {key: live if key == live.run else _last_result(each) for key, each in runs.items()}
     result = results.get(run)

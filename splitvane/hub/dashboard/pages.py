@@ -1,6 +1,5 @@
 """The dashboard's routes."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -8,23 +7,22 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from splitvane.errors import NotFoundError, UserError
-from splitvane.hub import labels
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, read_selection
 from splitvane.hub.dashboard.experiments import RunView, run_view
 from splitvane.hub.dashboard.first_request import feedback_command, request_command
 from splitvane.hub.dashboard.health import health_view
+from splitvane.hub.dashboard.labelling import Labelling
 from splitvane.hub.dashboard.rendering import Renderer
 from splitvane.hub.reporting import Reporter
 from splitvane.hub.summaries import metric_of
 from splitvane.store import answers, exchanges
 
-LABELS_BEFORE_A_BREAK = 60
-
 
 class Dashboard:
     def __init__(self, hub: Hub, reporter: Reporter) -> None:
         self._hub, self._reporter, self._renderer = hub, reporter, Renderer()
+        self._labelling = Labelling(hub)
 
     def routes(self) -> list[web.AbstractRouteDef]:
         pages = {
@@ -33,7 +31,7 @@ class Dashboard:
             "/health": self._health,
             "/answers": self._answers,
             "/answers/{id}": self._answer,
-            "/labelling": self._labelling,
+            "/labelling": self._label,
         }
         return [
             *(web.get(path, self._as_page(handler)) for path, handler in pages.items()),
@@ -43,10 +41,10 @@ class Dashboard:
             web.get("/static/dashboard.js", _constant(self._renderer.script, "text/javascript")),
         ]
 
-    def _as_page(self, handler: Callable[[web.Request], Awaitable[web.Response]]) -> Handler:
+    def _as_page(self, handler: Handler) -> Handler:
         """A page waits for the first pass, and tells of a mistake in HTML."""
 
-        async def page(request: web.Request) -> web.Response:
+        async def page(request: web.Request) -> web.StreamResponse:
             await self._reporter.latest()
             try:
                 return await handler(request)
@@ -106,27 +104,8 @@ class Dashboard:
             raise NotFoundError("No stored exchange has that id. It may be too new, or its user may have been erased.")
         return self._page("answer.html", view=answer_view(exchange))
 
-    async def _labelling(self, request: web.Request) -> web.Response:
-        hub, rater = self._hub, request.query.get("rater", "").strip()
-        judges = labels.judges(hub.config)
-        scorer = request.query.get("scorer") or next(iter(judges), None)
-        queue, sitting = None, 0
-        if scorer and rater:
-            queue = await labels.queue(hub, scorer, rater)
-            # A sitting is counted from the rater's total when it began, which the address keeps.
-            if not (start := request.query.get("start", "")).isdecimal():
-                raise web.HTTPSeeOther(request.rel_url.update_query(start=queue.labelled))
-            sitting = max(0, queue.labelled - int(start[:12]))
-        return self._page(
-            "labelling.html",
-            judges=judges,
-            scorer=scorer,
-            rater=rater,
-            queue=queue,
-            sitting=sitting,
-            break_due=sitting >= LABELS_BEFORE_A_BREAK,
-            calibration=await labels.calibration(hub, scorer) if scorer else None,
-        )
+    async def _label(self, request: web.Request) -> web.Response:
+        return self._page("labelling.html", view=await self._labelling.view(request))
 
     async def _saved_report(self, request: web.Request) -> web.Response:
         """The report as one self-contained page, with no conversations in it."""

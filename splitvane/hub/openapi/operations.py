@@ -10,6 +10,7 @@ import msgspec
 from splitvane.analysis.calibration import Calibration
 from splitvane.analysis.probes import ProbeHistory
 from splitvane.analysis.report import Report
+from splitvane.analysis.sizing import Size
 from splitvane.bus.status import Status
 from splitvane.hub.api import ActionBody, PromoteBody, RampBody, Serving
 from splitvane.hub.cases import AddedCase, CaseBody, Drafts, DraftsBody
@@ -17,6 +18,7 @@ from splitvane.hub.data import ExportBody, ForgetBody
 from splitvane.hub.labels import LabelsRequest, Queue, Stored
 from splitvane.hub.monitoring.acceptance import Accepted, AcceptRequest
 from splitvane.hub.scoring.service import RescoreRequest, Rescoring, ScoreRequest
+from splitvane.hub.sizing import SizeBody
 from splitvane.hub.submissions import Scored
 from splitvane.plan import Plan
 from splitvane.protocols.feedback import EvidenceBody, FeedbackBody
@@ -105,6 +107,7 @@ ADMIN = {
     "POST /api/experiments/{name}/promote": Operation(Serving, PromoteBody),
     "GET /api/plan": Operation(Plan),
     "GET /api/audit": Operation(Audit, query=_EXPERIMENT),
+    "POST /api/size": Operation(Size, SizeBody),
     "POST /api/score": Operation(Scored, ScoreRequest),
     "POST /api/rescore": Operation(Rescoring, RescoreRequest),
     "GET /api/labels/next": Operation(Queue, query=_JUDGE | {"rater": "Who is labelling. Required."}),

@@ -94,13 +94,28 @@ document.addEventListener("keydown", (event) => {
 });
 
 function inUse() {
-  return document.hidden || document.querySelector("dialog[open], :focus-visible") || !getSelection().isCollapsed;
+  // A command that was selected in order to copy it must not hold up the page that waits for its result.
+  const reading = !getSelection().isCollapsed && !getSelection().anchorNode.parentElement.closest("section:has(pre)");
+  return document.hidden || reading || document.querySelector("dialog[open]");
+}
+
+function showInPlace(page) {
+  const stops = () => [...document.querySelectorAll("a, button, summary, .capped, .scroll")];
+  const states = stops().map((stop) => [stop === document.activeElement, stop.scrollLeft, stop.scrollTop]);
+  show(page);
+  // Where controls have come or gone, the same place would be another control.
+  if (stops().length !== states.length) return;
+  stops().forEach((stop, place) => {
+    const [focused, left, top] = states[place];
+    stop.scrollTo(left, top);
+    if (focused) stop.focus({ preventScroll: true });
+  });
 }
 
 async function refresh() {
   try {
     const page = inUse() ? null : await freshPage();
-    if (page && !inUse()) show(page);
+    if (page && !inUse()) showInPlace(page);
   } catch {
     document.getElementById("offline").hidden = false;
   }

@@ -1,0 +1,82 @@
+import pytest
+
+from splitvane.store import answers, scores
+from splitvane.store.answers import Selection
+from splitvane.store.scores import Row
+from tests.support.hub import local_hub
+from tests.support.votes import conversation
+
+
+def score(key, value, severity=None, *, version="new", metric="rule"):
+    return Row(key, "rule", version, metric, value, None, False, severity, 0)
+
+
+@pytest.fixture
+async def hub(tmp_path):
+    async with local_hub(tmp_path) as hub:
+        kept = {"transcript": conversation()}
+        await hub.add(
+            hub.exchange("u", "current", id="liked", segment="it's", **kept),
+            hub.exchange("u", "candidate", id="disliked", segment="billing", **kept),
+            hub.exchange("u", "candidate", id="changed-mind", **kept),
+            hub.exchange("u", id="lookalike", arms="overtone=candidate-2", **kept),
+            hub.exchange("u", id="tool-step", final=False, **kept),
+            hub.exchange("u", id="failed", result="upstream_error", **kept),
+            hub.exchange("u", "candidate", id="unsampled"),
+            hub.feedback("thumbs", 1, id="liked"),
+            hub.feedback("thumbs", 0, id="disliked", comment="No."),
+            hub.feedback("thumbs", 0, id="changed-mind"),
+            hub.feedback("thumbs", 1, id="changed-mind"),
+            hub.feedback("thumbs", 0, id="unsampled"),
+        )
+        rows = [
+            score("liked", 1),
+            score("liked", 0, "hard", version="old"),
+            score("liked", 0, metric="rule.part"),
+            score("disliked", 0.5, "soft"),
+            score("changed-mind", None),
+            score("tool-step", 0, "hard"),
+        ]
+        await hub.hub.store.write(scores.add, rows)
+        await hub.look()
+        yield hub
+
+
+async def page(hub, **selected):
+    return await hub.hub.store.read(answers.page, Selection(**selected), {"rule": "new"})
+
+
+async def test_each_filter_selects_what_it_names(hub):
+    for selected, expected in [
+        ({}, "liked disliked changed-mind lookalike failed"),
+        ({"arm": "tone=candidate"}, "disliked changed-mind"),
+        ({"segment": "it's"}, "liked"),
+        ({"vote": "up"}, "liked changed-mind"),
+        ({"vote": "down"}, "disliked"),
+        ({"vote": "comment"}, "disliked"),
+        ({"scorer": "rule"}, "liked disliked tool-step"),
+        ({"below": 1}, "disliked tool-step"),
+        ({"below": 0.5}, "tool-step"),
+        ({"scorer": "rule.part", "below": 0.5}, "liked"),
+        ({"finding": "any"}, "disliked tool-step"),
+        ({"finding": "hard"}, "tool-step"),
+        ({"finding": "any", "vote": "down", "arm": "tone=candidate", "segment": "billing"}, "disliked"),
+    ]:
+        assert {each.id for each in (await page(hub, **selected)).answers} == set(expected.split()), selected
+
+
+async def test_an_answer_is_listed_with_its_vote_and_current_scores_after_its_text_has_gone(hub):
+    await hub.hub.store.write(lambda db: db.execute("DELETE FROM texts").fetchall())
+    (listed,) = (await page(hub, segment="billing")).answers
+    assert (listed.transcript, listed.thumbs, listed.scores) == (None, 0, [("rule", 0.5, "soft")])
+
+
+async def test_the_next_page_is_not_shifted_by_new_traffic(tmp_path):
+    async with local_hub(tmp_path) as hub:
+        exchanges = [hub.exchange("u", transcript=conversation(), started_at=1e9 + n // 2 / 3) for n in range(50)]
+        await hub.add(*exchanges)
+        first = await page(hub)
+        await hub.add(hub.exchange("u", transcript=conversation()))
+        second = await page(hub, before=first.answers[-1].started_at, before_id=first.answers[-1].id)
+    assert [each.id for each in first.answers + second.answers] == [each.id for each in reversed(exchanges)]
+    assert (first.more, second.more) == (True, False)
