@@ -92,16 +92,18 @@ def _relative_interval(metric: Metric, pair: Contrast, interval: Interval) -> In
 
     There is none while control's mean could itself be zero.
     """
+    if not (base := abs(pair.control.mean)):
+        return None
     own = pair.control.variance + pair.challenger.variance
     control_share = pair.control.variance / own if own else 0.5
-    base, other = pair.control.mean, pair.challenger.mean
+    ratio = pair.challenger.mean / base
     ends = []
     for side, end in zip((-1, 1), interval, strict=True):
-        square = (end - pair.difference) * (end - pair.difference)
-        base_slack, other_slack = square * control_share, square * (1 - control_share)
-        if (room := base * base - base_slack) <= 0:
+        reach = (end - pair.difference) / base
+        base_slack, other_slack = reach * reach * control_share, reach * reach * (1 - control_share)
+        if not base_slack < 1:
             return None
-        root = math.sqrt(base_slack * other * other + other_slack * room)
-        ends.append((other * abs(base) + side * root) / room - math.copysign(1, base))
+        root = math.sqrt(base_slack * ratio * ratio + other_slack * (1 - base_slack))
+        ends.append((ratio + side * root) / (1 - base_slack) - math.copysign(1, pair.control.mean))
     lowest = -1.0 if metric.bounds and metric.bounds[0] >= 0 else -math.inf
     return max(ends[0], lowest), ends[1]

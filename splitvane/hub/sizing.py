@@ -57,7 +57,7 @@ def _size(hub: Hub, asked: SizeBody) -> sizing.Size:
     goal = spread(metric)
     if goal is None or not goal.variance:
         raise UserError(
-            f"{name} needs an arm of {MIN_USERS} users who differ in {wording.label(metric)}, to measure it. {_STATE_RATES}"
+            f"{name} needs an arm of {MIN_USERS} users who differ in {wording.label(metric)}. {_STATE_RATES}"
         )
     guardrails = {
         each: (found, margin)

@@ -1,0 +1,168 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from splitvane.analysis import compare
+from splitvane.cli.main import main
+from splitvane.errors import UserError
+
+START = 1_800_000_000
+
+
+def votes(control=0.6, challenger=0.8, users=1000, **columns):
+    """One row a user, arms alternating, with the ups spread evenly through time."""
+    turn = np.arange(users) // 2
+    share = np.where(np.arange(users) % 2, challenger, control)
+    up = np.floor((turn + 1) * share + 1e-9) > np.floor(turn * share + 1e-9)
+    frame = {"user": [f"u{n}" for n in range(users)], "arm": ["old", "new"] * (users // 2), "vote": up}
+    return pd.DataFrame(frame | {"at": START + 600 * np.arange(users)} | columns)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def invoke(frame, *options, control="old"):
+        frame.to_csv(tmp_path / "votes.csv", index=False)
+        required = ["--user", "user", "--arm", "arm", "--metric", "vote", "--control", control]
+        return CliRunner().invoke(main, ["analyze", str(tmp_path / "votes.csv"), *required, *options])
+
+    return invoke
+
+
+@pytest.fixture
+def analyze(run):
+    return lambda frame, *options: json.loads(run(frame, "--json", *options).stdout)["experiments"]["votes"]
+
+
+def goal(result):
+    return result["arms"]["new"]["metrics"]["vote"]
+
+
+def test_the_report_is_a_table_that_ends_in_what_to_do(run):
+    lines = run(votes()).stdout.splitlines()
+
+    assert lines[-1] == "Ship: new beats old on vote (+20.0 points, interval +14.3 to +25.7)."
+    assert any(line.split()[:4] == ["vote", "(goal)", "60.0%", "80.0%"] and "better" in line for line in lines)
+
+
+def test_one_look_has_a_p_value_and_replayed_looks_ask_for_more(analyze):
+    frame = votes(0.6, 0.67)
+
+    once, watched = goal(analyze(frame)), goal(analyze(frame, "--time", "at"))
+
+    assert (once["significant"], once["p_value"] < 0.05) == (True, True)
+    assert (watched["significant"], watched["p_value"], watched["difference"]) == (False, None, once["difference"])
+
+
+def test_a_replay_follows_time_and_remembers_a_crossing_that_later_rows_undid(analyze):
+    early, late = votes(0.4, 0.8), votes(0.8, 0.4).assign(user=lambda rows: "late-" + rows.user)
+    frame = pd.concat([early, late.assign(at=late["at"] + 10**6)]).sample(frac=1, random_state=0)
+
+    watched = analyze(frame, "--time", "at")
+
+    assert not goal(analyze(frame))["significant"]
+    assert goal(watched)["significant"]
+    assert watched["verdict"] != "ship"
+    assert "lead has since gone" in watched["warnings"][0]
+
+
+def test_users_in_two_arms_and_rows_with_no_user_are_left_out_and_reported(analyze):
+    strays = pd.DataFrame({"user": ["u0", None], "arm": ["NEW", "new"], "vote": [True, True]})
+
+    result = analyze(pd.concat([votes(), strays]))
+
+    assert {name: arm["users"] for name, arm in result["arms"].items()} == {"old": 499, "new": 500}
+    assert result["outside"] == {"no_user": 1, "user_in_two_arms": 2}
+    assert '1 user seen in two arms or more ("u0")' in result["warnings"][1]
+
+
+def test_an_empty_cell_lowers_coverage_and_not_the_mean(analyze):
+    frame = votes().astype({"vote": object})
+    frame.loc[900:, "vote"] = None
+
+    assert (goal(analyze(frame))["coverage"], goal(analyze(frame))["mean"]) == pytest.approx((0.9, 0.8))
+
+
+def test_an_uneven_split_needs_its_weights(analyze):
+    frame = votes(users=4000).query("arm == 'old' or index < 1000")
+
+    assert analyze(frame)["verdict"] == "invalid"
+    assert analyze(frame, "--weight", "old=4", "--weight", "new=1")["verdict"] == "ship"
+
+
+def test_ratings_work_with_or_without_their_range_and_either_way_up(analyze):
+    frame = votes().assign(vote=lambda rows: 1 + 4 * rows.vote)
+
+    ranged = analyze(frame, "--range", "vote=1..5", "--mde", "0.2", "--time", "at")
+
+    assert (ranged["verdict"], goal(ranged)["difference"]) == ("ship", pytest.approx(0.8))
+    assert analyze(frame, "--time", "at")["verdict"] == "ship"
+    assert analyze(frame, "--lower-is-better", "vote")["verdict"] == "roll_back"
+
+
+@pytest.mark.parametrize("looks", [(), ("--time", "at")])
+def test_guardrails_and_declared_segments_apply(analyze, looks):
+    frame = votes(users=2000, solved=votes(0.9, 0.6, 2000).vote, kind="chat")
+    billing = votes(0.8, 0.5, kind="billing").assign(user=lambda rows: "b" + rows.user)
+    mixed = pd.concat([votes(0.4, 0.8, 4000, kind="chat"), billing])
+
+    assert analyze(frame, "--guardrail", "solved=0.05", *looks)["verdict"] == "roll_back"
+    assert analyze(mixed, "--segment", "kind", *looks)["verdict"] == "ship"
+    assert analyze(mixed, "--segment", "kind", "--declare", "billing", *looks)["verdict"] == "roll_back"
+
+
+def test_experiments_are_judged_apart_though_they_share_users(run):
+    frame = pd.concat([votes(test="tone"), votes(0.8, 0.6, test="tools")])
+
+    results = json.loads(run(frame, "--experiment", "test", "--json").stdout)["experiments"]
+
+    assert {name: each["verdict"] for name, each in results.items()} == {"tone": "ship", "tools": "roll_back"}
+
+
+def test_a_table_with_control_alone_gets_a_report_that_says_so(analyze):
+    result = analyze(votes(users=10).query("arm == 'old'"), "--time", "at")
+
+    assert "challenger has none" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--control", "olde"], 'Did you mean "old"?'),
+        (["--arm", "user"], "1,000 arms"),
+        (["--mde", "nan"], "--mde"),
+        (["--weight", "old=1"], '"new" needs a weight'),
+        (["--range", "vote=1..5"], "does not hold all its values"),
+        (["--metric", "user"], 'line 2: user is "u0"'),
+    ],
+)
+def test_a_mistake_is_named(run, options, words):
+    ran = run(votes(), *options)
+
+    assert (ran.exit_code, words in ran.stderr) == (2, True)
+
+
+def test_names_stay_text_on_a_terminal_and_in_markdown(run):
+    frame = votes().replace({"new": "[red]a|b\x1b[2J<i>*@all"})
+
+    terminal, markdown = run(frame).stdout, run(frame, "--markdown").stdout
+
+    assert r"[red]a|b\x1b[2J<i>*@all" in terminal
+    assert r"| old | \[red\]a\|b\\x1b\[2J\<i\>\*@<!-- -->all |" in markdown
+    assert markdown.splitlines()[-1].startswith("**Ship: ")
+
+
+def test_a_notebook_passes_a_data_frames_columns():
+    frame = votes().assign(at=lambda rows: pd.to_datetime(rows["at"], unit="s", utc=True))
+
+    aware, naive = (
+        compare(frame.user, frame.arm, {"vote": frame.vote}, control="old", time=time)
+        for time in (frame["at"], frame["at"].dt.tz_localize(None))
+    )
+
+    assert aware == naive
+    assert (aware.winner, aware.started_at.timestamp()) == ("new", START)
+    with pytest.raises(UserError, match="as long as"):
+        compare(frame.user[:5], frame.arm, {"vote": frame.vote}, control="old")

@@ -1,0 +1,93 @@
+"""`report` and `size`, on a store that a real hub has filled."""
+
+import asyncio
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from splitvane.cli.main import main
+from tests.support.hub import TWO_ARMS, Clock, local_hub
+from tests.support.needs import free_port
+
+
+async def fill(local, users=1000):
+    records = []
+    for number in range(users):
+        arm, downs = ("candidate", 1) if number % 2 else ("current", 3)
+        exchange = local.exchange(f"u{number}", arm, segment="billing")
+        records.append(exchange)
+        if number < users * 0.8:
+            records.append(local.feedback("thumbs", float(number // 2 % 10 >= downs), id=exchange.id))
+    await local.add(*records, local.feedback("thumbs", 1.0, task="nobody's"))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+
+    async def prepare():
+        async with local_hub(folder, f'admin = "127.0.0.1:{free_port()}"' + TWO_ARMS, Clock(1_600_000_000.0)) as local:
+            await fill(local)
+
+    asyncio.run(prepare())
+    return lambda *words: CliRunner().invoke(main, [*words, "-c", str(folder / "splitvane.toml")])
+
+
+def test_the_report_shows_votes_segments_and_stray_feedback_and_ends_in_what_to_do(run):
+    printed = run("report").stdout
+    rows = [line.split() for line in printed.splitlines()]
+
+    assert ["thumbs", "down", "30.0%", "10.0%"] in rows
+    assert ["vote", "rate", "80.0%", "80.0%"] in rows
+    assert "billing (exploratory)" in printed
+    assert "1 unmatched" in printed
+    assert printed.splitlines()[-1].startswith("Ship: candidate beats current on thumbs up (+20.0 points")
+
+
+def test_the_report_comes_as_json_markdown_and_a_page(run, tmp_path):
+    assert json.loads(run("report", "tone", "--json").stdout)["experiments"]["tone"]["winner"] == "candidate"
+    assert "| thumbs up (goal) | 70.0% | 90.0% | +20.0 points" in run("report", "--markdown", "--by-segment").stdout
+    assert run("report", "--html", str(tmp_path / "r.html")).exit_code == 0
+    assert "candidate beats current" in (tmp_path / "r.html").read_text()
+
+
+def test_an_unknown_experiment_gets_the_nearest_name(run):
+    assert 'Did you mean "tone"?' in run("report", "tones").stderr
+
+
+def test_stated_rates_give_users_and_days(run):
+    size = json.loads(run("size", "--rate", "0.8", "--mde", "0.05", "--users-per-day", "100", "--json").stdout)
+
+    assert size["users"] == pytest.approx(10.2035 * 4 * 0.225 * 0.775 / 0.05**2, abs=3)
+    assert size["days"] == size["users"] / 100
+
+
+def test_an_uneven_split_a_low_vote_rate_and_a_third_arm_each_cost_users(run):
+    def users(*options):
+        return json.loads(run("size", "--rate", "0.8", "--json", *options).stdout)["users"]
+
+    assert users("--split", "90/10") == pytest.approx(users() / 0.36, rel=0.01)
+    assert users("--vote-rate", "0.1") == pytest.approx(users() * 10, rel=0.01)
+    assert users("--split", "1/1/1") > users() * 1.5
+
+
+@pytest.mark.parametrize(
+    "options", [["--rate", "80"], ["--rate", "0.8", "--mde", "3"], ["--coverage", "0.1"], ["--metric", "task_success"]]
+)
+def test_a_size_that_cannot_be_given_is_refused(run, options):
+    assert run("size", *options).exit_code == 2
+
+
+async def test_stored_traffic_gives_the_size_at_which_progress_would_be_complete(tmp_path):
+    async with local_hub(tmp_path) as local:
+        await fill(local)
+        local.clock.time += 2 * 86_400
+        await local.look()
+
+        size = await (await local.client.post("/api/size", json={"mde": 0.05})).json()
+
+    per_voter = (0.7 * 0.3 + 0.9 * 0.1) / 2
+    assert size["users"] == pytest.approx(10.2035 * 4 * per_voter / 0.8 / 0.05**2, rel=0.01)
+    assert size["days"] == pytest.approx(size["users"] / 500)
+    assert 700 < size["guardrails"]["errors"] < 800
