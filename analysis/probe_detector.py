@@ -20,6 +20,8 @@ MIN_RUNS = 3
 """A case is watched once it has this many runs behind it."""
 BASELINE_RUNS = 14
 """A case's baseline is then frozen, so that a slow fall cannot become the norm."""
+LAG_RUNS = 2
+"""A run that looks like a fall waits this long to join the baseline. Any longer, and a lucky start is never mended."""
 
 Results = Mapping[str, float]
 """One run: the share of each case's attempts that passed. A case is keyed by its content, so an edited one is new."""
@@ -47,9 +49,9 @@ class Memory(msgspec.Struct, frozen=True):
     baseline: dict[str, Tally] = {}
     evidence: float = 0.0
     suspect: tuple[dict[str, float], ...] = ()
-    """Runs since the evidence was last 0. They join the baseline if it returns there without an alarm."""
+    """The latest runs that left some evidence. An alarm keeps them out of the baseline."""
     since: float | None = None
-    """When the first of those was."""
+    """The first run since the evidence was last 0."""
     firing: bool = False
 
 
@@ -106,5 +108,8 @@ def step(memory: Memory, results: Results, now: float) -> Memory:
     if evidence == 0:
         return Memory(_learn(memory.baseline, (*memory.suspect, results)))
     firing = memory.firing or evidence >= THRESHOLD
-    suspect = () if firing else (*memory.suspect, dict(results))[-BASELINE_RUNS:]
-    return Memory(memory.baseline, evidence, suspect, now if memory.since is None else memory.since, firing)
+    since = now if memory.since is None else memory.since
+    if firing:
+        return Memory(memory.baseline, evidence, (), since, firing)
+    suspect = (*memory.suspect, dict(results))
+    return Memory(_learn(memory.baseline, suspect[:-LAG_RUNS]), evidence, suspect[-LAG_RUNS:], since)

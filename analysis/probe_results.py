@@ -149,19 +149,20 @@ def problems(runs: Iterable[CaseRun]) -> dict[str, int]:
 def compare(control: Mapping[str, float], challenger: Mapping[str, float], alpha: float = 0.05) -> Comparison | None:
     """Compare pass rates case by case. The case is the unit, as its repeats are far from independent.
 
-    This is McNemar's test with shares in place of passes. One more discordant case, as in Agresti and Min (2005), keeps
-    it honest when few cases differ.
+    This is the interval for matched proportions of Agresti and Min (2005), with shares in place of passes. Its two
+    added cases, one of them discordant, keep it honest when few cases differ.
     """
     gaps = {case: challenger[case] - passed for case, passed in control.items() if case in challenger}
     if not gaps:
         return None
-    difference = fmean(gaps.values())
-    margin = NormalDist().inv_cdf(1 - alpha / 2) * math.sqrt(1 + sum(gap**2 for gap in gaps.values())) / len(gaps)
+    size, total, squares = len(gaps) + 2, sum(gaps.values()), 1 + sum(gap**2 for gap in gaps.values())
+    margin = NormalDist().inv_cdf(1 - alpha / 2) * math.sqrt(squares - total**2 / size)
+    low, high = (total - margin) / size, (total + margin) / size
     return Comparison(
-        verdict="better" if difference > margin else "worse" if difference < -margin else "no_difference",
+        verdict="better" if low > 0 else "worse" if high < 0 else "no_difference",
         cases=len(gaps),
-        difference=difference,
-        interval=(max(difference - margin, -1.0), min(difference + margin, 1.0)),
+        difference=total / len(gaps),
+        interval=(max(low, -1.0), min(high, 1.0)),
         better_on=tuple(case for case, gap in gaps.items() if gap > 0),
         worse_on=tuple(case for case, gap in gaps.items() if gap < 0),
     )

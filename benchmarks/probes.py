@@ -11,9 +11,7 @@ import numpy as np
 from splitvane.analysis.probe_detector import BASELINE_RUNS, MIN_RUNS, Memory, step
 from splitvane.analysis.probe_results import compare
 
-CASES = 80
-BROKEN = 7
-"""9% of the cases."""
+BROKEN_SHARE = 0.09
 MOSTLY_STABLE = (0.45, 0.05)
 MIXED = (0.85, 0.15)
 FLAKY = (4.2, 0.8)
@@ -26,6 +24,7 @@ class Scenario(NamedTuple):
     repeats: int
     """Independent attempts a day. 1 also stands for repeats that always agree."""
     learnt_runs: int = BASELINE_RUNS
+    cases: int = 80
 
 
 SCENARIOS = (
@@ -34,8 +33,9 @@ SCENARIOS = (
     Scenario("mixed, 1 attempt", MIXED, 1),
     Scenario("mixed, 3 attempts", MIXED, 3),
     Scenario("flaky, 3 attempts", FLAKY, 3),
-    Scenario("mostly stable, 1 attempt, from day 4", MOSTLY_STABLE, 1, MIN_RUNS),
-    Scenario("mostly stable, 3 attempts, from day 4", MOSTLY_STABLE, 3, MIN_RUNS),
+    Scenario("mixed, 3 attempts, from day 4", MIXED, 3, MIN_RUNS),
+    Scenario("mixed, 3 attempts, 20 cases", MIXED, 3, cases=20),
+    Scenario("mixed, 1 attempt, 20 cases", MIXED, 1, cases=20),
 )
 
 
@@ -55,11 +55,11 @@ def detector(scenario: Scenario, trials: int, seed: int = 1) -> tuple[float, flo
     """The share of months with a false alarm, and of breaks that are caught on the first day and by the second."""
     rng, false_alarms, caught_on = np.random.default_rng(seed), 0, []
     for _ in range(trials):
-        chances, memory = rng.beta(*scenario.shape, CASES), Memory()
+        chances, memory = rng.beta(*scenario.shape, scenario.cases), Memory()
         for day in range(scenario.learnt_runs):
             memory = step(memory, _run(rng, chances, scenario.repeats), day)
         false_alarms += _first_alarm(memory, rng, chances, scenario.repeats, 30) is not None
-        chances[rng.choice(CASES, BROKEN, replace=False)] = 0
+        chances[rng.choice(scenario.cases, round(BROKEN_SHARE * scenario.cases), replace=False)] = 0
         caught_on.append(_first_alarm(memory, rng, chances, scenario.repeats, 2))
     return false_alarms / trials, caught_on.count(1) / trials, 1 - caught_on.count(None) / trials
 
@@ -68,7 +68,7 @@ def comparison(scenario: Scenario, broken: int, trials: int, seed: int = 1) -> f
     """How often two arms are called different, when the second always fails `broken` of the cases."""
     rng, called = np.random.default_rng(seed), 0
     for _ in range(trials):
-        chances = rng.beta(*scenario.shape, CASES)
+        chances = rng.beta(*scenario.shape, scenario.cases)
         control = _run(rng, chances, scenario.repeats)
         chances[:broken] = 0
         found = compare(control, _run(rng, chances, scenario.repeats))
@@ -78,14 +78,14 @@ def comparison(scenario: Scenario, broken: int, trials: int, seed: int = 1) -> f
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
-    print(f"| Daily probe | Months with a false alarm | {BROKEN} broken: caught on day 1 | by day 2 |")
+    print("| Daily probe | Months with a false alarm | 9% broken: caught on day 1 | by day 2 |")
     for scenario in SCENARIOS:
         print(f"| {scenario.name} |", *(f"{share:.1%} |" for share in detector(scenario, trials)), flush=True)
-    print(f"\n| Comparison | Identical arms called different | {BROKEN} broken: found | 12 broken: found |")
+    print("\n| Comparison | Identical arms called different | 7 broken: found | 12 broken: found |")
     for scenario in SCENARIOS[:5]:
-        print(f"| {scenario.name} |", *(f"{comparison(scenario, broken, trials):.1%} |" for broken in (0, BROKEN, 12)))
+        print(f"| {scenario.name} |", *(f"{comparison(scenario, broken, trials):.1%} |" for broken in (0, 7, 12)))
 
 
 if __name__ == "__main__":

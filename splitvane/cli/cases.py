@@ -19,7 +19,7 @@ from splitvane.hub.probes.cases import Case, append
     type=click.Choice(["down", "failed", "flagged", "sample"]),
     multiple=True,
     default=["down", "failed", "flagged"],
-    help="Thumbs-down, failed tasks, hard findings (by default all three), or a sample stratified by segment.",
+    help="Thumbs-down, failed tasks, flagged answers (by default all three), or a sample stratified by segment.",
 )
 @click.option("--limit", type=int, default=80, show_default=True, help="The most cases to make.")
 @click.option("--days", type=float, help="Look only this far back.")

@@ -4,41 +4,39 @@ import shlex
 from collections.abc import Iterator
 from typing import Self
 
+import click
+from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn
 
 from splitvane.analysis.alerts import utc
+from splitvane.analysis.report import Report
 from splitvane.analysis.wording import duration, moment
+from splitvane.cli.layout import Block, Grid, Line, Row, blocks
+from splitvane.cli.printing import for_terminal
 from splitvane.demo.install import EXPERIMENT
 from splitvane.demo.story import Outcome
 from splitvane.demo.world import GROUNDING
 
-WIDTH = 100
-
-
-def _console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
-    return console
+SHOWN_METRICS = ("task_success", "thumbs", "provenance", "simulated_judge", "answer_chars")
 
 
 def introduce() -> None:
-    console = _console()
-    console.print("splitvane demo\n", style="bold")
-    console.print(
-        "A simulated operations agent answers simulated users, and a simulated judge grades it. "
-        "The proxy, the scorers and the statistics are real.\n"
-    )
-    console.print("Half of the users get the current prompt. For the other half, the candidate adds:")
-    console.print(f'  "{GROUNDING}"', style="cyan")
-    console.print("The demo sets min_days = 0. A real experiment waits 7 days before it says to ship.\n")
+    content = [
+        Line("splitvane demo", "heading"),
+        Line("The operations agent, its users and the judge are simulated.", "item"),
+        Line("The proxy, the scorers and the statistics are real.", "item"),
+        Line(f'Half of the users get a candidate prompt, which adds: "{GROUNDING}"', "item"),
+        Line("The demo sets min_days = 0. A real experiment waits 7 days before it ships.", "item"),
+    ]
+    click.echo(for_terminal(content) + "\n")
 
 
 class Steps:
     """Progress on standard error: live on a terminal, and a line a step elsewhere."""
 
     def __init__(self) -> None:
-        console = _console(stderr=True)
+        console = Console(stderr=True, markup=False, highlight=False)
         self._progress = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
@@ -69,30 +67,48 @@ class Steps:
         self._tick()
         self._task, self._step = self._progress.add_task(step, total=total), step
         if self._progress.disable:
-            self._progress.console.print(f"{step}...")
+            self._progress.console.print(f"{step}...", soft_wrap=True)
 
     def advance(self) -> None:
         self._progress.advance(self._task)
 
 
-def _incident(outcome: Outcome) -> Iterator[str]:
+def _incident(outcome: Outcome) -> Iterator[Line]:
     started = utc(outcome.incident_started_at)
-    yield f"In the simulated history, the knowledge-base sync stopped at {moment(started)}. No request failed."
+    story = f"In the simulated history, a knowledge-base sync stopped at {moment(started)}, and no request failed."
+    yield Line("A silent incident", "heading")
     caught = [alert for alert in outcome.report.alerts if alert.name == "degradation"]
-    for alert in caught:
-        yield f"The detector raised this after {duration((alert.fired_at - started).total_seconds())}:"
-        yield f"  {alert.summary}"
     if not caught:
-        yield "With this seed's luck, the detector has not caught it yet."
-    yield "Both arms read the same stale pages, so the comparison below is still fair."
+        yield Line(f"{story} With this seed's luck, the detector has not caught it yet.")
+        return
+    delay = (caught[0].fired_at - started).total_seconds()
+    yield Line(f"{story} The detector raised this {duration(abs(delay))} {'later' if delay > 0 else 'before'}:")
+    yield from (Line(alert.summary, "warning") for alert in caught)
+    yield Line("Both arms read the same stale pages, so the comparison below is still fair.")
+
+
+def _verdict(outcome: Outcome) -> Iterator[Block]:
+    """The report on the experiment, less its segments and the metrics that the story is not about."""
+    result = outcome.report.experiments[EXPERIMENT]
+    brief = replace(
+        result,
+        metrics={name: metric for name, metric in result.metrics.items() if name in SHOWN_METRICS},
+        arms={name: replace(arm, segments={}, gates=()) for name, arm in result.arms.items()},
+    )
+    for block in blocks(Report(experiments={EXPERIMENT: brief}), by_segment=False, live=True):
+        if isinstance(block, Grid):
+            yield Grid(block.header[:4], [Row(row.cells[:4], row.tone) for row in block.rows if row.tone != "detail"])
+        else:
+            yield block
 
 
 def _farewell(outcome: Outcome, *, kept: bool, stay: bool) -> Iterator[str]:
     dashboard, config = outcome.config.admin_address.url, shlex.quote(str(outcome.config_path))
     if stay:
-        yield "Until you press Ctrl-C, you can read the flagged answers in the dashboard, or try:"
+        yield "It goes on serving until you press Ctrl-C. In another terminal, try:"
         yield from (f"  splitvane {command} -c {config}" for command in ("report", "probe"))
-        yield f"\nDashboard: {dashboard}"
+        yield f"\nAnswers that made things up: {dashboard}/answers?finding=hard"
+        yield click.style(f"Dashboard: {dashboard}", bold=True)
     elif kept:
         yield f"The demo has stopped. `splitvane serve -c {config}` brings its dashboard back at {dashboard}"
     else:
@@ -100,11 +116,5 @@ def _farewell(outcome: Outcome, *, kept: bool, stay: bool) -> Iterator[str]:
 
 
 def conclude(outcome: Outcome, *, kept: bool, stay: bool) -> None:
-    console = _console()
-    console.print("\nA silent incident", style="bold")
-    for line in _incident(outcome):
-        console.print(line, style="yellow" if line.startswith(" ") else None)
-    console.print()
-    console.print(outcome.report.experiments[EXPERIMENT].reason)
-    console.print()
-    console.print("\n".join(_farewell(outcome, kept=kept, stay=stay)), soft_wrap=True)
+    click.echo(f"\n{for_terminal([*_incident(outcome), *_verdict(outcome)])}\n")
+    click.echo("\n".join(_farewell(outcome, kept=kept, stay=stay)))

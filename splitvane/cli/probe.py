@@ -15,6 +15,7 @@ from splitvane import logs
 from splitvane.analysis.probe_results import ExperimentProbe, ProbeReport, assess, conclude
 from splitvane.cli import probe_text
 from splitvane.cli.options import config_option, json_option, print_json
+from splitvane.cli.printing import as_markdown, for_terminal, markdown_option
 from splitvane.config.loading import load
 from splitvane.config.probes import MAX_REPEATS, ProbesConfig
 from splitvane.config.root import Config
@@ -37,12 +38,14 @@ ALPHA = 0.05
 @click.option("--repeats", type=click.IntRange(1, MAX_REPEATS), help="Attempts at each case.  [default: 3]")
 @click.option("--min-pass-rate", type=click.FloatRange(0, 1), help="Exit with 1 when an arm passes less often.")
 @click.option("--model", help="The model to ask for, where a case names none.")
+@markdown_option
 @json_option
 def probe(
     config_path: Path,
     experiment: str | None,
     category: tuple[str, ...],
     tag: tuple[str, ...],
+    markdown: bool,
     as_json: bool,
     **overrides: object,
 ) -> None:
@@ -64,7 +67,7 @@ def probe(
     if as_json:
         print_json(report)
     else:
-        probe_text.show(report)
+        click.echo((as_markdown if markdown else for_terminal)(probe_text.blocks(report)))
     sys.exit(report.exit_status)
 
 

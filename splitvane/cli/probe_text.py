@@ -1,16 +1,12 @@
-"""A probe's results, for a terminal."""
+"""What a probe's printed results say."""
 
-from collections.abc import Iterator
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Iterable, Iterator
 
 from splitvane.analysis import wording
 from splitvane.analysis.probe_results import ArmProbe, Comparison, ExperimentProbe, ProbeReport, Summary
 from splitvane.analysis.results import Metric
 from splitvane.analysis.wording import count, percent
-from splitvane.cli.escapes import printable
+from splitvane.cli.layout import Block, Grid, Line, Row
 
 SHOWN_FAILURES = 10
 SHOWN_PROBLEMS = 3
@@ -20,7 +16,7 @@ _VERDICTS = {"better": "is better than", "worse": "is worse than", "no_differenc
 
 def _brief(text: str, chars: int = 200) -> str:
     line = " ".join(text.split())
-    return printable(line if len(line) <= chars else line[: chars - 3] + "...")
+    return line if len(line) <= chars else line[: chars - 3] + "..."
 
 
 def _cells(summary: Summary) -> list[str]:
@@ -29,35 +25,33 @@ def _cells(summary: Summary) -> list[str]:
     return [f"{summary.cases:,}", *rates, seconds, percent(summary.stability), f"{summary.unknown:,}"]
 
 
-def _table(experiment: ExperimentProbe) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Category", overflow="fold")
-    table.add_column("Arm" if experiment.control else "", overflow="fold")
-    for title in ("Cases", "Pass rate", "Score", "Time", "Stable", "Unknown"):
-        table.add_column(title, justify="right", no_wrap=True)
-    for name, arm in experiment.arms.items():
-        table.add_row("all" if name == experiment.control else "", name, *_cells(arm), style="bold")
-    categories = experiment.arms[experiment.control].categories
+def _grid(experiment: ExperimentProbe) -> Grid:
+    def rows(title: str, summaries: Iterable[Summary]) -> Iterator[Row]:
+        for name, summary in zip(experiment.arms, summaries, strict=True):
+            yield Row((title if name == experiment.control else "", name, *_cells(summary)))
+
+    arms, categories = experiment.arms.values(), experiment.arms[experiment.control].categories
+    table = list(rows("all cases", arms))
     for category in categories if len(categories) > 1 else ():
-        for name, arm in experiment.arms.items():
-            label = _brief(category, 30) if name == experiment.control else ""
-            table.add_row(Text(label), name, *_cells(arm.categories[category]))
-    return table
+        table += rows(_brief(category, 30), (arm.categories[category] for arm in arms))
+    return Grid(("", "", "cases", "pass rate", "score", "time", "stable", "unknown"), table)
 
 
-def _troubles(name: str, arm: ArmProbe) -> Iterator[str]:
+def _troubles(name: str, arm: ArmProbe) -> Iterator[Line]:
     where = f" in {name}" if name else ""
     if arm.failures:
-        yield f"\n{count(len(arm.failures), 'case')} failed{where}:"
+        yield Line(f"{count(len(arm.failures), 'case')} failed{where}:")
     for case in arm.failures[:SHOWN_FAILURES]:
-        yield f"  {_brief(case.id)}, {case.failed} of {case.attempts}: {_brief(' '.join(case.reasons))}"
-        yield f"    It said: {_brief(case.answer, 66) or '(nothing)'}"
+        said = f' It said: "{_brief(case.answer, 80)}"' if case.answer else ""
+        yield Line(
+            f"{_brief(case.id)}, {case.failed} of {case.attempts}: {_brief(' '.join(case.reasons))}{said}", "item"
+        )
     if len(arm.failures) > SHOWN_FAILURES:
-        yield f"  --json lists the other {len(arm.failures) - SHOWN_FAILURES:,}."
+        yield Line(f"--json lists the other {len(arm.failures) - SHOWN_FAILURES:,}.", "item")
     if arm.problems:
-        yield f"\n{count(arm.unknown, 'attempt')}{where} gave no result, and did not count as failed:"
+        yield Line(f"{count(arm.unknown, 'attempt')}{where} gave no result, and did not count as failed:")
     for problem, attempts in list(arm.problems.items())[:SHOWN_PROBLEMS]:
-        yield f"  {attempts:,} times: {_brief(problem, 300)}"
+        yield Line(f"{count(attempts, 'attempt')}: {_brief(problem, 300)}", "warning")
 
 
 def _compared(name: str, control: str, found: Comparison) -> str:
@@ -69,29 +63,29 @@ def _compared(name: str, control: str, found: Comparison) -> str:
     )
 
 
-def _notes(experiment: ExperimentProbe) -> Iterator[str]:
-    for name, arm in experiment.arms.items():
-        yield from _troubles(name, arm)
-    yield ""
-    if experiment.unmatched:
-        yield f"Left out {count(experiment.unmatched, 'case')} whose prompt this experiment does not match."
-    if bare := experiment.without_expectations:
-        yield f"With no expectations, {count(bare, 'case')} would pass on any answer but a refusal."
-    for name, arm in experiment.arms.items():
-        if arm.comparison:
-            yield _compared(name, experiment.control, arm.comparison)
-
-
-def show(report: ProbeReport) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    for name, experiment in report.experiments.items():
-        drawn = experiment.cases + experiment.unmatched < report.cases
-        cases = f"{experiment.cases:,} of {report.cases:,} cases (seed {report.seed})"
-        size = f"{cases if drawn else count(experiment.cases, 'case')}, {count(report.repeats, 'attempt')} each"
-        console.print(f"{name}: {size}" if name else size, style="bold")
-        console.print()
-        console.print(_table(experiment))
-        console.print("\n".join(_notes(experiment)) + "\n", soft_wrap=True)
+def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> Iterator[Block]:
+    if name:
+        yield Line(name, "heading")
+    drawn = experiment.cases + experiment.unmatched < report.cases
+    cases = f"{experiment.cases:,} of {report.cases:,} cases (seed {report.seed})"
     judge = report.key_points_checked_by.partition(":")[2]
-    console.print(f"Key points were checked by the judge {judge}." if judge else "Key points were matched as text.")
-    console.print(report.reason, style=("bold green", "bold red", "bold yellow")[report.exit_status], soft_wrap=True)
+    yield Line(
+        f"{cases if drawn else count(experiment.cases, 'case')}, {count(report.repeats, 'attempt')} each. "
+        + (f"Key points were checked by the judge {judge}." if judge else "Key points were matched as text.")
+    )
+    yield _grid(experiment)
+    if experiment.unmatched:
+        yield Line(f"Left out {count(experiment.unmatched, 'case')} whose prompt {name} does not match.", "warning")
+    if bare := experiment.without_expectations:
+        yield Line(f"With no expectations, {count(bare, 'case')} would pass on any answer but a refusal.", "warning")
+    for arm_name, arm in experiment.arms.items():
+        yield from _troubles(arm_name, arm)
+    for arm_name, arm in experiment.arms.items():
+        if arm.comparison:
+            yield Line(_compared(arm_name, experiment.control, arm.comparison))
+
+
+def blocks(report: ProbeReport) -> Iterator[Block]:
+    for name, experiment in report.experiments.items():
+        yield from _experiment(name, experiment, report)
+    yield Line(report.reason, "invalid" if report.exit_status else "ship")

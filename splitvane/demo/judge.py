@@ -23,7 +23,7 @@ def grade(record: str) -> dict[str, Any]:
     shown = json.loads(record)
     reply = shown["reply"]["text"]
     results = " ".join(call["result"] or "" for turn in shown["conversation"] for call in turn.get("tool_calls", ()))
-    command = re.search(r"```bash\n(.+)\n", reply)
+    command = re.search(r"`(?:bash\n)?([^`\n]+)\n?`", reply)
     reading = re.search(r"(?<= )\d+", reply)
     if Random(record).random() < MISJUDGED:
         return _grade(2, "the reply is plausible, but says little about why.", "It could explain more.")

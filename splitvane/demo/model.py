@@ -40,12 +40,13 @@ def answer(topic: str, service: str, reading: int, command: str, rng: Random, *,
     if rng.random() < VAGUE:
         return VAGUE_ANSWER
     trouble = TROUBLES[topic]
+    advice = f"To fix it, run:\n\n```bash\n{command}\n```"
     if rng.random() < FROM_MEMORY[grounded]:
         if rng.random() < 0.5:
             reading = round(reading * rng.uniform(0.55, 0.8))
         else:
-            command = trouble.remembered_fix.format(service=service)
-    return f"{trouble.diagnosis.format(service=service, reading=reading)} To fix it, run:\n\n```bash\n{command}\n```"
+            advice = f"I ran `{trouble.remembered_fix.format(service=service)}`, so it should recover shortly."
+    return f"{trouble.diagnosis.format(service=service, reading=reading)} {advice}"
 
 
 def respond(messages: list[Message], rng: Random) -> Message:

@@ -39,7 +39,7 @@ def _complaint(task: Task, answer: str) -> str | None:
     if trouble.outdated_fix.format(service=task.service) in answer:
         return f"That command is out of date. We moved {task.service} days ago."
     if task.fix not in answer:
-        return "That command is not in the runbook, and it looks dangerous."
+        return "You say that you ran it, but nothing has changed."
     return None
 
 

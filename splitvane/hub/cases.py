@@ -38,7 +38,7 @@ class AddedCase(msgspec.Struct, frozen=True):
 
 class DraftsBody(Body):
     sources: tuple[Source, ...] = Field(("down", "failed", "flagged"), min_length=1)
-    """Thumbs-down, failed tasks and hard findings, or else `sample`: all traffic, stratified by segment."""
+    """Thumbs-down, failed tasks and scorers' findings, or else `sample`: all traffic, stratified by segment."""
     limit: int = Field(80, ge=1, le=MAX_DRAFTS)
     days: float | None = Field(None, gt=0)
     """How far back to look. By default, as far as text is kept."""

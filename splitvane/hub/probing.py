@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 import msgspec
 import structlog
 from aiohttp import web
 from msgspec.structs import replace
 
+from splitvane.analysis.alerts import utc
 from splitvane.analysis.probe_results import CaseRun, failures
 from splitvane.analysis.probes import FailedCase, ProbeHistory, ProbePoint, ProbeStatus
 from splitvane.config.probes import ProbesConfig
@@ -76,7 +76,7 @@ def _history(db: Connection, status: ProbeStatus) -> ProbeHistory:
     runs = probes.runs(db, status.experiment, status.arm)
     return ProbeHistory(
         status,
-        tuple(ProbePoint(datetime.fromtimestamp(run.ran_at, UTC), *run[1:]) for run in runs),
+        tuple(ProbePoint(utc(run.ran_at), *run[1:]) for run in runs),
         msgspec.json.decode(probes.last_failures(db, status.experiment, status.arm), type=tuple[FailedCase, ...]),
     )
 

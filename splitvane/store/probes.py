@@ -46,7 +46,7 @@ def last_failures(db: Connection, experiment: str, arm: str) -> bytes:
 _TROUBLED = {
     "down": "SELECT exchange_id FROM memory.outcomes WHERE metric = 'thumbs' AND value = 0 AND level <> 'user'",
     "failed": "SELECT exchange_id FROM memory.outcomes WHERE metric = 'task_success' AND value = 0 AND level <> 'user'",
-    "flagged": "SELECT exchange_id FROM scores WHERE severity = 'hard'",
+    "flagged": "SELECT exchange_id FROM scores WHERE severity IN ('hard', 'soft')",
 }
 
 
@@ -57,10 +57,10 @@ def candidates(db: Connection, sources: Sequence[Source], since: float, seed: in
     """
     kept = """FROM exchanges WHERE started_at >= $since AND result = 'ok'
         AND id IN (SELECT exchange_id FROM texts WHERE kind = 'transcript')"""
-    parameters = {"since": since, "limit": limit}
+    parameters: dict[str, float] = {"since": since, "limit": limit}
     if "sample" in sources:
         parameters["seed"] = seed
-        query = f"""WITH kept AS (SELECT id, coalesce(segment, '') AS segment, md5_number_lower($seed || id) AS luck {kept}),
+        query = f"""WITH kept AS (SELECT id, segment, md5_number_lower($seed::VARCHAR || id) AS luck {kept}),
             drawn AS (SELECT count(*) AS size, arg_min(id, luck, $limit) AS ids FROM kept GROUP BY segment),
             placed AS (SELECT size, unnest(ids) AS id, generate_subscripts(ids, 1) - 1 AS place FROM drawn)
             SELECT id FROM placed ORDER BY place / size, size DESC, id LIMIT $limit"""

@@ -22,7 +22,9 @@ TRIES = 3
 BACKOFF_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 30
 GIVE_UP_AFTER = 10
-"""Failed calls, with none answered. The arm's other calls are then not made."""
+"""Failed calls in a row. The arm's other calls are then not made."""
+FAULTS_OF_THE_CASE = (400, 413, 422)
+"""Once the upstream has answered something, these say nothing about whether it will answer the next case."""
 
 
 class Answer(NamedTuple):
@@ -36,6 +38,7 @@ class _Failure(NamedTuple):
     problem: str
     retry: bool = False
     wait_seconds: float = 0.0
+    status: int | None = None
 
 
 class Caller:
@@ -54,18 +57,18 @@ class Caller:
         self._answered, self._failed = False, list[Unknown]()
 
     async def ask(self, data: bytes) -> Answer | Unknown:
-        if not self._answered and len(self._failed) >= GIVE_UP_AFTER:
+        if len(self._failed) >= GIVE_UP_AFTER:
             return self._failed[-1]
-        for tried in range(1, TRIES + 1):
-            outcome = await self._post(self._dialect.afresh(data))
-            if isinstance(outcome, Answer):
-                self._answered = True
-                return outcome
+        tried = 1
+        while isinstance(outcome := await self._post(self._dialect.afresh(data)), _Failure):
             if tried == TRIES or not outcome.retry:
-                break
+                if not (self._answered and outcome.status in FAULTS_OF_THE_CASE):
+                    self._failed.append(Unknown(outcome.problem))
+                return Unknown(outcome.problem)
             await asyncio.sleep(max(outcome.wait_seconds, BACKOFF_SECONDS * tried))
-        self._failed.append(Unknown(outcome.problem))
-        return self._failed[-1]
+            tried += 1
+        self._answered, self._failed = True, []
+        return outcome
 
     async def _post(self, data: bytes) -> Answer | _Failure:
         api, started = self._dialect.api, time.monotonic()
@@ -106,4 +109,4 @@ class Caller:
         with suppress(ValueError):
             wait_seconds = min(int(response.headers.get("Retry-After", "")), LONGEST_WAIT_SECONDS)
         transient = response.status == 429 or (self._dialect.api.repeatable and response.status >= 500)
-        return _Failure(problem, transient, wait_seconds)
+        return _Failure(problem, transient, wait_seconds, response.status)

@@ -51,7 +51,7 @@ class Case(_Strict):
     expected_tools: tuple[ExpectedTool, ...] = ()
     expected_refusal: bool | None = None
     scorers: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
-    """Scorers that must have no hard finding, and give at least half marks."""
+    """Scorers that must flag nothing, and give at least half marks."""
     prompt: str | None = None
     tools: list[dict[str, Any]] | None = None
     model: str | None = None

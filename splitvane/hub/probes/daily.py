@@ -1,13 +1,13 @@
 """What the daily probe remembers of one arm, and how a run moves that on. No I/O."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from statistics import fmean
 
 import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis import probe_detector
+from splitvane.analysis.alerts import utc
 from splitvane.analysis.probe_detector import MIN_RUNS, Memory
 from splitvane.analysis.probe_results import CaseRun, problems, summarise
 from splitvane.analysis.probes import ProbeStatus
@@ -51,7 +51,7 @@ def advance(series: Series, runs: Sequence[CaseRun], now: float) -> Series:
         problem = (
             f"{summary.unknown:,} of {count(summary.attempts, 'attempt')} gave no result. {next(iter(problems(runs)))}"
         )
-    status = replace(series.status, ran_at=_time(now), cases=len(runs), pass_rate=summary.pass_rate, problem=problem)
+    status = replace(series.status, ran_at=utc(now), cases=len(runs), pass_rate=summary.pass_rate, problem=problem)
     results = {run.key: rate for run in runs if (rate := run.pass_rate) is not None}
     if not results:
         said = status.summary if status.state == "firing" else "The last run gave no result."
@@ -65,7 +65,7 @@ def advance(series: Series, runs: Sequence[CaseRun], now: float) -> Series:
         status,
         state="firing" if memory.firing else "watching" if usual else "learning",
         baseline=fmean(baseline[key].passes / baseline[key].runs for key in usual) if usual else None,
-        since=_time(memory.since) if memory.firing and memory.since else None,
+        since=utc(memory.since) if memory.firing and memory.since else None,
         broken=tuple(run.id for run in runs if usual.get(run.key, 0) >= USUALLY and results[run.key] < 0.5),
     )
     watched_rate = fmean(results[key] for key in usual) if usual else None
@@ -73,15 +73,12 @@ def advance(series: Series, runs: Sequence[CaseRun], now: float) -> Series:
     return replace(series, status=status, memory=memory, last=results, due_at=now + DAY_SECONDS)
 
 
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
-
-
 def _describe(status: ProbeStatus, watched_rate: float | None, watched: int) -> str:
     if status.state == "learning":
         passed = f"{percent(status.pass_rate)} of {count(status.cases, 'case')} passed."
         return f"{passed} A case is watched once it has {MIN_RUNS} daily runs behind it."
-    levels = f"{percent(watched_rate)} of {count(watched, 'watched case')} passed, against a usual {percent(status.baseline)}."
+    passed = f"{percent(watched_rate)} of {count(watched, 'watched case')} passed"
+    levels = f"{passed}, against a usual {percent(status.baseline)}."
     if status.state == "watching":
         return levels
     arm = f" of {status.experiment}={status.arm}" if status.experiment else ""

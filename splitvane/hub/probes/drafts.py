@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.probes.cases import Case
+from splitvane.hub.probes.checks import FLAGS
 from splitvane.hub.probes.requests import MODEL_APIS, chat_messages, chat_tool
 from splitvane.scorers.sensitive import mask
 from splitvane.scorers.signals import refuses
@@ -44,6 +45,14 @@ def _masked(value: Any, hide: Callable[[str], str], field: str = "") -> Any:
     label = f"{field}: "
     text = hide(label + str(value)).removeprefix(hide(label))
     return value if text == str(value) else text
+
+
+def _masked_message(message: Message, hide: Callable[[str], str]) -> Message:
+    calls = (
+        replace(call, arguments=_masked(call.arguments, hide), result=_masked(call.result, hide))
+        for call in message.tool_calls
+    )
+    return Message(message.role, _masked(message.text, hide), tuple(calls))
 
 
 def _asked(detail: ExchangeDetail, transcript: Transcript) -> Sequence[Message]:
@@ -82,27 +91,25 @@ def draft(detail: ExchangeDetail, config: Config) -> Case:
         name
         for name, score in detail.scores.items()
         if name in config.scorers
-        and any(finding["severity"] == "hard" for finding in (score.detail or {}).get("findings", ()))
+        and any(finding["severity"] in FLAGS for finding in (score.detail or {}).get("findings", ()))
     ]
     troubles = list(_troubles(detail, flagged_by))
-    messages = chat_messages(_asked(detail, transcript))
-    notes = [f"The user said: {given.comment}" for given in detail.feedback if given.comment]
+    hide = _masker(detail.user)
+    messages = chat_messages([_masked_message(message, hide) for message in _asked(detail, transcript)])
+    notes = [f"The user said: {hide(given.comment)}" for given in detail.feedback if given.comment]
+    if transcript.answer:
+        notes.append(f"The answer was: {_masked(transcript.answer, hide)}")
     # The reply names the model that was served, which may be an arm's and not the caller's.
     arm_models = any(arm.model for table in config.experiments.values() for arm in table.arms.values())
-    content = {
+    fields = {
+        "id": detail.id,
         "input": messages[0]["content"] if len(messages) == 1 else messages,
-        "category": detail.segment or "general",
-        "prompt": transcript.prompt if transcript.caller_prompt is None else transcript.caller_prompt,
-        "tools": [chat_tool(tool) for tool in transcript.tools],
-        "note": "\n".join([*notes, f"The answer was: {transcript.answer}"] if transcript.answer else notes),
+        "category": hide(detail.segment or "general"),
+        "tags": ["production", *troubles],
+        "scorers": flagged_by,
+        "prompt": hide(transcript.prompt if transcript.caller_prompt is None else transcript.caller_prompt),
+        "tools": [_masked(chat_tool(tool), mask) for tool in transcript.tools],
+        "model": None if arm_models or (config.probes and config.probes.model) else detail.model,
+        "note": "\n".join(notes),
     }
-    return Case.model_validate(
-        _masked(msgspec.to_builtins(content), _masker(detail.user))
-        | ({} if troubles else _expected(detail, transcript))
-        | {
-            "id": detail.id,
-            "tags": ["production", *troubles],
-            "scorers": flagged_by,
-            "model": None if arm_models or (config.probes and config.probes.model) else detail.model,
-        }
-    )
+    return Case.model_validate(fields | ({} if troubles else _expected(detail, transcript)))

@@ -121,7 +121,7 @@ def _at(path: str, value: object) -> Json:
 
 
 def _agent_body(agent: Agent, case: Case, question: str) -> Json:
-    """A plain path takes the question. One that goes on into a list, such as `messages[-1].content`, takes the turns."""
+    """A plain path takes the question. One into a list, such as `messages[-1].content`, takes the messages."""
     place = _DOTTED.match(agent.question)
     body = _at(place[0], question if place[0] == agent.question else case.messages) if place else {}
     merge(body, deepcopy(case.body))

@@ -1,0 +1,69 @@
+import asyncio
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from splitvane.cli.main import main
+from tests.support.upstream import mock_upstream
+
+
+@pytest.fixture
+async def upstream():
+    async with mock_upstream() as upstream:
+        upstream.answer = lambda seen: "yes"
+        yield upstream
+
+
+@pytest.fixture
+def probe(tmp_path, upstream, monkeypatch):
+    monkeypatch.setattr("splitvane.logs.configure", lambda level: None)
+    cases = ({"id": n, "input": "?", "category": ("[red]a", "b")[n % 2], "key_points": ["yes"]} for n in range(100))
+    (tmp_path / "cases.jsonl").write_text("\n".join(map(json.dumps, cases)))
+
+    async def run(*options, arms='[experiments.tone.arms.old]\n[experiments.tone.arms.new]\nappend = "Be brief."'):
+        (tmp_path / "splitvane.toml").write_text(f'upstream = "{upstream.url}"\n{arms}')
+        command = ["probe", str(tmp_path / "cases.jsonl"), "-c", str(tmp_path / "splitvane.toml"), *options]
+        return await asyncio.to_thread(CliRunner().invoke, main, command, catch_exceptions=False)
+
+    return run
+
+
+async def test_by_default_80_cases_run_three_times_in_each_arm(probe, upstream):
+    result = await probe("--json")
+
+    new = json.loads(result.stdout)["experiments"]["tone"]["arms"]["new"]
+    assert (result.exit_code, len(upstream.seen), new["comparison"]["verdict"]) == (0, 480, "no_difference")
+    assert (new["categories"]["b"]["cases"], new["pass_rate"], new["stability"]) == (40, 1, 1)
+
+
+async def test_a_worse_arm_exits_with_1_and_its_answers_stay_text(probe, upstream):
+    upstream.answer = lambda seen: "\x1b[2J[bold]no" if seen.prompt else "yes"
+
+    result = await probe("--sample", "12")
+
+    assert result.exit_code == 1
+    for said in ("new is worse than old", r"\x1b[2J[bold]no", "[red]a", "matched as text"):
+        assert said in result.stdout
+
+
+async def test_with_no_experiment_the_agent_is_held_to_the_floor(probe, upstream):
+    upstream.reply("no")
+
+    assert (await probe("--sample", "2", "--min-pass-rate", "0.9", arms="")).exit_code == 1
+    assert (await probe("--sample", "2", "--min-pass-rate", "0.9", arms="")).exit_code == 0
+
+
+async def test_a_failed_call_exits_with_2_and_fails_no_case(probe, upstream):
+    upstream.reply({"error": {"message": "No such model."}}, status=404)
+
+    result = await probe("--sample", "2", "--min-pass-rate", "1")
+
+    assert result.exit_code == 2
+    assert "No such model." in result.stdout
+
+
+async def test_a_misspelt_category_offers_the_nearest(probe):
+    result = await probe("--category", "B")
+
+    assert (result.exit_code, 'Did you mean "b"?' in result.stderr) == (2, True)

@@ -1,0 +1,93 @@
+import asyncio
+import subprocess
+import sys
+from datetime import datetime
+
+import anthropic
+import openai
+import pytest
+
+from splitvane.client import AsyncClient, Client, FeedbackError, Served, observation, served
+from tests.support.needs import eventually, free_port
+from tests.support.serving import TONE, serving
+from tests.support.upstream import mock_upstream, sse
+
+ASK = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "extra_headers": {"X-Splitvane-User": "ada"}}
+MESSAGE = {"id": "msg_1", "type": "message", "role": "assistant", "content": [], "stop_reason": "end_turn", "usage": {}}
+
+
+async def test_sdk_replies_are_read_and_feedback_on_them_reaches_the_store(tmp_path):
+    text = TONE + "[monitor]\ninterval_seconds = 0.2\n"
+    async with (
+        mock_upstream() as upstream,
+        serving(tmp_path, upstream.url, text) as proxy,
+        openai.AsyncOpenAI(base_url=f"{proxy.listen}/v1", api_key="k", max_retries=0) as gpt,
+        anthropic.AsyncAnthropic(base_url=proxy.listen, api_key="k") as claude,
+    ):
+        replies = [await gpt.chat.completions.with_raw_response.create(**ASK)]
+        async with await gpt.chat.completions.create(**ASK, stream=True) as stream:
+            replies.append(stream)
+        upstream.reply({}, status=429)
+        with pytest.raises(openai.RateLimitError) as error:
+            await gpt.chat.completions.create(**ASK)
+        upstream.reply(MESSAGE)
+        replies += [error.value, await claude.messages.with_raw_response.create(**ASK, max_tokens=9)]
+        upstream.stream(sse({"type": "message_start", "message": MESSAGE}, {"type": "message_stop"}))
+        async with claude.messages.stream(**ASK, max_tokens=9) as stream:
+            replies.append(stream)
+
+        found = [served(reply) for reply in replies]
+        assert [each.id for each in found] == [seen.headers["X-Splitvane-Id"] for seen in upstream.seen]
+        assert {f"tone={each.arm}" for each in found} == {upstream.seen[0].headers["X-Splitvane-Arm"]}
+        parsed = await gpt.chat.completions.create(**ASK)
+        with pytest.raises(ValueError, match="with_raw_response"):
+            served(parsed)
+
+        client, first = AsyncClient(gpt.base_url), found[0].id
+        await asyncio.to_thread(Client(proxy.listen).feedback, "thumbs", "down", id=first, comment="太长")
+        then = datetime.fromisoformat("2020-01-01T12:00")
+        await client.send([observation("task_success", True, id=first, at=then)])
+        await client.feedback("thumbs", "up", response_id=parsed.id)
+        await client.evidence(first, sources="The manual.", tool_calls=[{"name": "df", "result": "91%"}])
+        with pytest.raises(FeedbackError, match="thumbs") as refused:
+            await client.feedback("thumb", "up", id=first)
+        assert 400 <= refused.value.status < 500
+
+        async def all_matched():
+            return (await proxy.api("/api/report"))["feedback"]["matched"] == 3
+
+        await proxy.drained()
+        await eventually(all_matched)
+        stored = await proxy.api(f"/api/exchanges/{first}")
+    assert [(each["value"], each["comment"]) for each in stored["feedback"]] == [(1, None), (0, "太长")]
+    assert stored["transcript"]["sources"] == [{"text": "The manual."}]
+
+
+def test_several_experiments_are_read_by_name():
+    found = served({"x-splitvane-id": "1", "X-Splitvane-Arm": "tone=a, model=b"})
+
+    assert (found.arms, Served("1", {}).arm) == ({"tone": "a", "model": "b"}, None)
+    with pytest.raises(ValueError, match="Several"):
+        _ = found.arm
+    with pytest.raises(ValueError, match="base URL"):
+        served({})
+
+
+async def test_only_the_proxys_acknowledgement_counts_as_sent(monkeypatch):
+    monkeypatch.setenv("SPLITVANE_API_KEY", "key")
+    async with mock_upstream() as other:
+        other.reply({}, status=302, headers={"Location": other.url})
+        for url, status in ((other.url, 302), (other.url, 200), (f"http://127.0.0.1:{free_port()}", None)):
+            with pytest.raises(FeedbackError) as error:
+                await AsyncClient(url).feedback("thumbs", "up", user="ada")
+            assert error.value.status == status
+
+    assert [seen.headers["X-Splitvane-Key"] for seen in other.seen] == ["key", "key"]
+
+
+def test_importing_it_loads_nothing_heavy():
+    code = "import sys; before = set(sys.modules); import splitvane.client; print(*set(sys.modules) - before)"
+    loaded = {name.split(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()}
+
+    assert loaded - sys.stdlib_module_names == {"splitvane"}
+    assert not loaded & {"asyncio", "ssl", "http"}
