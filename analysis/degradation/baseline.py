@@ -107,7 +107,7 @@ class Baseline:
         allowance = max(LEAST_TOLERANCE, _WOBBLES * wobble, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
         # The baseline may itself be off, and one learned from very little by more than the bets would forgive.
         std_error = math.sqrt(2 * variance / total)
-        doubt = max(std_error, 1.5 * (std_error - 0.01))
+        doubt = max(0.75 * std_error, 1.5 * (std_error - 0.01))
         # Through the variance, a bet gains only on drops of over half its size. Where stakes are set for a greater
         # variance than single values have, the limit makes up for that.
         slack = DROPS[0] / 2 * (1 - plain / variance) if variance > _LEAST_VARIANCE else 0.0

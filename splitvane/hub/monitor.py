@@ -66,6 +66,8 @@ class Monitor:
             plan=hub.control.plan,
             scorer_versions={name: scorer.version for name, scorer in report.scorers.items()},
             acceptances=accepted,
+            exchanges=report.exchanges,
+            feedback=report.feedback,
             backlog_seconds=max((each.oldest_waiting_seconds for each in replicas), default=0.0),
         )
         found, falls = await hub.store.read(self._degradations, setting, [each for each in known if each.drops], now)

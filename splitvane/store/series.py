@@ -151,6 +151,11 @@ def with_values(db: Connection, scorer_versions: Mapping[str, str]) -> dict[str,
     }
 
 
+def latest_of_first(db: Connection, count: int) -> float:
+    """The latest time among the first so many exchanges to be stored."""
+    return float(scalar(db, "SELECT coalesce(max(started_at), 0) FROM exchanges WHERE rowid < ?", [count]))
+
+
 class Extent(NamedTuple):
     exchanges: int
     first_at: float

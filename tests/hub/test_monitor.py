@@ -207,6 +207,18 @@ async def test_targets_are_not_unreported_while_their_reports_may_wait_in_a_jour
         assert not named(await local.look())
 
 
+async def test_records_that_land_in_the_middle_of_a_pass_are_judged_whole_by_the_next(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT + "[metrics.solved]\nmissing = 0\nwindow_hours = 1\n") as local:
+        history = History(local)
+        await history.live(3, solved=0.9, thumbs=0.9)
+        begun = await local.look()
+        await history.live(1, solved=0.9, thumbs=0.3)
+        assert not named(await local.service.monitor.review(begun))
+
+        (alert,) = named(await local.look())
+        assert [drop.metric for drop in alert.drops] == ["thumbs"]
+
+
 async def score(history, days, value, version):
     exchanges = list(history.exchanges(days, 200))
     shared = {"scorer": "provenance", "metric": "provenance", "version": version, "failed": False}

@@ -14,6 +14,7 @@ import numpy as np
 from splitvane.analysis.alerts import Watch
 from splitvane.analysis.degradation.panel import Findings, Panel
 from splitvane.analysis.degradation.series import DAY, HOUR, SCALE_SAMPLE, Scale, Series
+from splitvane.analysis.report import FeedbackCounts
 from splitvane.analysis.results import Metric
 from splitvane.config.metrics import MetricConfig
 from splitvane.config.root import Config
@@ -38,7 +39,10 @@ class Setting:
     plan: Plan
     scorer_versions: Mapping[str, str]
     acceptances: Mapping[str, Acceptance]
-    backlog_seconds: float = 0.0
+    exchanges: int
+    feedback: FeedbackCounts
+    """These two are as of the joining of feedback to its targets. The store may have grown since."""
+    backlog_seconds: float
     """The age of the oldest record that a replica has yet to deliver."""
 
 
@@ -98,9 +102,7 @@ class Watching:
                 for version, arms in served.items()
             }
             track = self._tracks[name] = self._track(db, source, subjects, setting)
-            # A target has gone unreported only if the records up to the end of its window are in.
-            heard_until = min(now - setting.backlog_seconds, extent.last_at)
-            until = math.inf if source.config.missing is None else math.nextafter(heard_until, math.inf)
+            until = math.inf if source.config.missing is None else _heard_until(db, setting, now)
             found += _catch_up(db, track, extent, until, now, monitors)
         return found
 
@@ -122,6 +124,11 @@ class Watching:
                 return track
         panels = {version: Panel(subject, scale, segments, acceptance.at) for version, subject in subjects.items()}
         return _Track(source, scale, segments, acceptance, panels)
+
+
+def _heard_until(db: Connection, setting: Setting, now: float) -> float:
+    """A target has gone unreported only if the records up to the end of its window are in."""
+    return min(now - setting.backlog_seconds, series.latest_of_first(db, setting.exchanges))
 
 
 def _catch_up(db: Connection, track: _Track, extent: Extent, until: float, now: float, monitors: int) -> Findings:
