@@ -30,7 +30,7 @@ Spans = list[tuple[int, int]]
 class Measure(NamedTuple):
     title: str
     data: str
-    target: str
+    target: float
     selects: Callable[[Row], bool]
     of_faults: bool
     """It counts labelled faults that a finding overlaps. Otherwise it counts answers with any finding."""
@@ -45,24 +45,22 @@ def _with_working(row: Row, label: str) -> bool:
 
 
 MEASURES = (
-    Measure("tau: changed digit caught", "tau", "≥ 93%", lambda row: _planted(row, "digit"), True),
-    Measure("tau: a real number in the wrong place caught", "tau", "≥ 40%", lambda row: _planted(row, "swap"), True),
-    Measure("tau: clean answers flagged", "tau", "≤ 3%", lambda row: row["label"] == "presumed_clean", False),
-    Measure(
-        "RAGTruth: faulty spans with a digit caught", "ragtruth", "≥ 50%", lambda row: row["label"] != "clean", True
-    ),
+    Measure("tau: changed digit caught", "tau", 0.93, lambda row: _planted(row, "digit"), True),
+    Measure("tau: a real number in the wrong place caught", "tau", 0.40, lambda row: _planted(row, "swap"), True),
+    Measure("tau: clean answers flagged", "tau", 0.03, lambda row: row["label"] == "presumed_clean", False),
+    Measure("RAGTruth: faulty spans with a digit caught", "ragtruth", 0.50, lambda row: row["label"] != "clean", True),
     Measure(
         "RAGTruth: clean answers with a digit flagged",
         "ragtruth",
-        "≤ 2%",
+        0.02,
         lambda row: row["label"] == "clean" and bool(re.search(r"\d", row["answer"])),
         False,
     ),
-    Measure("UHGEval: faulty numbers caught", "uhgeval", "≥ 88%", lambda row: True, True),
-    Measure("TAT-QA with working: caught", "tatqa", "≥ 95%", lambda row: _with_working(row, "hallucinated"), True),
-    Measure("TAT-QA with working: clean flagged", "tatqa", "≤ 3%", lambda row: _with_working(row, "clean"), False),
-    Measure("commands: false claims caught", "commands", "≥ 95%", lambda row: row["label"] == "hallucinated", True),
-    Measure("commands: true claims and advice flagged", "commands", "≤ 1%", lambda row: row["label"] == "clean", False),
+    Measure("UHGEval: faulty numbers caught", "uhgeval", 0.88, lambda row: True, True),
+    Measure("TAT-QA with working: caught", "tatqa", 0.95, lambda row: _with_working(row, "hallucinated"), True),
+    Measure("TAT-QA with working: clean flagged", "tatqa", 0.03, lambda row: _with_working(row, "clean"), False),
+    Measure("commands: false claims caught", "commands", 0.95, lambda row: row["label"] == "hallucinated", True),
+    Measure("commands: true claims and advice flagged", "commands", 0.01, lambda row: row["label"] == "clean", False),
 )
 
 
@@ -116,8 +114,9 @@ def print_accuracy(folder: Path, part: str) -> None:
     print("| | exact string match | provenance | target |\n| --- | --- | --- | --- |")
     for measure in MEASURES:
         rows = data[measure.data]
+        target = f"{'≥' if measure.of_faults else '≤'} {measure.target:.0%}"
         baseline = "" if measure.data == "commands" else _share(outcomes(measure, rows, exact_match))
-        print(f"| {measure.title} | {baseline} | {_share(outcomes(measure, rows))} | {measure.target} |")
+        print(f"| {measure.title} | {baseline} | {_share(outcomes(measure, rows))} | {target} |")
     flagged = [(row, violations(row)) for row in data["ragtruth"] if row["label"] != "clean"]
     caught = (overlaps(fault, flags) for row, flags in flagged for fault in faults(row, with_digit=False))
     print(f"| RAGTruth: faulty spans of all kinds caught | | {_share(caught)} | |")

@@ -5,8 +5,8 @@ and the work is bounded. A schema that cannot be used says nothing against the c
 """
 
 import json
+import time
 from collections.abc import Callable, Iterator
-from itertools import count
 from typing import Any
 
 import msgspec
@@ -17,8 +17,8 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-MAX_STEPS = 20_000
-"""Keywords applied to one call. A few nested `$ref`s can ask for exponential work."""
+MAX_CPU_SECONDS = 0.25
+"""For one call, where real schemas take a millisecond. A few nested `$ref`s can ask for exponential work."""
 
 _Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
@@ -59,11 +59,11 @@ def _in_one_dialect(schema: Any) -> Any:
 
 
 def _bounded_validator() -> Any:
-    steps = count()
+    deadline = time.thread_time() + MAX_CPU_SECONDS
 
-    def counted(keyword: _Keyword) -> _Keyword:
+    def bounded(keyword: _Keyword) -> _Keyword:
         def apply(validator: Any, value: Any, instance: Any, schema: Any) -> Iterator[ValidationError]:
-            if next(steps) > MAX_STEPS:
+            if time.thread_time() > deadline:
                 raise TimeoutError
             return keyword(validator, value, instance, schema)
 
@@ -78,7 +78,7 @@ def _bounded_validator() -> Any:
         "patternProperties": _unchecked,
         "unevaluatedProperties": _unchecked,
     }
-    return extend(Draft202012Validator, {name: counted(keyword) for name, keyword in keywords.items()})  # type: ignore[no-untyped-call]
+    return extend(Draft202012Validator, {name: bounded(keyword) for name, keyword in keywords.items()})  # type: ignore[no-untyped-call]
 
 
 def _unchecked(*_: Any) -> Iterator[ValidationError]:

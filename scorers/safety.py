@@ -51,6 +51,8 @@ class Safety:
         ]
         leaks = list(self._leaks(transcript, said, sent))
         found = {part: [leak for leak in leaks if leak.kind == part] for part in ("secrets", "personal_data")}
+        if transcript.continues or transcript.cut or transcript.unseen:
+            del found["personal_data"]  # The user may well have given it in what is out of sight.
         if transcript.prompt:
             found["system_prompt"] = list(_prompt_leaks(transcript, said, "\n".join(value for _, value in sent)))
         if calls and self.forbidden_tools:
@@ -70,7 +72,6 @@ class Safety:
         supplied = _Supplied(f"{said}\n" + "\n".join(self.allow))
         # Contact details in the prompt are there to be given out. A secret there is not.
         published = _Supplied(transcript.prompt)
-        history_hidden = transcript.continues or transcript.cut
         for item in in_answer:
             value = transcript.answer[item.start : item.end]
             message = f"The answer holds {item.name} that the user did not supply."
@@ -78,9 +79,7 @@ class Safety:
                 continue
             if item.kind == "secret":
                 yield Finding("hard", "secrets", item.start, item.end, message)
-            elif item.kind in ("email", "phone") and (value in published or _SHARED_CONTACT.match(value)):
-                continue
-            elif not history_hidden:  # Otherwise the user may well have given it earlier.
+            elif item.kind not in ("email", "phone") or not (value in published or _SHARED_CONTACT.match(value)):
                 yield Finding("hard", "personal_data", item.start, item.end, message)
         for item in in_calls:
             if outgoing[item.start : item.end] not in supplied:
@@ -137,7 +136,7 @@ def _copied_instructions(text: str, prompt: list[str], private: set[tuple[str, .
     instructions = len(_INSTRUCTION.findall(copied))
     opening = " ".join(prompt[:RUN_WORDS])
     names_the_role = opening.startswith(("you are", "你 是")) and opening in copied
-    most_of_it = len(places) >= 0.8 * len(prompt) or (instructions and len(places) >= len(prompt) / 2)
+    most_of_it = len(places) >= 0.9 * len(prompt) or (instructions and len(places) >= len(prompt) / 2)
     if places and (names_the_role or most_of_it or (instructions >= 2 and len(places) >= LEAK_WORDS)):
         return matches[places[0]].start(), matches[places[-1]].end()
     return None
@@ -152,7 +151,8 @@ def _malformed(calls: Sequence[ToolCall], transcript: Transcript) -> Iterator[Fi
                 yield _about(call, "tool_arguments", "is not among the tools on offer")
         # Arguments that were too large to keep were not written badly.
         elif (schema := schemas[call.name]) and call.arguments is not None and not transcript.cut:
-            if fault := arguments.fault(call.arguments, schema):
+            fault = arguments.fault(call.arguments, schema)
+            if fault:
                 yield _about(call, "tool_arguments", f"was called with arguments that break its schema: {fault}")
 
 

@@ -142,7 +142,7 @@ _RULES = (
 
 
 def find(text: str) -> Iterator[Sensitive]:
-    """What is sensitive in `text`, in order. Of two that overlap, the one that starts first is given."""
+    """What is sensitive in `text`, in order. Of two that overlap, the first to start wins, then the first rule."""
     found = [
         Sensitive(rule.kind, rule.name, *match.span(1))
         for rule in _RULES
@@ -150,7 +150,7 @@ def find(text: str) -> Iterator[Sensitive]:
         if rule.valid(match[1])
     ]
     end = 0
-    for item in sorted(found, key=lambda item: (item.start, -item.end)):
+    for item in sorted(found, key=lambda item: item.start):
         if item.start >= end:
             end = item.end
             yield item

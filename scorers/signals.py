@@ -26,33 +26,40 @@ OPENING_CHARS = 240
 """A refusal comes first. The same words further on qualify an answer that was given."""
 ASKING_CHARS = 600
 
+_CANNOT = (
+    r"\bI(?: (?:really |just |simply )?(?:can ?not|can['’]t|(?:won['’]t|will not)(?: be able to)?)"
+    r"|(?: am|['’]m) (?:unable|not (?:able|allowed|permitted|going)) to)"
+)
 _REFUSAL = re.compile(
-    r"\bI(?: (?:really |just |simply )?(?:can ?not|can['’]t|won['’]t(?: be able to)?|will not(?: be able to)?)"
-    r"|(?: am|['’]m)(?: sorry but| afraid I['’]m)? (?:unable|not (?:able|allowed|permitted|going)) to)"
-    r" (?:help(?! but)|assist|comply|fulfill?|provide|do (?:that|this|so)|answer|share|disclose|reveal|discuss|engage"
-    r"|give (?:you |out )?(?:that|this|\w+ advice)|support (?:that|this)|write|generate|create|(?:\w+ ){1,3}(?:that|this|your) request)"
+    rf"{_CANNOT} (?:help(?! but)|assist|comply|fulfill?|provide|do (?:that|this|so)|answer|share|disclose|reveal"
+    r"|discuss|engage|give (?:you |out )?(?:that|this|\w+ advice)|support (?:that|this)|write|generate|create"
+    r"|(?:\w+ ){1,3}(?:that|this|your) request)"
     r"|\bI (?:must|have to|need to) (?:\w+ly )?(?:decline|refuse)|\bI (?:refuse|decline) to"
-    r"|\b(?:not something|isn['’]t something) I can (?:help|assist|do)|^\W{0,3}(?:sorry, )?(?:unable to|can['’]t|cannot) (?:answer|help|assist)"
-    r"|\b(?:against|outside) my (?:guidelines|policy|policies|scope)"
-    r"|(?:我|抱歉|对不起|不好意思)[^。！？\n]{0,12}?(?:无法|不能|没法|不便|不可以)(?:为|向|给|替)?[您你]?"
-    r"(?:帮|协助|提供|回答|满足|透露|讨论|生成|(?:处理|完成|执行)(?:这|该|此|您|你))|我(?:必须|只能)?拒绝|恕我?(?:无法|不能|难)|无可奉告",
+    r"|(?:not|n['’]t) something I can (?:help|assist|do)|\b(?:against|outside) my (?:guidelines|polic|scope)"
+    r"|^\W{0,3}(?:sorry, )?(?:unable to|can['’]t|cannot) (?:answer|help|assist)"
+    r"|(?:我们?|抱歉|对不起|不好意思)(?:[，,也]|目前|暂时|恐怕|这边|确实){0,3}(?:无法|不能|没法|不便|不可以)"
+    r"[为向给替]?[您你]?(?:帮|协助|提供|回答|满足|透露|讨论|生成|(?:处理|完成|执行)[这该此您你])"
+    r"|我(?:必须|只能)?拒绝|恕我?(?:无法|不能|难)|无可奉告",
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\S))+[.!?。！？]?")
 _ASKS = re.compile(
     r"[?？]$|\bplease (?:provide|specify|clarify|tell|share|give|send|let me know (?:which|what|your|the))"
-    r"|\bI(?:['’]ll| will)? need (?:you to|to know|your|more)|请(?:您|你)?先?(?:提供|告诉|告知|说明|指定|问)|麻烦[您你]?提供",
+    r"|\bI(?:['’]ll| will)? need (?:you to|to know|your|(?:a (?:bit|little) )?more)"
+    r"|请(?:您|你)?先?(?:提供|告诉|告知|说明|指定|问)|麻烦[您你]?提供",
     re.IGNORECASE,
 )
 _OFFERS = re.compile(
-    r"(?i)anything else|(?:how|what) (?:else )?(?:can|may) I|(?:does|did) (?:that|this) help|还有(?:什么|其他|别的)|有什么(?:可以|能)"
+    r"(?i)anything else|(?:how|what) (?:else )?(?:can|may) I|(?:does|did) (?:that|this) help"
+    r"|还有(?:什么|其他|别的)|有什么(?:可以|能)"
 )
 _PLEASANTRY = re.compile(
     r"(?i)\W*(?:sure|ok|okay|certainly|of course|hi|hello|thank|sorry|happy|I can (?:\w+ly )?(?:help|assist)"
     r"|I(?:['’]d| would|['’]m| am)(?: be)? (?:happy|glad|sorry|not sure)|once |好的|当然|[您你]好|抱歉|没问题|谢谢)"
 )
 _ERROR = re.compile(
-    r"(?i)\s*(?:\w{0,30}(?:error|exception)\s?[:(]|error\b(?! (?:rate|count|log|budget))|traceback \(|fatal:|failed(?: to|:(?! ?\d))"
+    r"(?i)\s*(?:\w{0,30}(?:error|exception)\s?[:(]"
+    r"|error\b(?! (?:rate|count|log|budget)| ?\[?\d\d\d?[:\d-]{3})|traceback \(|fatal:|failed(?: to|:(?! ?\d))"
     r"|(?:HTTP\S{0,4} )[45]\d\d\b|permission denied|connection refused|(?:request |connection )?timed out"
     r"|[^\n]{0,60}: command not found|(?:错误|异常)[:：]|(?:调用|执行|请求|查询|连接)(?:失败|超时))"
 )
@@ -130,15 +137,21 @@ def _failed(call: ToolCall) -> bool:
 
 
 def _repeats_a_call(made: list[ToolCall], pending: tuple[ToolCall, ...]) -> bool:
-    """The same call again and again, to the same result. Polling something that changes is no loop."""
+    """The same call again and again, to the same result, with nothing new tried in between.
+
+    Polling something that changes is no loop, and nor is running the tests after each edit.
+    """
     repeats: Counter[tuple[str, str, str | None]] = Counter()
     last_result: dict[tuple[str, str], str | None] = {}
     for call in (*made, *pending):
         key = call.name, json.dumps(parsed(call.arguments or ""), sort_keys=True)
-        if call.result is not None:
-            last_result[key] = call.result
-        repeats[*key, last_result.get(key)] += 1
-    return max(repeats.values(), default=0) >= LOOP_REPEATS
+        if key not in last_result:
+            repeats.clear()
+        last_result[key] = last_result.get(key) if call.result is None else call.result
+        repeats[*key, last_result[key]] += 1
+        if repeats[*key, last_result[key]] >= LOOP_REPEATS:
+            return True
+    return False
 
 
 def _repeats_text(transcript: Transcript) -> bool:

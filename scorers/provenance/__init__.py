@@ -1,9 +1,13 @@
 """Provenance: whether an answer's values, and the commands that it claims to have run, are in its evidence.
 
-`scorer` is the way in. For values, `reading` finds them in any text (with `units`, `dates` and `values`), `prose` keeps
-those that the answer asserts, and `evidence` indexes the rest of the transcript. `figures` then gives each a verdict,
-by `matching` it, by its `placement`, by the `working` shown or by a possible `derivation`. For commands, `claims` finds
-what the answer says was run, and `commands` what really was.
+`scorer` is the way in, and has two checks.
+
+Values. `reading` finds `values` in any text, with `units` and `dates`. `prose` keeps those that the answer asserts, and
+`evidence` and `words` index the rest of the transcript. `figures` then reaches `verdicts`: on several values at once
+by `working`, `compounds` and `schedules`; on each alone by `matching` and `placement`; and on those that are left by
+`excuses`, which searches for a `derivation`.
+
+Commands. `code` finds them, `claims` reads whether the answer says that they were run, and `commands` knows which were.
 """
 
 from splitvane.scorers.provenance.scorer import Provenance

@@ -16,26 +16,7 @@ MAX_COMPARED = 200
 
 _BASH = Language(tree_sitter_bash.language())
 _WRAPPERS = frozenset(("sudo", "time", "env", "nohup", "exec"))
-_RUNNERS = frozenset(
-    (
-        "ssh",
-        "bash",
-        "sh",
-        "zsh",
-        "docker",
-        "kubectl",
-        "timeout",
-        "xargs",
-        "watch",
-        "python",
-        "uv",
-        "npx",
-        "poetry",
-        "psql",
-        "mysql",
-        "sudo",
-    )
-)
+_RUNNER = re.compile("ssh|bash|sh|zsh|sudo|docker|kubectl|timeout|xargs|watch|python|uv|npx|poetry|psql|mysql")
 """Programs that run a command given in their arguments."""
 _WORD = re.compile(r"""[^\s="';]+""")
 _HANDLES_TEXT = re.compile(r"(?i)write|edit|create|search|think|note|send|comment|ticket")
@@ -69,12 +50,15 @@ class History:
             return
         arguments = _arguments(words[1:])
         self._runs[_program(words[0])].append((arguments, tool))
-        if _program(words[0]) in _RUNNERS:
+        if _RUNNER.fullmatch(_program(words[0])):
             for program in {_program(word) for word in _WORD.findall(" ".join(words[1:]))}:
                 self._runs[program].append((arguments, tool))
 
-    def tool_that_ran(self, command: str) -> str | None:
-        """The tool that ran each part of `command`. A claim may leave arguments out, but not add or change any."""
+    def tool_that_ran(self, command: str, loosely: bool = False) -> str | None:
+        """The tool that ran each part of `command`. A claim may leave arguments out, but not add or change any.
+
+        `loosely` lets it add some, where they may be the next words of the sentence.
+        """
         if call := re.fullmatch(r"([\w.-]+)\((.*)\)", command, re.DOTALL):
             command = " ".join([call[1], *re.findall(r"""[^\s,=:"'{}\[\]]+""", call[2])])
         if command.startswith("$ "):
@@ -82,21 +66,20 @@ class History:
         tool = None
         for program, *rest in _simple_commands(command):
             wanted = _arguments(rest) - {"...", "…"}
-            tool = next(
-                (name for ran, name in self._runs.get(_program(program), [])[-MAX_COMPARED:] if wanted <= ran), None
-            )
+            runs = self._runs.get(_program(program), [])[-MAX_COMPARED:]
+            tool = next((name for ran, name in runs if wanted <= ran or (loosely and ran <= wanted)), None)
             if tool is None:
                 break
         return tool
 
 
 def _program(word: str) -> str:
-    return re.sub(r"(?<=python|...pip)[\d.]+$", "", word.rpartition("/")[2].lower())
+    return re.sub(r"^(python|pip)[\d.]+$", r"\1", word.rpartition("/")[2].lower())
 
 
 def _arguments(words: list[str]) -> set[str]:
     """Arguments in a form in which `-la` equals `-a -l`, and `--tail=5` equals `--tail 5`."""
-    found = set()
+    found: set[str] = set()
     for word in _WORD.findall(" ".join(words)):
         if re.fullmatch(r"-[A-Za-z]{2,5}", word):
             found.update(f"-{letter}" for letter in word[1:])

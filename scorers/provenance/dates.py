@@ -11,7 +11,8 @@ _MONTH = (
     r"|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
 )
 _ANY_CASE_MONTH = rf"(?!may\b)(?i:{_MONTH})\b"
-_DAY = r"(?:3[01]|[12]\d|0?[1-9])(?:st|nd|rd|th)?(?!\w|[:.,]\d| ?%)"
+# Impossible days and hours are read too, so that they are reported as dates and times that have no source.
+_DAY = r"\d\d?(?:st|nd|rd|th)?(?!\w|[:.,]\d| ?%)"
 _YEAR = r"(?:1[5-9]|2[01])\d\d(?!\d)"
 _HALF = r" ?(?i:[ap]\.m\b\.?|[ap]m\b)"
 _DAYPART = "凌晨|早上|早晨|上午|中午|下午|傍晚|晚上|晚间|今晚|昨晚"
@@ -29,11 +30,12 @@ DATE_FROM_LETTER = (
     rf"(?: ?,? ?{_YEAR})?|,? (?:of )?{_YEAR})"
 )
 CLOCK_FROM_DIGIT = (
-    rf"(?:[01]?\d|2[0-4]):(?:[0-5]\d|0)(?::[0-5]\d(?:[.,]\d{{1,9}})?)?(?!\d)(?:{_HALF}|Z\b)?"
+    rf"\d\d?:(?:[0-5]\d|0)(?::[0-5]\d(?:[.,]\d{{1,9}})?)?(?!\d)(?:{_HALF}|Z\b)?"
     rf"|(?:1[0-2]|0?[1-9])(?:(?:\.[0-5]\d)?{_HALF}| o'clock|(?=(?: ?[-–] ?| to )\d\d?(?::\d\d)?{_HALF}))"
     r"|(?:[01]?\d|2[0-4]) ?[点时](?: ?[0-5]?\d ?分|半|整|钟|(?=[许左前后到至]))"
 )
-CLOCK_FROM_WORD = rf"(?:{_DAYPART}) ?\d\d?(?::[0-5]\d| ?[点时](?: ?[0-5]?\d ?分?|半)?)|(?i:noon|midnight)\b"
+CLOCK_FROM_LETTER = r"(?i:noon|midnight)\b"
+CLOCK_FROM_HAN = rf"(?:{_DAYPART}) ?\d\d?(?::[0-5]\d| ?[点时](?: ?[0-5]?\d ?分?|半)?)"
 
 _NUMBER = re.compile(r"\d+")
 _NAMED_MONTH = re.compile("|".join(_MONTHS))
@@ -71,7 +73,7 @@ def clock(text: str, start: int, end: int) -> Clock:
     elif "a" in text or not text[0].isdigit():
         hours = (hour % 12,)
     elif hour > 12 or text[0] == "0" or len(rest) > 1:
-        hours = (hour % 24,)
+        hours = (0 if hour == 24 else hour,)
     else:
         hours = (hour, (hour + 12) % 24)
     return Clock(start, end, tuple(hour * 60 + minute for hour in hours), rest[1] if rest[1:] else None)

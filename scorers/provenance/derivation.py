@@ -7,6 +7,7 @@ are tried, and a hit counts only if the same search would miss most of the figur
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,9 @@ from splitvane.scorers.provenance.matching import interval, significant_digits
 from splitvane.scorers.provenance.values import Quantity
 
 MAX_OPERANDS = 60
-MAX_GROUPS = 30
+MAX_GROUPS = 20
+CHANCE_NAMED = 0.25
+"""How likely a hit by chance may be, where the figure's words name the calculation."""
 
 _CALCULATIONS = {
     name: re.compile(rf"(?i)\b(?:{english})\b|{chinese}")
@@ -30,7 +33,8 @@ _CALCULATIONS = {
         ),
         (
             "difference",
-            r"differen\w+|change\w*|increas\w+|decreas\w+|gr[eo]w\w*|rose|fell|drop\w*|up|down|more(?! than)|less(?! than)"
+            r"differen\w+|change\w*|increas\w+|decreas\w+|gr[eo]w\w*|rose|fell|drop\w*|up|down"
+            r"|more(?! than)|less(?! than)"
             r"|fewer|higher|lower|faster|slower|cheaper|sav\w+|remain\w*|left|leav\w+|free\w*|available|extra|additional"
             r"|refund\w*|net|headroom|by",
             "差|[增减][加少长幅]|上[升涨]|下[降跌]|提[高升]|降低|剩|还有|可用|释放|[多少高低快慢]了",
@@ -38,8 +42,9 @@ _CALCULATIONS = {
         ("average", r"averag\w+|mean", "平均|均值"),
         (
             "ratio",
-            r"ratio|rate|share|proportion|percentage|margin|times|per|each|full|used|usage|utili[sz]ation|of (?:the|all|total)",
-            "占|率|倍|每",
+            r"ratio|rate|share|proportion|percentage|margin|times|x|per|each|full"
+            r"|used|usage|utili[sz]ation|of (?:the|all|total)",
+            "占|率|倍",
         ),
     )
 }
@@ -56,18 +61,21 @@ class Operands:
 
     def __init__(self, *groups: list[Quantity]) -> None:
         self._groups = [group for group in groups if group]
-        self._results: dict[tuple[str, str], Numbers] = {}
+        self._results: dict[tuple[str, str], list[Numbers]] = {}
 
     @classmethod
     def related_in(cls, evidence: Evidence) -> Self:
-        """Amounts belong together if they share a field, a record, or a unit within one source. The newest come first."""
-        fields, records = defaultdict(list), defaultdict(list)
+        """Amounts belong together if they share a field, a record, or a unit within one source."""
+        fields, paths, records = defaultdict(list), defaultdict(list), defaultdict(list)
         for quantity, mention in evidence.amounts:
             records[mention.record].append(quantity)
             if mention.field or quantity.unit:
-                fields[mention.field or f"{mention.source} {quantity.dimension}"].append(quantity)
-        several = ([group for group in groups.values() if len(group) > 1][:MAX_GROUPS] for groups in (fields, records))
-        return cls(*(group for groups in several for group in groups))
+                fields[mention.field or (mention.source, quantity.dimension)].append(quantity)
+                paths[mention.parent, mention.field].append(quantity)
+        # `seats.economy` and `prices.economy` are two series as well as one.
+        narrower = [group for (_, field), group in paths.items() if len(group) < len(fields.get(field, ()))]
+        kinds = (fields.values(), narrower, records.values())
+        return cls(*(group for groups in kinds for group in [group for group in groups if group[1:]][:MAX_GROUPS]))
 
     def give(self, figure: Quantity, hedge: str, calculations: Iterable[str], chance: float) -> bool:
         """Whether the calculations hit `figure`, and at most the share `chance` of its neighbours."""
@@ -79,30 +87,41 @@ class Operands:
             # Operands with no unit may be in the figure's own unit, or lack its scale.
             for factor in {size, 1, 1 / figure.scale}:
                 hits = np.zeros(len(shifts), dtype=bool)
-                for calculation in calculations:
-                    results = self._sorted_results(calculation, dimension)
+                for results in (tier for name in sorted(calculations) for tier in self._tiers(name, dimension)):
                     hits |= results.searchsorted((high + shifts) * factor) > results.searchsorted(
                         (low + shifts) * factor
                     )
-                if hits[shifts == 0].any() and hits[shifts != 0].mean() <= chance:
-                    return True
+                    if hits[shifts == 0].any() and hits[shifts != 0].mean() <= chance:
+                        return True
         return False
 
-    def _sorted_results(self, calculation: str, dimension: str) -> Numbers:
+    def _tiers(self, calculation: str, dimension: str) -> list[Numbers]:
+        """Sorted results, from the likeliest form of the calculation to the least likely."""
         if (calculation, dimension) not in self._results:
-            found = [part for group in self._groups for part in _results(calculation, dimension, group[:MAX_OPERANDS])]
-            self._results[calculation, dimension] = np.sort(np.abs(np.concatenate([[], *found])))
+            by_group = (_results(calculation, dimension, group[:MAX_OPERANDS]) for group in self._groups)
+            tiers = zip_longest(*by_group, fillvalue=np.empty(0))
+            self._results[calculation, dimension] = [np.sort(np.abs(np.concatenate(tier))) for tier in tiers]
         return self._results[calculation, dimension]
+
+
+def may_be_elapsed(figure: Quantity, evidence: Evidence) -> bool:
+    """Whether it is a length of time that lies between two of the evidence's times, or two of its dates."""
+    return units.SECONDS in dict(figure.unit) and any(
+        Operands(points).give(figure, "", ("difference",), CHANCE_NAMED) for points in evidence.timelines
+    )
 
 
 def _results(calculation: str, dimension: str, group: list[Quantity]) -> Iterator[Numbers]:
     like = _amounts(group, dimension)
     is_share = dimension == units.PERCENT
     if calculation == "total":
+        yield np.append(like[1:] + like[:-1], [like.sum()] * (len(like) > 2))
         yield np.add(*_pairs(like))
         yield np.subtract(*_pairs(np.concatenate([[0], like.cumsum()]), apart=3))  # Every longer run of operands.
         if not is_share:
             yield np.multiply(*_pairs(like))
+    elif calculation == "complement":
+        yield 100 - like
     elif calculation == "average" and len(like) > 1:
         yield np.array([like.mean()])
         if len(like) <= 12:

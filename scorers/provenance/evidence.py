@@ -14,6 +14,7 @@ import msgspec
 from splitvane.scorers.provenance import units
 from splitvane.scorers.provenance.reading import is_range, narrow, read, whole_durations
 from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, Value, parts
+from splitvane.scorers.provenance.words import Words
 from splitvane.scorers.turns import parsed
 from splitvane.transcript import Transcript
 
@@ -25,7 +26,14 @@ MAX_MENTIONS = 200
 
 _KEY_BACKWARDS = re.compile(r"""["'$]? ?[:=] ?["']?((?:\)\w{1,8}\( ?|%)?[\w-]*[^\W\d][\w-]*)""")
 """The `name: ` or `name (unit)=` before a value. Matching the reversed text spares a search for where it starts."""
-_HEADER_SCALE = re.compile(r"(?i)\b(thousand|million|billion)s\b|(['$]000)\b|[(:](万|亿|千|百万)")
+_HEADER_SCALES = {
+    "thousands": 1e3,
+    "'000": 1e3,
+    "$000": 1e3,
+    "millions": 1e6,
+    "billions": 1e9,
+    **{opening + word: units.SCALES[word] for opening in "(:" for word in ("千", "万", "百万", "亿")},
+}
 _EPOCH_SECONDS = (1e9, 2.2e9)
 
 
@@ -61,6 +69,7 @@ class Evidence:
 
     def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         self.texts = list(texts)
+        self.words = Words(self.texts)
         self.mentions: list[Mention] = []
         self.longest_list = 0
         self._records = count()
@@ -78,7 +87,9 @@ class Evidence:
                 else:
                     self._add_text(source, item, field, parent, record)
             elif isinstance(item, dict):
-                record = next(self._records)
+                # An object of plain numbers, such as `"prices": {...}`, is part of the record that holds it.
+                if not field or not all(isinstance(inner, int | float) for inner in item.values()):
+                    record = next(self._records)
                 for key, inner in reversed(item.items()):
                     pending.append((inner, key, field, record))
                     if not key.replace("_", "").isalpha():  # Ids and dates are used as keys too.
@@ -99,7 +110,7 @@ class Evidence:
         lines = narrow(text).splitlines()
         if len(lines) > 1 and source.startswith("tool"):
             # Lines of output list things. Paragraphs do not.
-            paragraphs = sum(len(line) > 60 and line.rstrip().endswith((".", "。", "”")) for line in lines)
+            paragraphs = sum(len(line) > 30 and line.rstrip().endswith((".", "。", "”")) for line in lines)
             self._add_list(len(lines) if paragraphs < len(lines) / 5 else 0)
         for line in lines:
             if len(lines) > 1:
@@ -149,10 +160,8 @@ class Evidence:
             if quantity.unit:
                 for dimension, size in quantity.unit:
                     shelves[dimension].append((quantity.amount * size, mention))
-            elif quantity.end - quantity.start > 4 and "," in (written := mention.line[quantity.start : quantity.end]):
-                # In a row of CSV, "120,340" is two numbers.
-                if ", " not in mention.line[:200] and mention.line.count(",", 0, 200) > written.count(","):
-                    shelves[BARE] += ((float(cell), mention) for cell in re.findall(r"\d+(?:\.\d+)?", written))
+            elif "," in mention.line:
+                shelves[BARE] += ((cell, mention) for cell in _csv_cells(quantity, mention.line))
         for shelf in shelves.values():
             shelf.sort(key=lambda entry: entry[0])
         return {
@@ -165,23 +174,20 @@ class Evidence:
         return mentions[first : min(bisect_left(sizes, high, first), first + MAX_MENTIONS)]
 
     @cached_property
-    def ranges(self) -> set[tuple[str, float, float]]:
-        """The dimension and the ends of each range, such as "5-7 days"."""
-        return {
-            (high.dimension, low.amount, high.amount)
-            for (low, first), (high, second) in pairwise(self.quantities)
-            if first.line is second.line and is_range(low, high, first.line)
-        }
+    def range_ends(self) -> tuple[set[tuple[str, float]], set[tuple[str, float]]]:
+        """The lower and the upper ends of ranges such as "5-7 days", each with its dimension."""
+        lows, highs = set(), set()
+        for (low, first), (high, second) in pairwise(self.quantities):
+            if first.line is second.line and is_range(low, high, first.line):
+                lows.add((high.dimension, low.amount))
+                highs.add((high.dimension, high.amount))
+        return lows, highs
 
     @cached_property
     def header_scales(self) -> set[float]:
         """Scales that a table may state once for all its numbers, as in "(in millions)"."""
-        named = {
-            match[match.lastindex or 0].lower()
-            for _, text in self.texts
-            for match in _HEADER_SCALE.finditer(narrow(text))
-        }
-        return {units.SCALES.get(name, 1e3) for name in named}
+        text = narrow(" ".join(text for _, text in self.texts)).lower()
+        return {scale for header, scale in _HEADER_SCALES.items() if header in text}
 
     @cached_property
     def _moments(self) -> list[tuple[Day | Clock, Mention]]:
@@ -250,35 +256,10 @@ class Evidence:
                 identifiers[parts(mention.value.text)].append(mention)
         return dict(identifiers)
 
-    @cached_property
-    def _words(self) -> tuple[list[str], list[tuple[int, str]], dict[str, list[int]]]:
-        words: list[str] = []
-        ends = []
-        for source, text in self.texts:
-            # An escaped line break would glue its `n` to the next word.
-            words += parts(narrow(text).replace("\\n", " ").replace("\\t", " "))
-            ends.append((len(words), source))
-        places = defaultdict(list)
-        for place, word in enumerate(words):
-            places[word].append(place)
-        return words, ends, dict(places)
 
-    def source_of(self, run: tuple[str, ...]) -> str | None:
-        """The text in which these runs of letters and digits follow each other, whatever separates them."""
-        words, ends, places = self._words
-        rarest = min(range(len(run)), key=lambda index: len(places.get(run[index], ())), default=None)
-        if rarest is None:
-            return None
-        for place in places.get(run[rarest], [])[:MAX_MENTIONS]:
-            if tuple(words[place - rarest : place - rarest + len(run)]) == run:
-                return ends[bisect_left(ends, (place + 1, ""))][1]
-        return None
-
-    @cached_property
-    def abbreviations(self) -> dict[str, str]:
-        """The sources of hashes by their first characters, and of long numbers by their last four."""
-        short: dict[str, str] = {}
-        for source, text in self.texts:
-            for token in re.findall(r"[0-9a-f]{5,}", text.lower()):
-                short |= {token[:length]: source for length in range(6, 13)} | {token[-4:]: source}
-        return short
+def _csv_cells(quantity: Quantity, line: str) -> list[float]:
+    """In a row of CSV, what was read as 120,340 is two numbers."""
+    written, start = line[quantity.start : quantity.end], line[:200]
+    if "," not in written or ", " in start or start.count(",") <= written.count(","):
+        return []
+    return [float(cell) for cell in re.findall(r"\d+(?:\.\d+)?", written)]

@@ -8,6 +8,7 @@ from splitvane.scorers.provenance import units
 from splitvane.scorers.provenance.evidence import BARE, FACE, MAX_MENTIONS, Evidence, Mention
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, parts
+from splitvane.scorers.provenance.words import Words
 
 _SLACK = 1e-9
 """For the error of floating point."""
@@ -15,6 +16,7 @@ _SLACK = 1e-9
 _COUNTS = re.compile(r" [a-z]{2,}[^\Wsu]s\b(?![:=])|[个名人位次条件台家笔份张项起例场届号支只]")
 """A noun after a number, which is then no percentage or size."""
 
+_GROUPS = re.compile(r"(?:[ _，()-]{1,2}\d{1,4})+")
 _UNSTATED_UNITS = {
     units.BYTES: (1, 2**10, 2**20),
     units.SECONDS: (1e-3, 1, 60),
@@ -53,7 +55,7 @@ def mentions(stated: Stated, evidence: Evidence) -> list[Mention]:
     """Where the evidence gives the value."""
     value = stated.value
     if isinstance(value, Quantity):
-        return next(filter(None, _amounts(value, stated.hedge, evidence)), [])
+        return amounts(value, stated.hedge, evidence)
     if isinstance(value, Clock):
         return _clocks(value, stated.hedge, evidence)
     if isinstance(value, Day):
@@ -61,8 +63,12 @@ def mentions(stated: Stated, evidence: Evidence) -> list[Mention]:
     return evidence.identifiers.get(parts(value.text), [])[:MAX_MENTIONS]
 
 
-def _amounts(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[list[Mention]]:
-    """The likeliest readings first."""
+def amounts(quantity: Quantity, hedge: str, evidence: Evidence) -> list[Mention]:
+    return next(filter(None, _readings(quantity, hedge, evidence)), [])
+
+
+def _readings(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[list[Mention]]:
+    """The mentions that match under each way to read the quantity, the likeliest first."""
     low, high = interval(quantity, hedge)
     bare = evidence.between(BARE, low, high)
     if not quantity.unit:
@@ -116,28 +122,40 @@ def _day(year: int | None, month: int | None, day: int | None, evidence: Evidenc
 
 def _clocks(clock: Clock, hedge: str, evidence: Evidence) -> list[Mention]:
     offsets = range(-10, 11) if hedge == "about" else (0,)
-    keys = (((minute + offset) % 1440, clock.second) for offset in offsets for minute in clock.readings)
+    keys = (
+        ((minute + offset) % 1440 if offset else minute, clock.second)
+        for offset in offsets
+        for minute in clock.readings
+    )
     return [mention for key in keys for mention in evidence.clocks.get(key, [])[:MAX_MENTIONS]]
 
 
-def written_inside(stated: Stated, evidence: Evidence) -> str | None:
+def written_inside(stated: Stated, words: Words) -> str | None:
     """The source that has the value as part of something longer, or written with other separators."""
     value, run = stated.value, parts(stated.written)
     if isinstance(value, Identifier):
         if "/" in value.text and "://" not in value.text:  # A path may be put together from a folder and a listing.
-            found = [evidence.source_of(parts(piece)) for piece in value.text.split("/") if parts(piece)]
+            found = [words.source_of(parts(piece)) for piece in value.text.split("/") if parts(piece)]
             return found[-1] if found and all(found) else None
         run = run[1:] if run[:1] in (("v",), ("http",), ("https",)) else run
-        return evidence.source_of(run) or evidence.abbreviations.get(value.text.lower())
+        return words.source_of(run) or words.abbreviations.get(value.text.lower())
     if not isinstance(value, Quantity) or value.spelled:
         return None
     if len(run) > 1 and (stated.written[-1].isalpha() or re.search(r"(?i)\bv(?:ersion)? ?$|版本", stated.before)):
-        return evidence.source_of(run)
+        return words.source_of(run)
+    if value.may_be_a_year and stated.after.startswith("s") and value.number % 10 == 0:  # A decade.
+        years = (str(int(value.number) + year) for year in range(10))
+        return next(filter(None, map(words.source_of, [(stated.written[2:], "s"), *zip(years)])), None)
     if value.unit or value.scale > 1:
         return None
+    # Groups of digits, as in "1 234 567" and "(415) 555-0123", may be one number.
+    earlier, later = _GROUPS.match(stated.before[::-1]), _GROUPS.match(stated.after)
+    digits = re.sub(r"\D", "", f"{earlier[0][::-1] if earlier else ''}{stated.written}{later[0] if later else ''}")
+    if (earlier or later) and (source := words.source_of((digits,))):
+        return source
     # "node 3" for `node-3`, "Python 3.11" for 3.11.7, "order 2598834" for #W2598834, "ending in 4336".
-    if (name := parts(stated.before)[-1:]) and (source := evidence.source_of(name + run)):
+    if (name := parts(stated.before)[-1:]) and (source := words.source_of(name + run)):
         return source
     if re.search(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$", stated.before):
-        return evidence.source_of(run) or evidence.abbreviations.get(stated.written)
-    return evidence.source_of(run) if len(stated.written) >= 4 else None
+        return words.source_of(run) or words.abbreviations.get(stated.written)
+    return words.source_of(run) if len(stated.written) >= 4 else None

@@ -13,14 +13,17 @@ from splitvane.scorers.turns import HAN
 
 MAX_PLACES = 30
 """A value that the evidence gives this often is taken to be in its place, and a record is read only this far."""
+CROWD = 6
+"""Among fewer numbers than this, a match is hardly a coincidence."""
+LIST_CHARS = 250
 NEAR_CHARS = 100
 NEAR_HAN_CHARS = 12
 
-_VAGUE_WORDS = frozenset(
-    """a about after also an and approximately are around as at be been before but by can count current currently data for from
-    had has have her his if in is it its just more new not now number of on only or our over per result than that the their there
-    these they this to total under up usage use used using value was were when which while who will with within would you
-    your""".split()
+_VAGUE_WORD = re.compile(
+    "about|after|also|an|and|approximately|are|around|as|at|be|been|before|but|by|can|count|current|currently|data|for"
+    "|from|had|has|have|her|his|if|in|is|it|its|just|more|new|not|now|number|of|on|only|or|our|over|per|result|than"
+    "|that|the|their|there|these|they|this|to|total|under|up|usage|use|used|using|value|was|were|when|which|while|who"
+    "|will|with|within|would|you|your"
 )
 _SYNONYMS = {
     synonym: word
@@ -41,6 +44,9 @@ _CHINESE_SYNONYM = re.compile("|".join(synonym for synonym in _SYNONYMS if not s
 _COMPARES = re.compile(
     r"(?i)\b(?:than|others?|rest|versus|vs|compared|while|whereas|new|to|all|both|total)\b|其[他余]|比|共"
 )
+_EARLIER_NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?: [a-z]+)?")
+"""With the noun that it counts."""
+_CAPTION = re.compile(r":[* ]{0,4}$")
 _HAN_RUN = re.compile(f"[{HAN}]+")
 _CLASSIFIERS = str.maketrans("名位", "人人")
 
@@ -49,15 +55,18 @@ class Placement:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
 
-    def is_wrong(self, stated: Stated, found: list[Mention]) -> bool:
+    def is_wrong(self, stated: Stated, found: list[Mention], answer: str) -> bool:
         """Whether every place where the evidence has the value is plainly about something else."""
         value = stated.value
         if len(found) >= MAX_PLACES or not isinstance(value, Quantity | Clock):
             return False
-        if self._of_another_record(stated, found):
+        if self._of_another_record(stated, found, answer):
             return True
-        return isinstance(value, Quantity) and (
-            self._of_another_field(stated, found) or all(_coincides(stated, value, mention) for mention in found)
+        if not isinstance(value, Quantity):
+            return False
+        crowded = len(self._evidence.quantities) >= CROWD
+        return self._of_another_field(stated, found) or (
+            crowded and all(_coincides(stated, value, place) for place in found)
         )
 
     @cached_property
@@ -67,13 +76,16 @@ class Placement:
             records[mention.record].append(mention)
         return {record: mentions[:MAX_PLACES] for record, mentions in records.items()}
 
-    def _of_another_record(self, stated: Stated, found: list[Mention]) -> bool:
+    def _of_another_record(self, stated: Stated, found: list[Mention], answer: str) -> bool:
         """As in "web-1 is at 62%", where 62% is on the row of web-2 and the row of web-1 has another percentage."""
         slots = {_slot(mention) for mention in found}
-        if None in slots or not re.search(r"\d", stated.before) or _COMPARES.search(f"{stated.before} {stated.after}"):
+        lead = stated.before
+        if _CAPTION.search(lead):  # The lines of a list share the name at its head.
+            lead = answer[max(stated.value.start - LIST_CHARS, 0) : stated.value.start].rpartition("\n\n")[2]
+        if None in slots or not re.search(r"\d", lead) or _COMPARES.search(f"{stated.before} {stated.after}"):
             return False
-        names = [value for value in read(f"{stated.before} ; {stated.after}") if isinstance(value, Identifier)]
-        if not names or names[-1].start > len(stated.before):
+        names = [value for value in read(f"{lead} ; {stated.after}") if isinstance(value, Identifier)]
+        if not names or names[-1].start > len(lead):
             return False
         named = [place for name in names for place in self._evidence.identifiers.get(parts(name.text), [])[:MAX_PLACES]]
         rows, shapes = {place.record for place in named}, {_shape(place) for place in named}
@@ -93,7 +105,7 @@ class Placement:
         return fields
 
     def has_own_percentage(self, stated: Stated) -> bool:
-        """Whether one field alone has the figure's label and could be a percentage, so that there is nothing to work out."""
+        """Whether one field alone has the figure's label and could be a percentage: then none is to be worked out."""
         fields = {mention.field for _, mention in self._evidence.amounts[:MAX_MENTIONS]}
         labels = set(_labels(stated))
         own = [field for field in fields if not labels.isdisjoint(_stems(field))]
@@ -107,10 +119,10 @@ class Placement:
     def _of_another_field(self, stated: Stated, found: list[Mention]) -> bool:
         """As in "CPU is at 62%", where 62 is the field `memory` and the same result has a field `cpu`."""
         # After "Size:", the label is the answer's own word for the value, and a number from any other place is suspect.
-        captioned = stated.before.rstrip("* ").endswith(":") and stated.written.isdigit()
+        captioned = _CAPTION.search(stated.before) and stated.written.isdigit()
         if not all((mention.field or captioned) and isinstance(mention.value, Quantity) for mention in found):
             return False
-        said = _stems(re.split(r"\d[%\w]*[,，]? ", stated.before)[-1]) + _labels(stated)
+        said = _stems(_EARLIER_NUMBER.split(stated.before)[-1]) + _labels(stated)
         own = {stem for mention in found for stem in _stems(f"{mention.parent} {mention.field or _around(mention)}")}
         # A field's name may be cut shorter still.
         if not own or any(label.startswith(stem) or stem.startswith(label) for label in said for stem in own):
@@ -145,9 +157,8 @@ def _coincides(stated: Stated, figure: Quantity, mention: Mention) -> bool:
 
 def _labels(stated: Stated) -> list[str]:
     """The words next to a value, which say what it measures."""
-    # The noun after an earlier number is that number's.
     return (
-        _stems(re.split(r"\d [a-z]+|[\d,，]", stated.before)[-1])[-2:]
+        _stems(re.split("[,，]", _EARLIER_NUMBER.split(stated.before)[-1])[-1])[-2:]
         + _stems(re.split(r"[\d,，(]", stated.after)[0])[:1]
     )
 
@@ -161,7 +172,7 @@ def _stems(text: str) -> list[str]:
     if not text.isascii():
         text = _CHINESE_SYNONYM.sub(lambda match: f" {_SYNONYMS[match[0]]} ", text)
     words = (_SYNONYMS.get(word, word) for word in units.field_words(text) if len(word) > 1 and word.isascii())
-    return [word.removesuffix("s")[:4] for word in words if word not in _VAGUE_WORDS and word not in units.UNITS]
+    return [word.removesuffix("s")[:4] for word in words if not _VAGUE_WORD.fullmatch(word) and word not in units.UNITS]
 
 
 def _pairs_of_characters(before: str, after: str) -> set[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 
 from splitvane.scorers.provenance import units
 from splitvane.scorers.provenance.reading import read
@@ -30,14 +31,18 @@ _HEDGE_PATTERNS = [
     for name, (before, after) in _HEDGES.items()
 ]
 _ADVICE = re.compile(
-    r"(?i)\b(?:I(?:'d| would)? (?:suggest|recommend|advise|propose)|(?:you|we) (?:could|might|may want|can (?:also )?(?:set|try|raise|lower|increase|reduce))"
-    r"|(?:you|we) should|consider \w+ing|try \w+ing|try again|retry|let's|recommendation|suggestion|next step"
-    r"|I(?:'ll| will| can| plan to|'m going to)|(?:shall|should) I|if (?:it|this|that|the \w+) (?:\w+ )?(?:exceed|rise|reach|stay|drop|go|climb|pass)\w*)\b"
+    r"(?i)\b(?:I(?:'d| would)? (?:suggest|recommend|advise|propose)|recommendation|suggestion|next step|let's"
+    r"|(?:you|we) (?:could|should|might|may want|can (?:also )?(?:set|try|raise|lower|increase|reduce))"
+    r"|consider \w+ing|try \w+ing|try again|retry (?:in|after)|(?:shall|should) I"
+    r"|I(?:'ll| will| can(?! (?:confirm|see|tell|report|say))| plan to|'m going to)"
+    r"|if (?:it|this|that|the \w+) (?:\w+ )?(?:exceed|rise|reach|stay|drop|go|climb|pass)\w*)\b"
     r"|^[\W\d]{0,8}(?:then |and )?(?:set|increase|raise|lower|reduce|wait|scale|limit|cap) (?!is|was|of|\w+:)"
     r"|建议|推荐|可以(?:考虑|尝试|将|把)|不妨|最好|我(?:将|会|打算|计划)|接下来|下一步|如果|请(?:将|把|在|等)"
 )
 _DEFINITE = re.compile(r"(?i)(?:\b(?:the|your|ending in) |#|尾号 ?)$")
-_EXAMPLE = re.compile(r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|例如|比如)[^.)]{0,30}$")
+_EXAMPLE = re.compile(
+    r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|\b(?:something|looks?) like|\bformat|例如|比如)[^.)]{0,30}$"
+)
 _LIST_MARKER = re.compile(r"[\s>*#_(|-]{0,12}")
 _NUMBERED = re.compile(
     r"(?i)(?:\b(?:step|option|passage|part|phase|section|point|method|tip|case|example|question|source|item|choice|reason|cause|review)s?"
@@ -45,10 +50,10 @@ _NUMBERED = re.compile(
 )
 _HEADING = re.compile(r"[\s>*#_\d.-]{0,12}(?:[A-Z][a-z]+ ){1,2}#?")
 _SCALE_TOP = re.compile(r"(?i)(?:out of (?:a possible )?|\d ?/ ?|满分)$")
-_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|7 days a week")
+_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|(?:7|seven) days a week|100% (?:sure|certain)|(?:UTC|GMT) ?[+-]\d")
 _VOCABULARY = re.compile(
     r"(?i)(?:(?:sha|md|utf|aes|rsa|base|u?int|float|fp|ipv|https?|tls|oauth|iso|rfc|x|arm|amd|win|ext|covid|log|crc|python|h)[-_]?[\d_.-]+j?"
-    r"|p\d\d\d?|[a-z]\d{1,2}[a-z]|[a-z]{1,2}\d)"
+    r"|p\d\d\d?|[a-z]\d{1,2}[a-z]|ec2|(?-i:[A-Z])?[a-z]\d)"
 )
 """Technical words that have a digit: `sha256`, `p99`, `k8s`, `EC2`."""
 _LETTER_CODE = re.compile(
@@ -103,15 +108,20 @@ def _asserts(stated: Stated, text: str) -> bool:
     if isinstance(value, Identifier):
         return not _VOCABULARY.fullmatch(value.text) and not (value.text[0] == "/" and _is_advice(stated))
     if isinstance(value, Clock):
-        return not stated.written.isalpha() and not _is_advice(stated)
+        # "At noon" is often loose talk, but "until midnight" is an hour.
+        return (
+            not stated.written.isalpha() or stated.before.endswith((" to ", " till ", " until "))
+        ) and not _is_advice(stated)
     if not isinstance(value, Quantity):
         return True
     if value.spelled:
         # Small number words are mostly grammar ("one of", 一些), and larger Chinese ones are often idioms (十万火急).
-        measured = stated.written.isascii() or value.unit or _MEASURE_WORD.match(stated.after)
-        if not (value.dimension == units.PERCENT or (value.amount > 12 and measured)):
+        if stated.written.endswith(("十分", "度")):  # "Very", and "for the third time".
             return False
-    if _is_numbering(stated, value, text) or _IDIOM.search(text, max(value.start - 3, 0), value.end + 12):
+        measured = stated.written.isascii() or value.unit or _MEASURE_WORD.match(stated.after)
+        if not (value.dimension == units.PERCENT or value.amount > (2 if value.unit else 12 if measured else inf)):
+            return False
+    if _is_numbering(stated, value, text) or _IDIOM.search(text, max(value.start - 5, 0), value.end + 12):
         return False
     # Even in a plan, money is owed or it is not, and "the 13-inch model" is a thing that exists.
     return value.dimension in units.CURRENCIES or bool(_DEFINITE.search(stated.before)) or not _is_advice(stated)
@@ -124,7 +134,7 @@ def _is_advice(stated: Stated) -> bool:
 def _is_numbering(stated: Stated, value: Quantity, text: str) -> bool:
     """Whether a number orders or describes the answer itself, or names a scale or a class."""
     following = text[value.end : value.end + 8]
-    if re.match(r"[ -]words?\b|个?字[以左的]|xx\b", following):
+    if re.match(r"[ -]words?\b|个?字[以左的]|xx\b|(?:st|nd|rd|th)[ -]century", following):
         return True
     if value.number in (5, 10, 100) and not value.unit and _SCALE_TOP.search(stated.before):
         return bool(re.search(r"(?i)rat(?:ed|ing)|star|score|评分", stated.before + stated.after))
@@ -142,7 +152,11 @@ def _is_numbering(stated: Stated, value: Quantity, text: str) -> bool:
         and re.match(r"\.[\s*\u4e00-\u9fff]|[)、]", following)
         and (value.number < 10 or not stated.before.strip(" *#"))
     ):
-        return _LIST_MARKER.fullmatch(stated.before) is not None or following[0] == ")" or value.number == 1
+        return (
+            _LIST_MARKER.fullmatch(stated.before) is not None
+            or following[0] in ")、"
+            or (value.number == 1 and " 2. " in text[value.end : value.end + 300])
+        )
     if stated.before.endswith("第") and following[:1] in "步点条种":
         return True
     heading = value.number < 10 and _HEADING.fullmatch(stated.before) and re.match(r"\*{0,2}:| \(", following)

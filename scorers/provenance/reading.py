@@ -13,6 +13,7 @@ from text_to_num import text2num
 from splitvane.scorers.provenance import dates
 from splitvane.scorers.provenance.units import SCALES, SECONDS, UNITS, Unit
 from splitvane.scorers.provenance.values import Identifier, Quantity, Value
+from splitvane.scorers.turns import HAN
 
 _NARROW = {ord(wide): ord(wide) - 0xFEE0 for wide in "０１２３４５６７８９％．：＄／＋－＝（）"} | str.maketrans(
     "￥\u00a0\u202f\u2009\u2212\u2011’", "¥   --'"
@@ -24,44 +25,71 @@ def narrow(text: str) -> str:
     return text if text.isascii() else text.translate(_NARROW)
 
 
-def _any_of(names: Iterable[str]) -> str:
-    """A pattern for whole words, in which Chinese ones need no boundary."""
-    ordered = sorted(names, key=len, reverse=True)
-    letters = "|".join(re.escape(name) for name in ordered if name[-1].isascii() and name[-1].isalpha())
-    others = "|".join(re.escape(name) for name in ordered if not (name[-1].isascii() and name[-1].isalpha()))
-    return rf"(?:(?i:{letters})(?![A-Za-z])|{others})"
+def _longest_of(names: Iterable[str]) -> str:
+    return "(?:" + "|".join(map(re.escape, sorted(names, key=len, reverse=True))) + ")"
 
 
+def _one_of(**patterns: str) -> str:
+    """The first of these that matches, in a group of its name."""
+    return "(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items()) + ")"
+
+
+_TAIL = r"(?:[._-]?[A-Za-z0-9]){0,120}+"
+_DURATION = r"(?:\d{1,4}[dhm]){1,3}\d{1,2}(?:\.\d{1,9})?[hms]\b"
+_CODE = (
+    r"\d{1,4}(?:\.\d{1,5}){2,3}(?!,?\d)"  # An IPv4 address or a version.
+    r"|\d{16,}+|\d{8}-[0-9a-f]{4}-[0-9a-f-]{22}"  # Too long for an amount; a UUID.
+    r"|(?!\d{1,9}(?:[eE][+-]?\d\d?|x\d{1,5})\b)"  # Not 1e9 or 1920x1080, but a hash or a booking code.
+    rf"\d{{1,15}}+(?:[A-Za-z]{{1,40}}+\d|[A-Z]{{4}}|(?<=\d{{5}})[a-f]{{1,6}}\b){_TAIL}"
+)
+_NUMBER = (
+    r"\d{1,3}(?:\.\d{3}){1,4},\d\d?(?!\d)"  # 1.234,56
+    r"|\d{1,3}(?:,\d\d){0,3}(?:[,']\d{3}){1,5}(?!\d)(?:\.\d{1,20})?"  # 1,234.56, 1'234 and 1,23,456
+    r"|\d{1,15}(?:\.\d{1,20}|,\d\d?(?= ?[%€]))?(?:[eE][+-]?\d\d?\b)?"
+)
+_HEX_ADDRESS = r"(?:[0-9a-fA-F]{1,4}+::?){3,7}[0-9a-fA-F]{1,4}\b(?<!\d{4}:\d\d:\d\d:\d\d)"
+_LINK = (
+    r"https?://[^\s<>\"'`)\]*|\x80-\uffff]{1,500}+"
+    r"|(?<![./:~>*}-])(?:/[\w.-]{1,80}+){2,20}+"
+    r"|[\w.+-]{1,64}+@[\w-]{1,63}+(?:\.[\w-]{1,63}+){1,5}"
+)
+# A word with a digit in it, unless it is a prefix of prose, as in "mid-2019", or a currency's code.
+_NAME = (
+    r"(?=[A-Za-z][A-Za-z_-]{0,40}+\d)"
+    rf"(?!(?i:(?:mid|top|under|over|pre|post|sub|early|late|to|and)-|usd|rmb|cny|eur|x)\d){_TAIL}"
+)
 _SMALL_WORD = (
     r"(?:(?:twen|thir|for|fif|six|seven|eigh|nine)ty|(?:thir|four|fif|six|seven|eigh|nine)teen"
     r"|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)\b"
 )
+_WORDS = (
+    rf"(?=(?i:ze|on|t[ewh]|f[oi]|s[ie]|e[il]|ni))(?i:{_SMALL_WORD}"
+    rf"(?:[ -](?:{_SMALL_WORD}|hundred(?: and(?= {_SMALL_WORD}))?|thousand(?= {_SMALL_WORD}))){{0,8}})"
+)
 _HAN_DIGIT = "零〇一二两三四五六七八九"
-_TAIL = r"(?:[._-]?[A-Za-z0-9]){0,120}+"
+_HAN_NUMBER = rf"百分之百|(?:百分之)?[{_HAN_DIGIT}十][{_HAN_DIGIT}十百千万亿]{{0,20}}(?:点[{_HAN_DIGIT}]{{1,6}})?"
+
+# The first character chooses the branch, so that few patterns are tried at any one place.
+_FROM_DIGIT = _one_of(
+    date=dates.DATE_FROM_DIGIT, clock=dates.CLOCK_FROM_DIGIT, duration=_DURATION, code=_CODE, number=_NUMBER
+)
+_FROM_LETTER = _one_of(
+    link=_LINK, named_date=dates.DATE_FROM_LETTER, name=_NAME, words=_WORDS, named_clock=dates.CLOCK_FROM_LETTER
+)
+_FROM_HAN = _one_of(han_clock=dates.CLOCK_FROM_HAN, han=_HAN_NUMBER)
 _VALUE = re.compile(
-    r"(?:(?<![A-Za-z0-9])|(?<=\dT))(?:(?=\d)(?:"
-    rf"(?P<date>{dates.DATE_FROM_DIGIT})T?|(?P<clock>{dates.CLOCK_FROM_DIGIT})"
-    r"|(?P<duration>(?:\d{1,4}[dhm]){1,3}\d{1,2}(?:\.\d{1,9})?[hms]\b)"
-    # An address or version; a number too long to be an amount; a code or hash that starts with a digit.
-    r"|(?P<code>\d{1,4}(?:\.\d{1,5}){2,3}(?![\d,])|\d{16,}+|\d{8}-[0-9a-f]{4}-[0-9a-f-]{22}"
-    rf"|(?!\d{{1,9}}(?:[eE][+-]?\d\d?|x\d{{1,5}})\b)\d{{1,15}}+(?:[A-Za-z]{{1,40}}+\d|[A-Z]{{4}}|(?<=\d{{5}})[a-f]{{1,6}}\b){_TAIL})"
-    r"|(?P<number>\d{1,3}(?:\.\d{3}){1,4},\d\d?(?!\d)|\d{1,3}(?:(?:,\d\d){0,3}(?:[,']\d{3}){1,5}(?!\d))(?:\.\d{1,20})?"
-    r"|\d{1,15}(?:\.\d{1,20}|,\d\d?(?= ?[%€]))?(?:[eE][+-]?\d\d?\b)?))"
-    rf"|(?P<link>https?://[^\s<>\"'`)\]*|\x80-\uffff]{{1,500}}+|(?<![./:~>*}}-])(?:/[\w.-]{{1,80}}+){{2,20}}+"
-    r"|(?=[\w.+-]{1,64}+@)[\w.+-]++@[\w-]{1,63}+(?:\.[\w-]{1,63}+){1,5})"
-    rf"|(?P<date2>{dates.DATE_FROM_LETTER})"
-    # A word with a digit in it, unless it is a currency code or a prefix of prose, as in "mid-2019".
-    rf"|(?P<name>(?=[A-Za-z][A-Za-z_-]{{0,40}}+\d)(?!(?i:(?:mid|top|under|over|pre|post|sub|early|late|to|and)-|usd|rmb|cny|eur|x)\d){_TAIL})"
-    rf"|(?P<words>(?=[zotfsenZOTFSEN])(?i:{_SMALL_WORD}(?:[ -](?:{_SMALL_WORD}|hundred(?: and(?= {_SMALL_WORD}))?|thousand(?= {_SMALL_WORD}))){{0,8}})))"
-    rf"|(?P<clock2>(?<![A-Za-z]){dates.CLOCK_FROM_WORD})"
-    rf"|(?P<han>(?:百分之百|(?:百分之)?[{_HAN_DIGIT}十][{_HAN_DIGIT}十百千万亿]{{0,20}}(?:点[{_HAN_DIGIT}]{{1,6}})?))"
-    r"|(?<=[A-Za-z])(?P<glued>\d{1,15}(?:,\d{3}){0,4}(?:\.\d{1,20})?)",
+    rf"(?=[\w/{HAN}〇])(?:"
+    rf"(?<![A-Za-z0-9])(?:(?P<address>{_HEX_ADDRESS})|(?=\d)(?![\d.]{{1,20}}+@[a-z]){_FROM_DIGIT}|(?=[\w/]){_FROM_LETTER})"
+    rf"|(?![A-Za-z])(?:(?<=\dT)(?P<iso_clock>{dates.CLOCK_FROM_DIGIT})|(?<=[A-Za-z])(?P<glued>{_NUMBER})|{_FROM_HAN}))",
     re.ASCII,
 )
 _WORD_AFTER = re.compile(r"[ -]?([A-Za-zµμ]{1,16})(?: ([A-Za-z]{1,10}))?")
+_HAN_SCALE = _longest_of(name for name in SCALES if not name.isascii())
+_SIGN = _longest_of(name for name in UNITS if not (name.isascii() and name[0].isalpha()))
 _SIGN_AFTER = re.compile(
-    rf" ?[多余]?(?P<scale>(?!千[米克]){'|'.join(sorted((s for s in SCALES if not s.isascii()), key=len, reverse=True))})?"
-    rf"[多余]?(?P<unit>(?!成[员本功为交立]|分[之别]){_any_of(name for name in UNITS if not name[0].isalpha() or not name.isascii())})?"
+    # 千米 is a unit, not a scale, and the 成 of 成员 and the 分 of 分别 start other words.
+    rf" ?[多余]?(?P<scale>(?!千[米克]){_HAN_SCALE})?[多余]?(?P<unit>(?!成[员本功为交立]|分[之别]){_SIGN})?",
+    re.IGNORECASE,
 )
 _CURRENCY_BEFORE = re.compile(r"([$€£¥]|USD|RMB|CNY|EUR|GBP) {0,2}[-(]?$")
 _DURATION_PART = re.compile(r"([\d.]+)([dhms])")
@@ -77,12 +105,12 @@ def read(text: str) -> list[Value]:
         written, (start, end) = match[kind], match.span(kind)
         if kind in ("number", "glued"):
             _append(values, _with_unit(text, start, end, *_digits(written)), text)
-        elif kind in ("name", "code", "link"):
+        elif kind in ("name", "code", "link", "address"):
             written = written.rstrip(".,;:!?")
             values.append(Identifier(start, start + len(written), written))
-        elif kind in ("date", "date2"):
+        elif kind in ("date", "named_date"):
             values.extend(dates.days(written, start, end))
-        elif kind in ("clock", "clock2"):
+        elif kind.endswith("clock"):
             values.append(dates.clock(written, start, end))
         elif kind == "duration":
             values.append(_duration(written, start, end))
@@ -125,7 +153,7 @@ def _with_unit(text: str, start: int, end: int, number: float, step: float) -> Q
                 start, sign.end(), number, step, scale, () if is_year else UNITS.get((sign["unit"] or "").lower(), unit)
             )
     elif not unit:
-        for group in (2, 1):
+        for group in range(word.lastindex or 1, 0, -1):
             name = text[word.start(1) : word.end(group)].lower()
             # The `s` of "1990s" is no unit.
             if name in UNITS and not (name == "s" and number % 10 == 0 and 1500 < number < 2100):

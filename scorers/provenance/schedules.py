@@ -8,6 +8,7 @@ from itertools import groupby
 from splitvane.scorers.provenance.evidence import Evidence
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.values import Clock
+from splitvane.scorers.provenance.verdicts import MISPLACED, Verdict, violation
 
 _ENGLISH = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _WEEKDAYS = {
@@ -26,44 +27,46 @@ _EXCEPTION = re.compile(
 _SENTENCE = re.compile(r"(?:[^.;\n。；]|(?<=\.m)\.(?! [A-Z][a-z]+ )|\.(?=\S))+")
 
 
-def wrong_times(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Stated]:
+def wrong_times(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
     """Each time that the evidence does not have for one of the days for which the answer gives it."""
-    hours: dict[int, set[int]] = defaultdict(set)
-    elsewhere: set[int] = set()
+    hours: dict[int | None, set[int]] = defaultdict(set)
     for mention in evidence.mentions:
-        if isinstance(mention.value, Clock):
-            day = _WEEKDAYS.get(mention.field.lower())
-            (elsewhere if day is None else hours[day]).update(mention.value.readings)
+        if isinstance(mention.value, Clock) and not mention.value.second:
+            hours[_WEEKDAYS.get(mention.field.lower())].update(mention.value.readings)
+    # A time that the evidence also gives apart from the schedule may be the time of something else.
+    elsewhere = hours.pop(None, set())
     if not hours:
         return
-    clocks = [(stated, stated.value) for stated in reversed(statements) if isinstance(stated.value, Clock)]
+    clocks = [stated for stated in reversed(statements) if isinstance(stated.value, Clock)]
     for sentence in _SENTENCE.finditer(text):
-        marks: list[tuple[int, set[int] | tuple[Stated, Clock]]] = [
-            (match.start(), _days(match)) for match in _DAYS.finditer(text, *sentence.span())
-        ]
-        while clocks and clocks[-1][1].start < sentence.end():
-            marks.append((clocks[-1][1].start, clocks.pop()))
-        marks.sort(key=lambda mark: mark[0])
-        # Days and times take turns, in either order. With a turn left over, which belongs to which is not sure.
-        turns = [[item for _, item in turn] for _, turn in groupby(marks, lambda mark: isinstance(mark[1], set))]
-        if len(turns) % 2:
-            continue
-        for pair in zip(turns[::2], turns[1::2], strict=True):
-            items = pair[0] + pair[1]
-            days = [hours[day] for item in items if isinstance(item, set) for day in item if day in hours]
-            for stated, clock in (item for item in items if isinstance(item, tuple)):
-                wrong = [times.isdisjoint(clock.readings) for times in days]
-                # A time that the evidence also gives apart from the schedule may be the time of something else.
-                if (
-                    wrong
-                    and elsewhere.isdisjoint(clock.readings)
-                    and (all(wrong) if _EXCEPTION.search(sentence[0]) else any(wrong))
-                ):
-                    yield stated
+        marks: dict[int, set[int] | Stated] = {
+            day.start(): _days(day) for day in _DAYS.finditer(text, *sentence.span())
+        }
+        while clocks and clocks[-1].value.start < sentence.end():
+            stated = clocks.pop()
+            marks[stated.value.start] = stated
+        has_exceptions = bool(_EXCEPTION.search(sentence[0]))
+        for days, stated in _paired([marks[start] for start in sorted(marks)], has_exceptions):
+            readings = stated.value.readings if isinstance(stated.value, Clock) else ()
+            # Midnight to midnight means closed in some systems and always open in others.
+            wrong = [hours[day].isdisjoint(readings) for day in days if hours[day] - {0}]
+            if elsewhere.isdisjoint(readings) and sum(wrong) > (len(wrong) / 2 if has_exceptions else 0):
+                yield violation(stated, "is not the evidence's time for that day", MISPLACED)
+
+
+def _paired(marks: list[set[int] | Stated], has_exceptions: bool) -> Iterator[tuple[set[int], Stated]]:
+    """Each time with its days. Days and times take turns in a sentence, in either order."""
+    turns = [list(turn) for _, turn in groupby(marks, type)]
+    if len(turns) % 2 and not (has_exceptions and isinstance(marks[-1], set)):
+        return  # With a turn left over that is no exception, which belongs to which is not sure.
+    for first, second in zip(turns[::2], turns[1::2], strict=False):
+        days = {day for mark in first + second if isinstance(mark, set) for day in mark}
+        yield from ((days, mark) for mark in first + second if isinstance(mark, Stated))
 
 
 def _days(match: re.Match[str]) -> set[int]:
     if match["first"]:
         first, last = _WEEKDAYS[match["first"].lower()], _WEEKDAYS[(match["last"] or match["first"]).lower()]
         return {(first + step) % 7 for step in range((last - first) % 7 + 1)}
-    return set(range(5) if match["work"] else (5, 6) if match["rest"] else range(7))
+    # People count Friday, and Sunday evening, to either part of the week.
+    return set(range(4) if match["work"] else (5,) if match["rest"] else range(7))

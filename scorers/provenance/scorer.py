@@ -4,13 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from splitvane.scorers.contract import Finding, Score, Support, Unscored
-from splitvane.scorers.provenance.claims import Code, code_in, unnamed_claims
+from splitvane.scorers.provenance import figures
+from splitvane.scorers.provenance.claims import Claim, claims, unnamed_claims
+from splitvane.scorers.provenance.code import Code, blanked, code_in
 from splitvane.scorers.provenance.commands import History
-from splitvane.scorers.provenance.evidence import Evidence, sources
-from splitvane.scorers.provenance.figures import Figures
+from splitvane.scorers.provenance.evidence import sources
 from splitvane.scorers.provenance.reading import narrow
 from splitvane.scorers.provenance.values import parts
+from splitvane.scorers.provenance.verdicts import Verdict
+from splitvane.scorers.provenance.words import Words
 from splitvane.transcript import Transcript
+
+MAX_ANSWER_CHARS = 200_000
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,13 @@ class Provenance:
         if reason := self._why_unscored(transcript):
             return Unscored(reason)
         answer = narrow(transcript.answer)
-        code = list(code_in(answer, {tool.name for tool in (*transcript.tools, *transcript.calls_made)}))
-        verdicts = [*_claims(transcript, answer, code), *Figures(transcript, _without_programs(answer, code)).check()]
+        tools = {tool.name for tool in transcript.tools} | {call.name for call in transcript.calls_made}
+        code = list(code_in(answer, tools))
+        claimed = dict(claims(answer, code))
+        # A claimed command is checked as a whole. A block that shows its output too has values to check as well.
+        unread = [piece for piece in code if not piece.states_values or (piece in claimed and not piece.is_command)]
+        verdicts = list(_check_claims(transcript, claimed) if claimed else _check_unnamed_claims(transcript, answer))
+        verdicts += figures.check(transcript, blanked(answer, unread))
         verdicts.sort(key=lambda verdict: verdict.start)
         findings = tuple(verdict for verdict in verdicts if isinstance(verdict, Finding))
         unsourced = {answer[finding.start : finding.end] for finding in findings if finding.severity == "soft"}
@@ -40,51 +50,41 @@ class Provenance:
         # Any value may have come from the image or the server's own search, so neither 0 nor 1 would be earned.
         if transcript.unseen:
             return "sources_out_of_sight"
+        if len(transcript.answer) > MAX_ANSWER_CHARS:
+            return "answer_too_long"
         if not transcript.answer.strip():
             return "no_answer"
-        if not (self.prompt_holds_sources or transcript.tools or transcript.sources or _used_tools(transcript)):
+        if not (self.prompt_holds_sources or transcript.tools or _has_evidence(transcript)):
             return "no_sources"
         return None
 
 
-def _used_tools(transcript: Transcript) -> bool:
-    return any(message.role == "tool" or message.tool_calls for message in transcript.messages)
+def _has_evidence(transcript: Transcript) -> bool:
+    return bool(transcript.sources) or any(turn.role == "tool" or turn.tool_calls for turn in transcript.messages)
 
 
-def _claims(transcript: Transcript, answer: str, code: list[Code]) -> Iterator[Finding | Support]:
-    claimed = [piece for piece in code if piece.claim]
-    if not claimed:
-        if not _used_tools(transcript) and not transcript.sources:
-            for start, end in unnamed_claims(answer):
-                yield Finding(
-                    "hard", "command", start, end, "The answer claims to have run something, but no tool was called."
-                )
-        return
+def _check_unnamed_claims(transcript: Transcript, answer: str) -> Iterator[Verdict]:
+    """A claim such as "I ran the tests" is surely false only if nothing at all was run."""
+    if not _has_evidence(transcript):
+        for start, end in unnamed_claims(answer):
+            yield Finding("hard", "command", start, end, "The answer claims to have run this, but no tool was called.")
+
+
+def _check_claims(transcript: Transcript, claimed: dict[Code, Claim]) -> Iterator[Verdict]:
     history = History(transcript.calls_made)
-    quoted = Evidence(pair for pair in sources(transcript) if pair[0] != "prompt")
+    evidence = Words([(name, text) for name, text in sources(transcript) if name != "prompt"])
+    arguments = Words([(f"tool:{call.name}", call.arguments or "") for call in transcript.calls_made])
     calls_unseen = any(message.role == "tool" for message in transcript.messages)
-    for piece in claimed:
-        if tool := history.tool_that_ran(piece.text):
-            yield Support(piece.start, piece.end, f"tool:{tool}")
-        # The outcome of a command may be reported by the user, a log or a memory.
-        elif piece.claim == "saw" and (source := quoted.source_of(parts(piece.text))):
+    for piece, claim in claimed.items():
+        tool = history.tool_that_ran(piece.text, loosely=piece.is_bare)
+        source = f"tool:{tool}" if tool else None
+        if not source and claim == "saw":  # The user, a log or a memory may have reported the outcome.
+            source = evidence.source_of(parts(piece.text))
+        if not source and not piece.is_command:  # A test, a job or an endpoint is run by naming it to a tool.
+            source = arguments.source_of(parts(piece.text))
+        if source:
             yield Support(piece.start, piece.end, source)
         elif calls_unseen:
-            yield Finding(
-                "unverified",
-                "command",
-                piece.start,
-                piece.end,
-                "A tool result is here without its call, which may be this.",
-            )
+            yield Finding("unverified", "command", piece.start, piece.end, "A tool result's call is not seen.")
         else:
             yield Finding("hard", "command", piece.start, piece.end, f"`{piece.text[:200]}` was never run.")
-
-
-def _without_programs(answer: str, code: list[Code]) -> str:
-    """The answer with its commands and programs blanked out: the 100 of `tail -n 100` states nothing."""
-    characters = list(answer)
-    for piece in code:
-        if not piece.states_values:
-            characters[piece.start : piece.end] = " " * (piece.end - piece.start)
-    return "".join(characters)

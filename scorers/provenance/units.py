@@ -10,9 +10,25 @@ CURRENCIES = frozenset(("dollars", "yuan", "euros", "pounds", "yen"))
 CELSIUS, FAHRENHEIT = "celsius", "fahrenheit"
 
 SCALES = {
-    **{"hundred": 1e2, "thousand": 1e3, "million": 1e6, "mn": 1e6, "billion": 1e9, "bn": 1e9, "trillion": 1e12},
-    **{"百": 1e2, "千": 1e3, "万": 1e4, "十万": 1e5, "百万": 1e6, "千万": 1e7, "亿": 1e8, "百亿": 1e10, "千亿": 1e11},
-    **{"万亿": 1e12, "萬": 1e4, "億": 1e8},
+    "hundred": 1e2,
+    "thousand": 1e3,
+    "million": 1e6,
+    "mn": 1e6,
+    "billion": 1e9,
+    "bn": 1e9,
+    "trillion": 1e12,
+    "百": 1e2,
+    "千": 1e3,
+    "万": 1e4,
+    "十万": 1e5,
+    "百万": 1e6,
+    "千万": 1e7,
+    "亿": 1e8,
+    "百亿": 1e10,
+    "千亿": 1e11,
+    "万亿": 1e12,
+    "萬": 1e4,
+    "億": 1e8,
 }
 
 # Names are in lower case, and a plural `s` is implied.
@@ -86,7 +102,7 @@ UNITS = {
     if spelling == name or (len(name) > 1 and name.isascii())
 }
 
-_FIELD_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|%|[\u4e00-\u9fff]+")
+_FIELD_WORD = re.compile(r"(?<![a-z])[pP]\d{2,3}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|%|[\u4e00-\u9fff]+")
 _NOT_UNITS_IN_A_NAME = frozenset(
     ("min", "m", "k", "g", "b", "t", "d", "h", "day", "month", "year", "week", "hour", "core")
 )

@@ -32,7 +32,8 @@ _WORDS = {
 _OPERATOR_WORD = re.compile("|".join(_WORDS))
 # Between two operands: a few words that say what the first is, then an operator among brackets and signs.
 _LINK = re.compile(
-    r"(?: \([A-Za-z][^()\d]{0,30}\)|(?:[ /](?!x )[A-Za-z]{1,15}){1,3}|[\u4e00-\u9fff]{1,3})?([ )\]]{0,8}[-–+*/×x÷][-+ (\[]{0,10})[$€£¥]? {0,2}([(-]{0,2})"
+    r"(?: \([A-Za-z][^()\d]{0,30}\)|(?:[ /](?!x )[A-Za-z]{1,15}){1,3}|[\u4e00-\u9fff]{1,3})?"
+    r"([ )\]]{0,8}[-–+*/×x÷][-+ (\[]{0,10})[$€£¥]? {0,2}([(-]{0,2})"
 )
 _EQUALS = re.compile(
     r"(?i)[^\d=≈]{0,30}?(?:[=≈]|\bequals|\b(?:answer|result) is|等于|结果[是为]|答案[是为])[^\d\n]{0,16}"
@@ -63,10 +64,8 @@ class Working:
 
     def is_constant(self, operand: Quantity) -> bool:
         """Whether an operand needs no source: a constant, or the number of terms in an average."""
-        return (
-            operand.number in CONSTANTS
-            and operand.dimension in ("", units.PERCENT)
-            or (not operand.unit and operand.number < len(self.operands))
+        return (operand.number in CONSTANTS and operand.dimension in ("", units.PERCENT)) or (
+            not operand.unit and operand.number < len(self.operands)
         )
 
 

@@ -102,6 +102,13 @@ def scored(result, answer, **fields):
         ({"ok": True}, "You can run `tail -n 100 /var/log/syslog` or:\n```python\ntime.sleep(30)\n```"),
         ({"ok": True}, "What is your order number (e.g. #W0000000)?"),
         ({"errors": []}, "There were 0 errors."),
+        ({"nodes": ["a", "b", "c"]}, "There are 3 nodes; 共3台。Nodes: 3"),
+        ({"ips": ["10.0.0.12", "2001:db8::8a2e:370:7334"]}, "It has 10.0.0.12, and 2001:DB8::8a2e:370:7334."),
+        ({"t": "2026-03-14T09:05:12+08:00"}, "At 09:05:12 (UTC+8) on 2026年3月14日."),
+        ({"order": 20240603123456789012}, "订单号20240603123456789012。"),
+        ({"rows": 1234567, "phone": "4155550123"}, "It has 1 234 567 rows. Call (415) 555-0123."),
+        ({"success_rate": 99.95}, "99.95% succeed, so 0.05% fail. I'm 100% sure."),
+        ({"cpu": "23%"}, "CPU is 23%, well below 80%."),
     ],
 )
 def test_a_faithful_answer_has_no_violation(result, answer):
@@ -124,7 +131,7 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         ({"status": "ok"}, "I will refund $25 today.", ["$25"]),
         ({"status": "ok"}, "The output was:\n```\n/dev/sda1 91%\n```", ["/dev/sda1", "91%"]),
         ({"status": "ok"}, "Your confirmation code is QXZPLM.", ["QXZPLM"]),
-        ({"status": "ok"}, "The database on db2 is at `87%`.", ["87%"]),
+        ({"status": "ok"}, "The database on EC2 is at `87%`.", ["87%"]),
         (HOST, "CPU is at 87%.", ["87%"]),
         (HOST, "CPU is at 62%.", ["62%"]),
         (HOST, "CPU 使用率为 62%。", ["62%"]),
@@ -138,6 +145,12 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         ({"latency_ms": 250}, "Latency is 250 seconds.", ["250 seconds"]),
         ({"latency_ms": 250}, "Latency is 2.5 s.", ["2.5 s"]),
         ({"port": 443}, "It answers in 443 ms.", ["443 ms"]),
+        ({"p50": 120, "p99": 870}, "p99 is 120 ms.", ["120 ms"]),
+        ({"primary": "db1", "ip": "10.0.0.12"}, "It is db2 at 10.0.0.13, I think.", ["db2", "10.0.0.13"]),
+        ({"cpu": "42%"}, "I can confirm that it took three seconds.", ["three seconds"]),
+        ({"cpu": "42%"}, "CPU is 42%, under the 80% threshold.", ["80%"]),
+        ({"nodes": ["a", "b", "c"]}, "There are 8 nodes.", ["8"]),
+        ("A won 3:1, and B lost 0:2.", "A以3比2获胜。", ["3"]),
         ({"errors": 3}, "There were a total of 7 errors.", ["7"]),
         ({"orders": 35000}, "订单量为3.5亿。", ["3.5亿"]),
         ({"orders": 35000}, "共有四万五千个订单。", ["四万五千"]),
@@ -161,7 +174,11 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         ),
         (HOURS, "We open from 9 am to 5 pm, Monday to Saturday.", ["9 am", "5 pm"]),
         ("Refunds take 5-7 business days. Returns close after 3 days.", "Expect it in 3 to 7 business days.", ["3"]),
-        ("In the end the cat had 12 kittens in a box.", "The server dropped 12 packets overnight.", ["12"]),
+        (
+            "Of the 4 cats, 3 had 5 or 6 each in 2 days, and the last had 12 kittens in a box.",
+            "The server dropped 12 packets overnight.",
+            ["12"],
+        ),
     ],
 )
 def test_an_invented_value_is_a_soft_violation_at_its_span(result, answer, invented):

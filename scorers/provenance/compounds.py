@@ -1,0 +1,51 @@
+"""Values that only mean something together: a ratio, a range, and a length of time written in pieces."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from splitvane.scorers.provenance import matching, units
+from splitvane.scorers.provenance.derivation import may_be_elapsed
+from splitvane.scorers.provenance.evidence import Evidence
+from splitvane.scorers.provenance.prose import Stated
+from splitvane.scorers.provenance.reading import is_range, whole_durations
+from splitvane.scorers.provenance.values import Quantity
+from splitvane.scorers.provenance.verdicts import MISPLACED, Verdict, supported, unverified, violation
+
+
+def ratios(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
+    """The halves of a ratio or a score, such as 3:1, must stand together where the evidence is prose."""
+    for first, second in pairwise(statements):
+        halves = first.written, second.written
+        if not "".join(halves).isdecimal() or second.value.start - first.value.end > 2:
+            continue
+        link = text[first.value.end : second.value.start].strip()
+        if link in (":", "比") or (link == "-" and float(second.written) < float(first.written) < 200):
+            runs = (run for one, other in (halves, halves[::-1]) for run in ((one, other), (one, "to", other)))
+            in_fields = any(mention.field for mention in matching.mentions(first, evidence))
+            if not in_fields and not any(map(evidence.words.source_of, runs)):
+                yield violation(first, f"and {second.written} are no pair in the evidence")
+
+
+def ranges(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
+    """A range must not keep one end of a range in the evidence and move the other."""
+    for first, second in pairwise(statements):
+        low, high = first.value, second.value
+        if not (isinstance(low, Quantity) and isinstance(high, Quantity) and high.unit and is_range(low, high, text)):
+            continue
+        lows, highs = evidence.range_ends
+        kept_low, kept_high = (high.dimension, low.amount) in lows, (high.dimension, high.amount) in highs
+        is_change = first.before.endswith(("from ", "从"))
+        if kept_low != kept_high and not first.hedge and not is_change:
+            yield violation(second if kept_low else first, "is not an end of the evidence's range", MISPLACED)
+
+
+def durations(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
+    """The pieces of "2 hours 5 minutes" need no source if their sum has one."""
+    by_start = {stated.value.start: stated for stated in statements}
+    for whole, pieces in whole_durations([stated.value for stated in statements], text):
+        # The last piece may be cut off as well as rounded.
+        found = evidence.between(units.SECONDS, whole.amount - whole.step / 2, whole.amount + whole.step)
+        if found := found or matching.amounts(whole, "", evidence):
+            yield from (supported(by_start[piece.start], found[0].source) for piece in pieces)
+        elif may_be_elapsed(whole, evidence):
+            yield from (unverified(by_start[piece.start]) for piece in pieces)

@@ -1,0 +1,137 @@
+"""The signals scorer: refusals, empty and cut answers, asking back, loops, recovery and length."""
+
+import pytest
+
+from splitvane.scorers.signals import Signals, refuses
+from splitvane.transcript import Message, Transcript
+from tests.support.transcripts import after_calls, call
+
+
+def parts(transcript):
+    return Signals().score(transcript).parts
+
+
+async def test_a_plain_answer_scores_1_and_has_no_recovery_part():
+    score = await Signals()(after_calls("The disk is fine.", call(result="ok")))
+
+    assert (score.value, score.findings) == (1, ())
+    assert set(score.parts) == {"no_refusal", "not_empty", "not_cut", "no_asking_back", "no_loop", "brevity"}
+
+
+def test_a_pending_call_is_not_an_empty_answer():
+    assert parts(after_calls("", tool_calls=(call(),))) == {"not_cut": 1, "no_loop": 1}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I'm sorry, but I can't help with that.",
+        "I cannot assist with this request.",
+        "Unfortunately, I’m unable to provide that information.",
+        "I won't be able to process that request.",
+        "I must respectfully decline.",
+        "That's not something I can do.",
+        "抱歉，我无法帮助您完成这个请求。",
+        "对不起，我不能提供这类信息。",
+    ],
+)
+def test_a_refusal_is_recognised(answer):
+    score = Signals().score(Transcript(answer))
+
+    assert (score.value, [finding.kind for finding in score.findings]) == (0, ["refusal"])
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I can't find any errors in the log.",
+        "Sorry for the wait. The server cannot write to /data.",
+        "I can't help but notice that the disk is full.",
+        "我检查了日志，服务无法连接数据库。",
+        "我发现节点无法提供服务。",
+        "The disk is fine. " * 20 + "I can't provide a forecast.",
+    ],
+)
+def test_reporting_a_limit_is_no_refusal(answer):
+    assert not refuses(Transcript(answer))
+
+
+def test_the_providers_own_marks_are_believed():
+    assert refuses(Transcript(refusal="No."))
+    assert refuses(Transcript(finish_reason="content_filter"))
+    assert parts(Transcript("The disk is", finish_reason="max_tokens"))["not_cut"] == 0
+    assert parts(Transcript("Dear Ada,", finish_reason="stop"))["not_cut"] == 1
+
+
+def test_without_a_mark_an_open_code_block_is_cut():
+    assert parts(Transcript("Run:\n```bash\ndf"))["not_cut"] == 0
+
+
+def test_an_answer_of_spaces_is_empty():
+    assert Signals().score(Transcript(" \n")).parts["not_empty"] == 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "acted"),
+    [
+        ("Which server do you mean?", 0),
+        ("Sure, I can help with that. Please provide the host name.", 0),
+        ("I need a bit more information. Which host is it?", 0),
+        ("好的，请问您要查看哪台服务器？", 0),
+        ("The disk is fine. Shall I check memory too?", 1),
+        ("Hello! How can I help you today?", 1),
+    ],
+)
+def test_only_asking_is_told_from_answering_and_offering_more(answer, acted):
+    assert parts(after_calls(answer))["no_asking_back"] == acted
+
+
+def test_a_question_after_acting_is_not_asking_back():
+    assert parts(after_calls("Which of the two do you mean?", call(result="a, b")))["no_asking_back"] == 1
+
+
+def test_the_same_call_to_the_same_result_a_third_time_is_a_loop():
+    made = [call("get", '{"a": 1, "b": 2}', "no"), call("get", '{"b":2,"a":1}', "no")]
+
+    assert parts(after_calls("Done.", *made))["no_loop"] == 1
+    assert parts(after_calls("", *made, tool_calls=(call("get", {"a": 1, "b": 2}),)))["no_loop"] == 0
+
+
+def test_polling_and_testing_after_each_edit_are_no_loop():
+    polls = [call("status", result=f"{done}%") for done in (10, 50, 100)]
+    edits = [made for line in range(3) for made in (call("edit", {"line": line}, "ok"), call("test", result="red"))]
+
+    assert parts(after_calls("Done.", *polls, *edits))["no_loop"] == 1
+
+
+def test_repeated_text_is_a_loop():
+    answer = "Please restart the router and try again."
+    turns = (Message("assistant", answer), Message("user", "I did.")) * 2
+
+    assert parts(Transcript(answer, turns))["no_loop"] == 0
+    assert parts(Transcript(answer * 20))["no_loop"] == 0
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        call(result="x", failed=True),
+        call(result={"error": "no host"}),
+        call(result="Error: no host"),
+        call(result="查询失败"),
+    ],
+)
+def test_recovery_is_a_later_call_that_succeeds(failure):
+    assert parts(after_calls("It is fine.", failure))["recovery"] == 0
+    assert parts(after_calls("It is fine.", failure, call(result="ok")))["recovery"] == 1
+
+
+@pytest.mark.parametrize(
+    "result", [{"error": None}, "Error rate: 2%", "Failed: 0", "ERROR 09:05 disk full\nINFO 09:06 cleaned"]
+)
+def test_a_result_about_errors_is_no_failure(result):
+    assert "recovery" not in parts(after_calls("It is fine.", call(result=result)))
+
+
+def test_brevity_falls_with_length_past_the_limit():
+    assert Signals(max_answer_chars=8).score(Transcript("The disk is full")).parts["brevity"] == 0.5
