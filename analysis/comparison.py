@@ -34,18 +34,17 @@ def decide(design: Design, arms: Mapping[str, Group], memory: Memory, now: float
     challengers, warnings = [], []
     for name in design.challengers:
         goal, gates = look(design, control, groups[name], memory.arms.get(name) or ArmMemory(), now)
-        results[name] = result = _arm_result(design, segments, control, groups[name], (goal, gates))
-        gaps = cautions.coverage_gaps(design, control, groups[name])
+        results[name] = _arm_result(design, segments, control, groups[name], (goal, gates))
+        shown, gaps = results[name].metrics, cautions.coverage_gaps(design, control, groups[name])
+        gap = gaps.get(design.goal)
+        doubt = gap if gap and goal.outcome and cautions.undermines(gap, goal) else None
         objections = [
             metric.name
             for metric in design.metrics.values()
-            if metric.source == "people" and cautions.leaning(metric, result.metrics[metric.name]) < 0
+            if metric.source == "people" and cautions.leaning(metric, shown[metric.name]) < 0
         ]
-        challengers.append(Challenger(name, goal, gates, gaps.get(design.goal), objections))
-        warnings += cautions.warnings(design, name, gaps, result.metrics)
-        if goal.memory.crossing and goal.pair.ready and not goal.outcome:
-            warnings.append(verdict.faded_warning(design, name, goal.memory.crossing))
-        warnings += [verdict.shortage_warning(name, gate) for gate in gates if gate.status == "too_little_data"]
+        challengers.append(Challenger(name, goal, gates, doubt, objections))
+        warnings += cautions.warnings(design, name, gaps, shown) + verdict.warnings(design, challengers[-1])
 
     flagged = ratio_is_off([group.users for group in groups.values()], [shares[name] for name in groups])
     if flagged:
@@ -80,7 +79,7 @@ def decide(design: Design, arms: Mapping[str, Group], memory: Memory, now: float
         arms={name: replace(arm, planned_share=shares[name]) for name, arm in results.items()},
     )
     # Nothing is learnt from data that fails the ratio check.
-    return result, Memory(memory.arms if flagged else {arm.name: arm.goal.memory for arm in challengers}, pace)
+    return result, Memory(memory.arms if flagged else {arm.name: arm.memory for arm in challengers}, pace)
 
 
 def _arm_result(

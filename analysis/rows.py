@@ -20,6 +20,8 @@ MAX_ARMS = 100
 MAX_SEGMENTS = 100
 MAX_LOOKS = 1000
 ROWS_PER_LOOK = 10
+COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
+"""Columns with these names, which the live report uses, should fall."""
 
 Mask = NDArray[np.bool_]
 
@@ -180,7 +182,9 @@ def _metric(name: str, values: Floats, lower_is_better: bool, bounds: Interval |
         raise UserError(f"{name} has an infinite value. Correct it, or leave it out.")
     if bounds and not (low < high and inside):
         raise UserError(f"The range of {name} is given as {low:g} to {high:g}, which does not hold all its values.")
-    return Metric(name, better="lower" if lower_is_better else "higher", bounds=(low, high) if inside else None)
+    return Metric(
+        name, better="lower" if lower_is_better or name in COSTS else "higher", bounds=(low, high) if inside else None
+    )
 
 
 def _usable(users: _Labels, arms: _Labels, times: Floats | None) -> tuple[Mask, dict[str, int], list[str]]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from splitvane.analysis import wording
-from splitvane.analysis.cautions import Gap, undermines
-from splitvane.analysis.design import Crossing, Design, Group
+from splitvane.analysis.cautions import Gap
+from splitvane.analysis.design import ArmMemory, Design, Group
 from splitvane.analysis.estimates import MIN_USERS, Contrast
 from splitvane.analysis.gates import GateTest
 from splitvane.analysis.goal import GoalTest
@@ -28,10 +28,15 @@ class Challenger(msgspec.Struct, frozen=True):
     name: str
     goal: GoalTest
     gates: list[GateTest]
-    gap: Gap | None
-    """In the goal's coverage."""
+    doubt: Gap | None
+    """A gap in the goal's coverage that undermines the goal's result."""
     objections: list[str]
     """The kinds of people's feedback on which it is proven worse."""
+
+    @property
+    def memory(self) -> ArmMemory:
+        """A crossing that is in doubt is not kept: the missing values may only be late."""
+        return msgspec.structs.replace(self.goal.memory, crossing=None) if self.doubt else self.goal.memory
 
 
 def rule(design: Design, arm: Challenger, now: float) -> Ruling:
@@ -47,8 +52,8 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
     if goal.outcome:
         way = "beats" if goal.outcome > 0 else "is worse than"
         found = f"{arm.name} {way} {design.control} on {wording.label(metric.name)} {shown}"
-        if arm.gap and undermines(arm.gap, goal):
-            gap = arm.gap.describe(arm.name, design.control)
+        if arm.doubt:
+            gap = arm.doubt.describe(arm.name, design.control)
             return Ruling("keep_running", f"{found}, but {gap}, which may be the cause, so find out what is missing")
         return _rule_on_winner(design, arm, found, now) if goal.outcome > 0 else Ruling("roll_back", found)
 
@@ -116,16 +121,18 @@ def _shortage(gate: GateTest) -> str:
     return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}, so widen the margin or drop it"
 
 
-def shortage_warning(arm: str, gate: GateTest) -> str:
-    return f"In {arm}, {_pending(gate, by_judge=False)}."
-
-
-def faded_warning(design: Design, arm: str, crossing: Crossing) -> str:
-    metric = design.metrics[design.goal]
-    return (
-        f"An earlier look showed {arm} to differ from {design.control} on {wording.label(metric.name)} (interval "
-        f"{wording.interval(metric, crossing.interval)}), but that lead has since gone, so the effect did not last."
-    )
+def warnings(design: Design, arm: Challenger) -> list[str]:
+    found = [f"In {arm.name}, {_pending(gate, False)}." for gate in arm.gates if gate.status == "too_little_data"]
+    goal, metric = arm.goal, design.metrics[design.goal]
+    if (crossing := goal.memory.crossing) and goal.pair.ready:
+        least = min(crossing.interval, key=abs)
+        if not goal.outcome or abs(goal.pair.difference) < abs(least):
+            found.append(
+                f"An earlier look showed {arm.name} to differ from {design.control} on {wording.label(metric.name)} "
+                f"by at least {wording.magnitude(metric, least)}, but that lead has since "
+                f"{'shrunk' if goal.outcome else 'gone'}, so the effect may not last."
+            )
+    return found
 
 
 def _too_early(design: Design, arm: str, pair: Contrast) -> str:

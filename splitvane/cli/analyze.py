@@ -131,7 +131,11 @@ def analyze(
     results = {}
     for name, rows in rows_of.items():
         own_arms = [arms[row] for row in rows]
-        present = {control, *own_arms}
+        # One list of weights serves experiments with different arms, and one of them may have no control yet.
+        present = sorted({control, *own_arms} - {""})
+        planned = {each: weights[each] for each in weights if not experiment or each in present}
+        if not planned and control not in own_arms and control in arms:
+            planned = dict.fromkeys(present, 1.0)
         try:
             results[name] = compare(
                 [users[row] for row in rows],
@@ -140,8 +144,7 @@ def analyze(
                 control=control,
                 time=None if times is None else times[rows],
                 segment=segments and [segments[row] for row in rows],
-                # One list of weights serves experiments with different arms.
-                weights={each: weights[each] for each in weights if not experiment or each in present},
+                weights=planned,
                 **settings,
             )
         except UserError as error:

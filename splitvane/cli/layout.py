@@ -1,6 +1,5 @@
 """What a printed report says, as headings, tables and lines of plain text. `printing` gives them a form."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +9,13 @@ from splitvane.analysis.report import Report, ScorerStatus
 from splitvane.analysis.results import ExperimentResult, Gate, Metric, MetricResult, Verdict
 
 _GATES = {"cleared": "cleared", "pending": "not yet cleared", "harmed": "harmed", "too_little_data": "too little data"}
+_WATCHES = {
+    "firing": "Dropping",
+    "watching": "Watched for silent drops",
+    "learning": "Watched, while the baseline is learnt ({days} so far)",
+    "waiting": "Not watched yet, for want of history",
+}
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -48,12 +54,14 @@ def _health(report: Report) -> Iterator[Line]:
     for alert in report.alerts:
         # Each experiment gives its own verdict below.
         if alert.resolved_at is None and alert.name != "verdict":
-            yield Line(f"Alert since {wording.moment(alert.fired_at)}: {alert.summary}", "warning")
+            examples = f" Worst answers: {', '.join(alert.examples[:_EXAMPLES])}." if alert.examples else ""
+            yield Line(f"Alert since {wording.moment(alert.fired_at)}: {alert.summary}{examples}", "warning")
     yield from (Line(notice.message, "warning") for notice in report.notices)
-    if states := Counter(watch.state for watch in report.watches):
-        yield Line(
-            "Watches for silent drops: " + ", ".join(f"{n} {state}" for state, n in states.items()) + ".", "item"
-        )
+    for state, title in _WATCHES.items():
+        if watches := [watch for watch in report.watches if watch.state == state]:
+            days = min(watch.days_learned for watch in watches)
+            names = wording.listing(dict.fromkeys(wording.label(watch.metric) for watch in watches))
+            yield Line(f"{title.format(days=wording.count(days, 'day'))}: {names}.", "item")
     for probe in report.probes:
         if said := probe.problem or probe.summary:
             yield Line(f"Probe{f' of {probe.experiment}={probe.arm}' * bool(probe.arm)}: {said}", "item")

@@ -1,21 +1,20 @@
 """The types of numeric options."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import click
 
 
-@dataclass(frozen=True)
-class Number(click.ParamType):
+class Number(click.types.FloatParamType):
     """Unlike click's own range, it refuses NaN."""
 
-    low: float
-    high: float
     name = "number"
 
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number: float = click.FLOAT.convert(value, param, ctx)
+        number: float = super().convert(value, param, ctx)
         if not self.low <= number <= self.high:
             self.fail(f"{value} is not from {self.low:g} to {self.high:g}.", param, ctx)
         return number

@@ -1,5 +1,6 @@
 """`splitvane size`: how many users and days a test needs."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import click
 import msgspec
 
 from splitvane.analysis import sizing
-from splitvane.cli.connection import ask
+from splitvane.cli.connection import NoHubError, ask, fetch
 from splitvane.cli.numbers import ALPHA, NUMBER, POSITIVE, SHARE
 from splitvane.cli.options import config_option, json_option, print_json
 
@@ -43,8 +44,10 @@ def size(config_path: Path, as_json: bool, **options: Any) -> None:
     else:
         if given.keys() & {"sd", "per_user", "coverage"}:
             raise click.UsageError("--sd, --per-user and --coverage describe a stated --rate. Give that too.")
+        with suppress(NoHubError):
+            fetch(config_path, "/api/report", query={"fresh": 1})
         answer = msgspec.convert(ask(config_path, "/api/size", body=given, reads=True), sizing.Size)
     if as_json:
         print_json(answer)
     else:
-        click.echo(answer.summary)
+        click.echo(answer.summary + ("" if answer.days else " Add --users-per-day to learn how many days that takes."))

@@ -188,7 +188,16 @@ def test_an_arm_whose_failures_go_unreported_does_not_win(goal):
     assert "is uneven (80.0% in b, 100.0% in a)" in result.reason
 
 
-def test_nor_does_a_control_whose_failures_go_unreported():
+def test_a_lead_that_came_from_late_outcomes_is_not_remembered():
+    control = arm(2000, task_success=0.7)
+    _, memory = look(control, arm(2000, task_success=rate(1600, 0.88, silent=400)), goal="task_success")
+
+    result, _ = look(control, arm(2000, task_success=0.704), goal="task_success", memory=memory)
+
+    assert (result.verdict, goal_of(result).significant) == ("keep_running", False)
+
+
+def test_a_control_whose_failures_go_unreported_does_not_win():
     thinned = arm(2000, task_success=rate(1600, 0.875, silent=400))
 
     assert look(thinned, arm(2000, task_success=0.7), goal="task_success")[0].verdict == "keep_running"

@@ -114,11 +114,15 @@ def test_guardrails_and_declared_segments_apply(analyze, looks):
 
 
 def test_experiments_are_judged_apart_though_they_share_users(run):
-    frame = pd.concat([votes(test="tone"), votes(0.8, 0.6, test="tools")])
+    frame = pd.concat([votes(test="tone"), votes(0.8, 0.6, test="tools"), votes(test="new")[1:2]])
 
     results = json.loads(run(frame, "--experiment", "test", "--json").stdout)["experiments"]
 
-    assert {name: each["verdict"] for name, each in results.items()} == {"tone": "ship", "tools": "roll_back"}
+    assert {name: each["verdict"] for name, each in results.items()} == {
+        "tone": "ship",
+        "tools": "roll_back",
+        "new": "keep_running",
+    }
 
 
 def test_a_table_with_control_alone_gets_a_report_that_says_so(analyze):

@@ -2,11 +2,15 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
 
+from splitvane.analysis.alerts import Alert, Watch
+from splitvane.analysis.report import Report
 from splitvane.cli.main import main
+from splitvane.cli.printing import print_report
 from tests.support.hub import TWO_ARMS, Clock, local_hub
 from tests.support.needs import free_port
 
@@ -91,3 +95,20 @@ async def test_stored_traffic_gives_the_size_at_which_progress_would_be_complete
     assert size["users"] == pytest.approx(10.2035 * 4 * per_voter / 0.8 / 0.05**2, rel=0.01)
     assert size["days"] == pytest.approx(size["users"] / 500)
     assert 700 < size["guardrails"]["errors"] < 800
+
+
+def test_alerts_and_watches_are_shown_with_no_experiment(capsys):
+    fired = datetime(2027, 1, 2, tzinfo=UTC)
+    alerts = (
+        Alert(name="degradation", summary="Success fell.", fired_at=fired, examples=("e1",)),
+        Alert(name="degradation", summary="Long over.", fired_at=fired, resolved_at=fired),
+    )
+    report = Report(alerts=alerts, watches=(Watch(metric="thumbs", state="learning", days_learned=3),))
+
+    print_report(report, as_json=False, markdown=False, by_segment=False, live=True)
+
+    assert capsys.readouterr().out.splitlines()[2:5] == [
+        "! Alert since 2027-01-02 00:00 UTC: Success fell. Worst answers: e1.",
+        "- Watched, while the baseline is learnt (3 days so far): thumbs up.",
+        "",
+    ]
