@@ -41,6 +41,6 @@ def rescore(scorer: str, days: float | None, yes: bool, config_path: Path, as_js
     if as_json:
         print_json(result)
     elif result["queued"]:
-        click.echo("Queued, behind live traffic. `splitvane report --json` shows how many are waiting.")
+        click.echo("Queued, behind live traffic. `splitvane report` shows how many are waiting.")
     else:
         click.echo("Nothing was started. Add --yes to start." if has_work else "There is nothing to do.")

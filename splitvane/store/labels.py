@@ -72,9 +72,11 @@ def _fresh(db: Connection, scorer: str, version: str, rater: str, share: float) 
     # answers newer than the last one that lost its transcript are offered.
     found: str | None = scalar(
         db,
-        f"""WITH candidates AS (
-            SELECT id, started_at, {_UNIT} AS unit, hash(unit, $rater) AS place FROM exchanges
-            SEMI JOIN {_JUDGED} ON id = exchange_id WHERE place <= {round(share * 2**64) - 1}::UBIGINT
+        f"""WITH early AS MATERIALIZED (
+            SELECT id, started_at, {_UNIT} AS unit, xor(unit, hash($rater)) AS place FROM exchanges
+            WHERE place <= {round(share * 2**64) - 1}::UBIGINT
+        ), candidates AS (
+            FROM early SEMI JOIN {_JUDGED} ON id = exchange_id
         ), expired AS (
             SELECT max(started_at) FROM candidates
             ANTI JOIN (SELECT exchange_id FROM texts WHERE kind = 'transcript') ON id = exchange_id
