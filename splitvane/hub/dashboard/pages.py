@@ -18,6 +18,8 @@ from splitvane.hub.reporting import Reporter
 from splitvane.hub.summaries import metric_of
 from splitvane.store import answers, exchanges
 
+LATE_SECONDS = 900
+
 
 class Dashboard:
     def __init__(self, hub: Hub, reporter: Reporter) -> None:
@@ -55,12 +57,14 @@ class Dashboard:
         return page
 
     def _context(self) -> dict[str, object]:
-        report = self._hub.report
+        hub, report = self._hub, self._hub.report
+        age_seconds = hub.now() - report.generated_at.timestamp() if report.generated_at else 0
         return {
+            "overdue_seconds": age_seconds if age_seconds > hub.config.monitor.interval_seconds + LATE_SECONDS else 0,
             "report": report,
             # A verdict's alert would only repeat the verdict.
             "firing": [alert for alert in report.alerts if alert.resolved_at is None and alert.name != "verdict"],
-            "metric_of": partial(metric_of, self._hub.config),
+            "metric_of": partial(metric_of, hub.config),
         }
 
     def _page(self, template: str, **context: object) -> web.Response:

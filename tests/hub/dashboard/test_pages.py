@@ -59,6 +59,13 @@ async def test_the_overview_points_out_mistakes_and_asks_for_a_first_vote(tmp_pa
     assert "/splitvane/feedback" in shown
 
 
+async def test_a_report_that_has_stopped_being_renewed_says_so(tmp_path):
+    async with local_hub(tmp_path) as hub:
+        assert "finished no pass" not in await text(hub, "/health")
+        hub.clock.time += 3 * 3600
+        assert "3 hours old" in await text(hub, "/health")
+
+
 async def test_an_invalid_experiment_calls_no_arm_better(tmp_path):
     async with local_hub(tmp_path) as hub:
         await add_votes(hub, 600, current=0.5)
