@@ -20,6 +20,7 @@ from splitvane.config.loading import load
 from splitvane.config.probes import MAX_REPEATS, ProbesConfig
 from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
+from splitvane.hub.prices import Prices
 from splitvane.hub.probes.runner import AS_IT_IS, Prober
 from splitvane.plan import Experiment
 from splitvane.scorers.bench import Bench
@@ -90,7 +91,7 @@ async def _run(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Probing", total=calls)
-        async with Bench(config.scorers) as bench:
+        async with Bench(config.scorers, Prices(config.prices)) as bench:
             for experiment, chosen in selections:
                 runs = await prober.run(experiment.arms, chosen.cases, bench, lambda: progress.advance(bar))
                 results[experiment.name] = ExperimentProbe(

@@ -44,6 +44,7 @@ def check(config_path: Path, as_json: bool) -> None:
     """Validate a config and the files that it names, and say what it would serve."""
     try:
         config = load(config_path)
+        _check_cases(config)
     except UserError as error:
         if as_json:
             print_json({"ok": False, "errors": str(error).splitlines()})
@@ -65,6 +66,14 @@ def check(config_path: Path, as_json: bool) -> None:
         )
     for warning in warnings:
         click.echo(f"\nBefore you serve: {warning}")
+
+
+def _check_cases(config: Config) -> None:
+    # A missing case set is no fault: `cases` and the dashboard make one.
+    if config.probes and config.probes.cases.exists():
+        from splitvane.hub.probes.runner import Prober
+
+        Prober(config, config.probes)
 
 
 def _arms(planned: Experiment) -> dict[str, str]:

@@ -15,6 +15,7 @@ from splitvane.config.probes import ProbesConfig
 from splitvane.errors import UserError
 from splitvane.hub import cases
 from splitvane.hub.context import Hub
+from splitvane.hub.prices import Prices
 from splitvane.hub.probes import daily
 from splitvane.hub.probes.daily import Series
 from splitvane.hub.probes.runner import AS_IT_IS, Prober
@@ -120,7 +121,7 @@ class Probing:
         try:
             prober = await asyncio.to_thread(Prober, hub.config, settings)
             selection = await asyncio.to_thread(prober.select, experiment)
-            async with Bench(hub.config.scorers, now=hub.now) as bench:
+            async with Bench(hub.config.scorers, Prices(hub.config.prices), hub.now) as bench:
                 arms = await prober.run(experiment.arms, selection.cases, bench)
         except UserError as error:
             await hub.store.write(_note_problem, experiment, str(error))

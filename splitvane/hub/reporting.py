@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis.comparison import decide
@@ -27,7 +28,8 @@ from splitvane.store import history, state, tallies, targets
 from splitvane.store.database import Connection
 
 CORE_SHARE = 0.1
-QUICK_PASS_SECONDS = 2.0
+LARGE_STORE_EXCHANGES = 2_000_000
+"""From here on a pass takes too long for a reader to wait."""
 LOOK_SECONDS = 3600
 LOOK_GROWTH = 1.2
 """The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
@@ -51,7 +53,6 @@ class Reporter:
         self._runs: dict[str, _Run] = {}
         self._feedback, self._feedback_as_of = FeedbackCounts(), object()
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
-        self._pass_seconds = 0.0
         hub.control.listeners.append(self._follow_plan)
 
     async def run(self) -> None:
@@ -69,14 +70,26 @@ class Reporter:
         return 0
 
     async def latest(self, *, fresh: bool = False) -> Report:
-        if self._hub.report.generated_at is None or (fresh and self._pass_seconds < QUICK_PASS_SECONDS):
+        hub = self._hub
+        if hub.report.generated_at is None:
+            await self._recall()
+        if hub.report.generated_at is None or (fresh and hub.report.exchanges < LARGE_STORE_EXCHANGES):
             await self.look()
-        return self._hub.report
+        return hub.report
+
+    async def _recall(self) -> None:
+        """After a restart on a large store, show the last report until the first pass ends."""
+        hub = self._hub
+        # A report of another version is not worth a migration.
+        with suppress(msgspec.ValidationError):
+            last = await hub.store.read(state.load, "report", Report, Report())
+            if last.exchanges >= LARGE_STORE_EXCHANGES and hub.report.generated_at is None:
+                hub.report = replace(last, experiments=self._as_planned(last.experiments))
 
     async def look(self) -> None:
         hub = self._hub
         async with self._passing:
-            began, now, config, standings = time.monotonic(), hub.now(), hub.config, hub.control.standings
+            now, config, standings = hub.now(), hub.config, hub.control.standings
             sizes = await hub.store.read(tallies.sizes)
             await self._resolve(config, sizes)
             results = {name: await self._look_at(config, each, sizes, now) for name, each in standings.items()}
@@ -106,7 +119,8 @@ class Reporter:
                 raise
             finally:
                 hub.report = replace(report, experiments=self._as_planned(report.experiments))
-                self._pass_seconds = time.monotonic() - began
+            if report.exchanges >= LARGE_STORE_EXCHANGES and not hub.store.read_only:
+                await hub.store.write(state.save, "report", report)
 
     async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
         per = {name: metric.per for name, metric in config.feedback_metrics.items()}

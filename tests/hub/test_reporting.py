@@ -198,6 +198,17 @@ async def test_one_user_with_ten_thousand_thumbs_down_changes_no_verdict(tmp_pat
         assert local.hub.report.experiments["tone"].verdict == "ship"
 
 
+async def test_a_large_store_shows_its_last_report_straight_after_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr("splitvane.hub.reporting.LARGE_STORE_EXCHANGES", 10)
+    async with local_hub(tmp_path) as local:
+        await vote(local, {"current": 0.8, "candidate": 0.8}, users=50)
+        before = await local.look()
+        await local.add(local.exchange("later", "current"))
+    async with local_hub(tmp_path) as local:
+        assert await local.service.reporter.latest() == before
+        assert (await local.look()).exchanges == 101
+
+
 async def test_segment_names_stay_text(local):
     name = "'); DROP TABLE exchanges; -- $1 ? {x}"
     await local.add(local.exchange("ada", "candidate", segment=name))
