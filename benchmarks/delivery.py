@@ -64,12 +64,12 @@ async def record(folder: Path, exchanges: int, transcript_bytes: int, what: str 
     for each in records:
         each.transcript = os.urandom(transcript_bytes) or None
     with closing(Journal(folder, 2**30)) as journal:
-        async with timing(what, exchanges, worker=[psutil.Process()]) if what else nullcontext():
-            async with Recorder(journal) as recorder:
-                for begin in range(0, exchanges, 500):
-                    for each in records[begin : begin + 500]:
-                        recorder.exchange(each)
-                    await recorder.commit()
+        timed = timing(what, exchanges, worker=[psutil.Process()]) if what else nullcontext()
+        async with timed, Recorder(journal) as recorder:
+            for begin in range(0, exchanges, 500):
+                for each in records[begin : begin + 500]:
+                    recorder.exchange(each)
+                await recorder.commit()
 
 
 async def idle(what: str, *parts: Served) -> None:

@@ -35,7 +35,9 @@ def _parse(model: type[B], given: object) -> B:
         faults = error.errors(include_url=False)
         fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
         field = ".".join(map(str, fault["loc"])) or getattr(fault.get("ctx", {}).get("error"), "key", None)
-        raise FieldError(field and field[:100], describe(model, fault).strip()[:500]) from None
+        raise FieldError(
+            field and field[:100], describe(model, fault).strip().replace("a table", "an object")[:500]
+        ) from None
 
 
 def _verified(exchange_id: str, plan: Plan) -> str:

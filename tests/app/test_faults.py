@@ -182,7 +182,7 @@ async def test_no_fault_harms_traffic_or_loses_or_doubles_an_acknowledged_vote(i
     async def is_accounted_for():
         return total(await install.hub.metrics(), "splitvane_exchanges_total") + dropped == traffic.answered
 
-    dropped = (await install.first.status())["exchanges_dropped"]
+    dropped = sum([(await replica.status())["exchanges_dropped"] for replica in replicas])
     await eventually(is_accounted_for)
 
     # This comes last, as it alone may fail requests.
