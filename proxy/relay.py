@@ -34,12 +34,15 @@ class Relay:
         self._upstreams = upstreams
         self._silence = silence
         self._recorder = recorder
+        self._loop = asyncio.get_running_loop()
+        self.stopping = False
+        """When set, each reply tells its caller that the connection will close."""
 
     async def pass_through(
         self, request: web.BaseRequest, target: str, upstream: Upstream, api: Api | None
     ) -> web.StreamResponse:
         """Relay a request of any size, neither read nor recorded."""
-        watch = Watch(asyncio.timeout(None), request.transport)
+        watch = Watch(request.transport)
         body = _upload(request, watch) if request.body_exists else None
         outgoing = Outgoing(upstream, request.method, target, headers.to_upstream(request.headers), body, api)
         return await self._carry(outgoing, Return(request, {}), watch, None)
@@ -53,7 +56,7 @@ class Relay:
             return own_error(api, 413, "request_too_large", f"The request is over {limit} (http.max_request_mb).")
         except (TimeoutError, web.RequestPayloadError):
             return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
-        return await self._carry(outgoing, back, Watch(asyncio.timeout(None), request.transport), tape)
+        return await self._carry(outgoing, back, Watch(request.transport), tape)
 
     async def _prepare(
         self, request: web.BaseRequest, target: str, api: Api, router: Router
@@ -83,27 +86,30 @@ class Relay:
         ending: Result = "cancelled"  # aiohttp cancels this task when the caller leaves.
         self._silence.watched.add(watch)
         try:
-            async with watch.deadline:
-                reply, first = await self._upstreams.send(outgoing), b""
-                if tape and reply.status == 400 and outgoing.api is MESSAGES:
-                    first = await read_refusal(reply)
-                    if thinking.mend(outgoing, reply, first, self._request_limit):
-                        self._recorder.count("thinking_retry")
-                        reply.release()
-                        reply, first = await self._upstreams.send(outgoing), b""
-                outgoing.body = None  # The reply may flow for minutes.
-                watch.quiet_sweeps = 0
-                if tape:
-                    tape.begin(reply)
-                response = await back.relay(reply, first, watch, tape.passed if tape else None)
+            reply, first = await self._upstreams.send(outgoing), b""
+            if tape and reply.status == 400 and outgoing.api is MESSAGES:
+                first = await read_refusal(reply)
+                if thinking.mend(outgoing, reply, first, self._request_limit):
+                    self._recorder.count("thinking_retry")
+                    reply.release()
+                    reply, first = await self._upstreams.send(outgoing), b""
+            outgoing.body = None  # The reply may flow for minutes.
+            watch.quiet_sweeps = 0
+            if tape:
+                tape.begin(reply)
+            back.is_last = self.stopping
+            response = await back.relay(reply, first, watch, tape.passed if tape else None)
             ending = "ok"
             return response
         except CallerLeftError:
             return back.fail(web.Response())
-        except UPSTREAM_FAILURES as error:
-            ending = "upstream_error"
-            log.warning("upstream_failed", problem=type(error).__name__, upstream=outgoing.upstream.url)
-            response = back.fail(upstream_error(outgoing.api, error))
+        except (asyncio.CancelledError, *UPSTREAM_FAILURES) as error:
+            silent = isinstance(error, asyncio.CancelledError)
+            if silent and not watch.timed_out():
+                raise
+            ending, failure = "upstream_error", TimeoutError() if silent else error
+            log.warning("upstream_failed", problem=type(failure).__name__, upstream=outgoing.upstream.url)
+            response = back.fail(upstream_error(outgoing.api, failure))
             if tape:
                 tape.record.status = response.status
             return response
@@ -112,14 +118,12 @@ class Relay:
             if reply is not None and ending != "ok":
                 reply.close()
             if tape:
-                self._record(tape, ending)
+                tape.stop(ending)
+                # Replies that are ready go out first, and their records are then made in one run, which is faster.
+                self._loop.call_soon(self._record, tape)
 
-    def _record(self, tape: Tape, ending: Result) -> None:
-        try:
-            self._recorder.exchange(tape.finish(ending))
-        except Exception:
-            log.exception("exchange_not_recorded")
-            self._recorder.count("exchanges_dropped")
+    def _record(self, tape: Tape) -> None:
+        self._recorder.exchange(tape.finish())
 
 
 async def _upload(request: web.BaseRequest, watch: Watch) -> AsyncIterator[bytes]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import aiohttp
 import msgspec
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 
 from splitvane.errors import UserError
@@ -47,11 +48,12 @@ def upstream_error(api: Api | None, error: BaseException) -> web.Response:
 class Return:
     """The way back to one caller."""
 
-    __slots__ = ("_added", "_request", "response")
+    __slots__ = ("_added", "_request", "is_last", "response")
 
     def __init__(self, request: web.BaseRequest, added: Mapping[str, str]) -> None:
         self._request = request
         self._added = added
+        self.is_last = False
         self.response: web.StreamResponse | None = None
         """Set once the reply has begun."""
 
@@ -70,12 +72,12 @@ class Return:
             await self._begin(response)
         else:
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=onward)
-            await self._begin(response)
+            write = (await self._begin(response)).write
             piece = first or await content.readany()
             while piece:
                 watch.quiet_sweeps = 0
                 try:
-                    await response.write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
+                    await write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
                 except ConnectionError:
                     raise CallerLeftError from None
                 if passed:
@@ -103,9 +105,13 @@ class Return:
             transport.close()
         return self.response
 
-    async def _begin(self, response: web.StreamResponse) -> None:
+    async def _begin(self, response: web.StreamResponse) -> AbstractStreamWriter:
         self.response = response
+        if self.is_last:
+            response.force_close()
         try:
-            await response.prepare(self._request)
+            writer = await response.prepare(self._request)
         except ConnectionError:
             raise CallerLeftError from None
+        assert writer is not None
+        return writer

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from multidict import CIMultiDictProxy
+import structlog
+from multidict import CIMultiDictProxy, istr
 
 from splitvane.config.conflicts import overwritten
 from splitvane.plan import Change, Experiment, Plan
@@ -15,6 +16,8 @@ from splitvane.proxy import ids, sampling
 from splitvane.proxy.assignment import assign
 from splitvane.proxy.targeting import Target
 from splitvane.records import Exchange
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,7 @@ class Router:
             for place, experiment in enumerate(plan.experiments)
         ]
         places = (place.partition(":") for place in plan.user_from)
-        self._user_places = [name if kind == "header" else name.split(".") for kind, _, name in places]
+        self._user_places = [istr(name) if kind == "header" else name.split(".") for kind, _, name in places]
 
     def route(self, api: Api, path: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
         record = Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name)
@@ -60,7 +63,9 @@ class Router:
             record.task = record.task or identifier(own_task)
             record.model = request.model
             route = self._serve(request, record, self._eligible(request, path, headers, record.segment))
-        except UNREADABLE:
+        except Exception as error:  # Whatever the fault, the request itself can still go as it came.
+            if not isinstance(error, UNREADABLE):
+                log.exception("routing_failed")
             self._count("unparsed")
             record.user_id = record.user_id or self._user(headers, None, None)
             route = Route(record)

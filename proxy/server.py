@@ -22,6 +22,7 @@ from splitvane.proxy.websockets import is_websocket, relay_websocket
 
 OWN_PREFIX = "/splitvane/"
 BACKLOG = 4096
+POLL_SECONDS = 0.02
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 Admission = Callable[[web.BaseRequest], Refusal | None]
@@ -41,7 +42,6 @@ class ProxyServer:
         self._silence = Silence(config.http.idle_timeout_seconds)
         self._relay = Relay(config.http, self._upstreams, self._silence, recorder)
         self._open_requests = 0
-        self._stopping = False
         self._server = web.Server(
             self._handle, handler_cancellation=True, access_log=None, auto_decompress=False, **HEADER_LIMITS
         )
@@ -61,10 +61,11 @@ class ProxyServer:
     async def stop(self) -> None:
         """Take no new connections, and give open requests `shutdown_seconds` to end."""
         self._listener.close()
-        self._stopping = True
+        self._relay.stopping = True
         deadline = time.monotonic() + self._http.shutdown_seconds
+        await asyncio.sleep(POLL_SECONDS)  # A connection that was just accepted has yet to show its request.
         while (self._open_requests or self._unsent()) and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(POLL_SECONDS)
         for connection in self._server.connections:
             if connection.transport:
                 connection.transport.abort()
@@ -80,10 +81,7 @@ class ProxyServer:
         try:
             if hdrs.EXPECT in request.headers:
                 _invite_body(request)
-            response = await self._dispatch(request)
-            if self._stopping:
-                response.force_close()
-            return response
+            return await self._dispatch(request)
         finally:
             self._open_requests -= 1
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 import aiohttp
+import structlog
 from aiohttp import hdrs
 
 from splitvane.plan import Change
@@ -11,6 +12,8 @@ from splitvane.protocols.api import Api
 from splitvane.protocols.reading import Reading
 from splitvane.records import Exchange, Result
 from splitvane.transcript import pack
+
+log = structlog.get_logger()
 
 # After its first token a stream is read this much at a time, which costs far less than event by event.
 BATCH_BYTES = 8192
@@ -44,35 +47,50 @@ class Tape:
         if reading.reply.started:
             self._unread += piece
             if len(self._unread) >= BATCH_BYTES:
-                reading.feed(bytes(self._unread))
+                _read(reading, bytes(self._unread))
                 self._unread.clear()
         else:
-            reading.feed(piece)
+            _read(reading, piece)
             if reading.reply.started:
                 self.record.first_token_seconds = time.perf_counter() - self._started
 
-    def finish(self, ending: Result) -> Exchange:
-        """The record, given how the connections ended. What the reply itself says may overrule that."""
+    def stop(self, ending: Result) -> None:
+        """Note how the connections ended. What the reply itself says may yet overrule that."""
+        self.record.result = ending
+        self.record.latency_seconds = time.perf_counter() - self._started
+
+    def finish(self) -> Exchange:
         record = self.record
-        record.latency_seconds = time.perf_counter() - self._started
         reading = self._reading or Reading(self._api.reply(), None, self._limit)
-        if self._unread:
-            reading.feed(bytes(self._unread))
-        reading.end()
+        _read(reading, bytes(self._unread), last=True)
         reply = reading.reply
-        record.result = _result(ending, record.status, reading)
+        record.result = _result(record.result, record.status, reading)
         record.response_id, record.model = reply.id, reply.model or record.model
         record.input_tokens, record.output_tokens = reply.input_tokens, reply.output_tokens
         record.cached_tokens, record.cache_write_tokens = reply.cached_tokens, reply.cache_write_tokens
         record.reasoning_tokens, record.cost_usd = reply.reasoning_tokens, reply.cost_usd
         record.finish_reason = reply.finish_reason
         if record.result == "ok" and reply.ok and not reading.lost:
-            record.tool_calls = len(reply.tool_calls()) + len(reply.calls_run)
+            record.tool_calls = reply.pending_calls + len(reply.calls_run)
             record.final = reply.final
             record.answer_chars = reply.answer_chars if record.final else None
         if self._request is not None:
-            record.transcript = pack(reading.transcript(self._api, self._request, self._changes))
+            try:
+                record.transcript = pack(reading.transcript(self._api, self._request, self._changes))
+            except Exception:
+                log.exception("transcript_failed")
         return record
+
+
+def _read(reading: Reading, data: bytes, *, last: bool = False) -> None:
+    """A fault in reading a reply must neither stop it nor lose its record."""
+    try:
+        reading.feed(data)
+        if last:
+            reading.end()
+    except Exception:
+        log.exception("reply_unreadable")
+        reading.lost = True
 
 
 def _result(ending: Result, status: int | None, reading: Reading) -> Result:

@@ -47,7 +47,7 @@ def assign(user: str, config_path: Path, as_json: bool) -> None:
         click.echo(f"{experiment}: {click.style(result.arm, bold=True)}")
         click.echo(f"  Why      {result.why}")
         click.echo(f"  Changes  {'; '.join(result.changes) or 'nothing'}")
-        click.echo(f"  Where    {' and '.join(result.applies_to) or 'every model request'}")
+        click.echo(f"  Where    {'; '.join(result.applies_to) or 'every model request'}")
 
 
 def _plan(config_path: Path) -> Plan:
@@ -73,8 +73,7 @@ def _explain(experiment: Experiment, user: str) -> Assignment:
         "not_enrolled": f"This user is not among the {traffic} who are enrolled, so gets control, outside the results. "
         f"A ramp past {_percent(assignment.enrolment(experiment, user))} would put them in "
         f"{assignment.hashed_arm(experiment, user).name}.",
-        "enrolled": f"This user's id hashes to it, as {_percent(share)} of enrolled users' do. "
-        f"{traffic} of users are enrolled.",
+        "enrolled": f"This user is among the {traffic} who are enrolled, and their id hashes to its {_percent(share)} share.",
     }[reason]
     return Assignment(arm.name, reason, reason == "enrolled", why, _changes(arm.change), _conditions(experiment.match))
 

@@ -65,7 +65,7 @@ class AgentReply(Reply):
     def read_event(self, name: bytes, data: bytes) -> None:
         event = decode(data)
         if type(event) is not dict:
-            event = {"_data": data.decode(errors="replace")}
+            event = {"_data": text(event) or data.decode(errors="replace")}
         event.setdefault("_event", name.decode(errors="replace") or "message")
         if _find(self._agent.done, event):
             self.complete = True

@@ -1,7 +1,7 @@
 """What an adapter provides: where a request keeps its prompt and history, and how its reply reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from splitvane.protocols.history import History
@@ -40,6 +40,8 @@ class Reply(ABC):
     keeps_text = True
     """When false, the answer is only measured."""
     answer_chars = 0
+    _calls: Sized = ()
+    """The calls that the caller has yet to run, in whatever form the adapter gathers them."""
 
     def __init__(self) -> None:
         self._said: list[str] = []
@@ -71,12 +73,16 @@ class Reply(ABC):
         return "".join(self._said)
 
     @property
+    def pending_calls(self) -> int:
+        return len(self._calls)
+
+    @property
     def ok(self) -> bool:
         return self.complete and not self.failed
 
     @property
     def final(self) -> bool:
-        return self.ok and not self.waiting and not self.tool_calls()
+        return self.ok and not self.waiting and not self._calls
 
 
 class Api(ABC):

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from splitvane.protocols.api import Api, Reply
 from splitvane.protocols.body import opened
 from splitvane.protocols.history import History
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, joined, pieces_in_turns
-from splitvane.protocols.values import Json, cost, decode, identifier, table, tables, text, tokens, written
+from splitvane.protocols.values import UNREADABLE, Json, cost, decode, identifier, table, tables, text, tokens, written
 from splitvane.transcript import ToolCall, Transcript
 
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "audio")
@@ -23,6 +25,33 @@ def _calls(message: Json) -> Iterator[tuple[Any, ToolCall]]:
     # Snowflake fills this field with empty strings when there is no call.
     if any((legacy := table(message.get("function_call"))).values()):
         yield None, ToolCall(text(legacy.get("name")), written(legacy.get("arguments")))
+
+
+class _TextDelta(msgspec.Struct, gc=False):
+    content: str | None = None
+    refusal: None = None
+    tool_calls: None = None
+    function_call: None = None
+    annotations: None = None
+    executed_tools: None = None
+
+
+class _TextChoice(msgspec.Struct, gc=False):
+    delta: _TextDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _TextChunk(msgspec.Struct, gc=False):
+    """Nearly every chunk of a stream: more text, and nothing else that is read. Any other chunk fails to decode."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    error: None = None
+    citations: None = None
+
+
+_decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
 @dataclass(slots=True)
@@ -45,6 +74,12 @@ class ChatReply(Reply):
         self._read(table(document), "message")
 
     def read_event(self, name: bytes, data: bytes) -> None:
+        if self.started and not self._calls:
+            try:
+                self.say(_decode_text_chunk(data).choices[0].delta.content or "")
+                return
+            except UNREADABLE:
+                pass
         if data.startswith(b"[DONE]"):
             self.complete = True
         elif type(chunk := decode(data)) is dict:
@@ -78,8 +113,6 @@ class ChatReply(Reply):
         if content := message.get("content"):
             self.started = True
             self.say(content if type(content) is str else "".join(text(part.get("text")) for part in tables(content)))
-            if len(message) == 1:
-                return
         if refusal := text(message.get("refusal")):
             self.refusal += refusal
         if message.get("tool_calls") or message.get("function_call"):
@@ -98,7 +131,7 @@ class ChatReply(Reply):
             self._calls.append(call := _GrowingCall(piece.id))
         self._at_index[index] = self._at_index[None] = call
         call.id, call.name = call.id or piece.id, call.name or piece.name
-        if piece.arguments is not None:
+        if piece.arguments is not None and (self.keeps_text or not call.arguments):
             call.arguments.append(piece.arguments)
 
     def _read_usage(self, usage: Json) -> None:
@@ -117,7 +150,9 @@ def _starts_another(call: _GrowingCall, piece: ToolCall) -> bool:
         return False
     if piece.id and call.id:
         return piece.id != call.id
-    return piece.name != call.name or (type(decode("".join(call.arguments).encode())) is dict and bool(piece.arguments))
+    if piece.name != call.name:
+        return True
+    return (piece.arguments or "").startswith("{") and type(decode("".join(call.arguments).encode())) is dict
 
 
 class Chat(Api):

@@ -39,16 +39,6 @@ class Piece:
         """Whether it carries more than text, such as a cache marker."""
         return bool(self.block and self.block.keys() - {"type", "text"})
 
-    def remove(self) -> None:
-        """Take it out, and with it a message that is left with nothing to say."""
-        if self.block:
-            self.owner[self.key][:] = (block for block in self.owner[self.key] if block is not self.block)
-            if self.owner[self.key]:
-                return
-        del self.owner[self.key]
-        if self.turns is not None and "tools" not in self.owner:
-            self.turns[:] = (turn for turn in self.turns if turn is not self.owner)
-
 
 def pieces_at(owner: Json, key: str, turns: list[Any] | None = None) -> list[Piece]:
     """The pieces of a field that holds a string, or blocks."""
@@ -92,16 +82,32 @@ def joined(pieces: list[Piece]) -> str:
 
 def replace(pieces: list[Piece], text: str) -> None:
     # The last cache marker covered the whole prompt, and so it will again.
-    kept = next((piece for piece in reversed(pieces) if piece.marked), pieces[0])
+    kept = pieces[0]
+    for piece in pieces[1:]:
+        kept = piece if piece.marked else kept
     kept.text = text
-    for piece in pieces:
-        if piece is not kept:
-            piece.remove()
+    if len(pieces) > 1:
+        _remove([piece for piece in pieces if piece is not kept])
 
 
 def swap(pieces: list[Piece], old: str, new: str) -> None:
-    for piece in pieces:
-        if old in piece.text:
-            piece.text = piece.text.replace(old, new)
-            if piece.block and not piece.text.strip():  # The APIs refuse an empty block.
-                piece.remove()
+    swapped = [piece for piece in pieces if old in piece.text]
+    for piece in swapped:
+        piece.text = piece.text.replace(old, new)
+    _remove([piece for piece in swapped if piece.block and not piece.text.strip()])  # The APIs refuse an empty block.
+
+
+def _remove(pieces: list[Piece]) -> None:
+    """Take pieces out, and with them each message that is left with nothing to say."""
+    gone = {id(piece.block) for piece in pieces if piece.block}
+    turns: list[Any] = []
+    for piece in {id(piece.owner): piece for piece in pieces}.values():
+        owner = piece.owner
+        if piece.block and (blocks := [block for block in owner[piece.key] if id(block) not in gone]):
+            owner[piece.key] = blocks
+            continue
+        del owner[piece.key]
+        if piece.turns is not None and "tools" not in owner:
+            gone.add(id(owner))
+            turns = piece.turns
+    turns[:] = [turn for turn in turns if id(turn) not in gone]

@@ -44,7 +44,7 @@ class Reading:
         return self.lost or self._size > self._limit
 
     def feed(self, data: bytes) -> None:
-        if self.lost:
+        if self.lost or not data:
             return
         if self._inflater:
             try:

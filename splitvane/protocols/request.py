@@ -9,6 +9,7 @@ from splitvane.plan import Change
 from splitvane.protocols import prompt
 from splitvane.protocols.api import Api
 from splitvane.protocols.body import fields, lookup, merge, opened
+from splitvane.protocols.prompt import Piece
 from splitvane.protocols.values import UNREADABLE, Json, identifier, mask_surrogates, unmask_surrogates
 
 _encode = msgspec.json.Encoder().encode
@@ -17,11 +18,13 @@ _encode = msgspec.json.Encoder().encode
 class Request:
     """A body is decoded as it is used, so any method may raise `values.UNREADABLE`."""
 
-    __slots__ = ("_data", "_masked", "_prompt_read", "api", "body")
+    __slots__ = ("_data", "_leading", "_masked", "_texts", "api", "body")
 
     def __init__(self, api: Api, data: bytes) -> None:
         self.api, self._data = api, data
-        self._masked = self._prompt_read = False
+        self._masked = False
+        self._leading: list[Piece] | None = None
+        self._texts: list[str] | None = None
         try:
             self.body = fields(data)
         except UNREADABLE:
@@ -41,22 +44,22 @@ class Request:
 
     def has_prompt_place(self) -> bool:
         """Whether an arm could change the prompt. One that cannot be read raises here, and so for every arm alike."""
-        if not self._prompt_read:
-            self.api.prompt(self.body, leading=True)
-            self._prompt_read = True
+        self._leading_pieces()
         return self.api.has_prompt
 
     def prompt_holds(self, passage: str) -> bool:
         # The leading pieces are looked at first, as finding the others means opening every message.
-        for leading in (True, False):
-            for piece in self.api.prompt(self.body, leading=leading):
-                if passage in piece.text:
-                    return True
-        return False
+        for piece in self._leading_pieces():
+            if passage in piece.text:
+                return True
+        if self._texts is None:
+            self._texts = [piece.text for piece in self.api.prompt(self.body, leading=False)]
+        return any(passage in text for text in self._texts)
 
     def apply(self, changes: Sequence[Change]) -> bytes:
         """The body with these changes made. Where they leave it alone, it is the very bytes that came."""
-        changed = change_prompt(self.api, self.body, changes)
+        changed = change_prompt(self.api, self.body, changes, self._leading)
+        self._leading = self._texts = None
         for change in changes:
             if change.model or change.body:
                 merge(self.body, change.body | ({"model": change.model} if change.model else {}))
@@ -67,13 +70,18 @@ class Request:
         data = _encode(self.body)
         return unmask_surrogates(data) if self._masked else data
 
+    def _leading_pieces(self) -> list[Piece]:
+        if self._leading is None:
+            self._leading = self.api.prompt(self.body, leading=True)
+        return self._leading
+
 
 def changes_prompt(change: Change) -> bool:
     return bool(change.prompt or change.prepend or change.append or change.swap)
 
 
-def change_prompt(api: Api, body: Json, changes: Sequence[Change]) -> bool:
-    """Make the changes to the system prompt, and say whether there were any."""
+def change_prompt(api: Api, body: Json, changes: Sequence[Change], leading: list[Piece] | None = None) -> bool:
+    """Make the changes to the system prompt, and say whether there were any. `leading` spares a search."""
     changed = False
     # Swaps go first, so that they act on the caller's words and never on what another arm added.
     for change in changes:
@@ -82,13 +90,12 @@ def change_prompt(api: Api, body: Json, changes: Sequence[Change]) -> bool:
             changed = True
     for change in changes:
         if change.prompt or change.prepend or change.append:
-            _write_prompt(api, body, change)
+            _write_prompt(api, body, change, api.prompt(body, leading=True) if changed or not leading else leading)
             changed = True
     return changed
 
 
-def _write_prompt(api: Api, body: Json, change: Change) -> None:
-    pieces = api.prompt(body, leading=True)
+def _write_prompt(api: Api, body: Json, change: Change, pieces: list[Piece]) -> None:
     if change.prompt and not pieces:
         # With nothing before the conversation, its first system message is the prompt, wherever that stands.
         pieces = api.prompt(body, leading=False)[:1]

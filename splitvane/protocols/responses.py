@@ -93,7 +93,8 @@ class ResponsesReply(Reply):
         elif kind != "reasoning":
             self.unseen = True
             # A hosted shell's call comes with its output, and so is not the caller's to run.
-            self._calls = [call for call in self._calls if call.id != item.get("call_id")]
+            if kind.endswith("_output"):
+                self._calls = [call for call in self._calls if call.id != item.get("call_id")]
 
 
 class Responses(Api):

@@ -27,12 +27,16 @@ class EventReader:
         rest = self._rest
         searched = max(len(rest) - 1, 0)
         rest += data
-        events = []
+        events: list[Event] = []
         if (end := rest.rfind(b"\n\n", searched)) >= 0:
             blocks = bytes(rest[:end]).split(b"\n\n")[self._skipping :]
             self._rest = rest = rest[end + 2 :]
             self._skipping = False
-            events = [event for block in blocks if (event := _event(block))]
+            for block in blocks:
+                if block[:6] == b"data: " and b"\n" not in block:
+                    events.append((b"", block[6:]))
+                elif event := _event(block):
+                    events.append(event)
         if len(rest) > self._limit:
             self._skipping = self.dropped = True
             del rest[:-1]
@@ -44,8 +48,6 @@ class EventReader:
 
 
 def _event(block: bytes) -> Event | None:
-    if block.startswith(b"data: ") and b"\n" not in block:
-        return b"", block[6:]
     name, lines = b"", []
     for line in block.split(b"\n"):
         field, _, value = line.partition(b":")
@@ -55,4 +57,4 @@ def _event(block: bytes) -> Event | None:
             name = value.removeprefix(b" ")
         elif field == b"error":  # Not in the standard, but it is how llama.cpp's relatives report a failure.
             return b"error", value
-    return (name, b"\n".join(lines)) if lines else None
+    return (name, b"\n".join(lines)) if lines or name else None

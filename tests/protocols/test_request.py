@@ -168,3 +168,9 @@ def test_a_rewrite_changes_the_prompt_and_nothing_else(api, prompt, inner, outer
 )
 def test_an_api_is_known_under_any_prefix_and_other_operations_are_not(path, api):
     assert api_for(path) is api
+
+
+def test_a_great_many_system_messages_become_one():
+    turns = [system("A"), system([block("B"), block("C")])] * 5000
+
+    assert changed(CHAT, {"messages": [*turns, USER]}, REPLACE) == {"messages": [system("New."), USER]}

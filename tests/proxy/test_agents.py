@@ -52,6 +52,8 @@ ENDED = NAMED + """done = "_event == 'end'" """
         (NAMED, TOKENS + sse(STEPS), "ok"),
         ('answer = "_data"', sse("Near", "ly.", "[DONE]"), "ok"),
         (ENDED, TOKENS + sse({"type": "end"}), "ok"),
+        (ENDED, [*TOKENS, b"event: end\n\n"], "ok"),
+        ('answer = "_data"', sse('"Near"', '"ly."'), "ok"),
         (ENDED, TOKENS, "upstream_error"),
         (NAMED, TOKENS + sse({"error": "The tool failed."}), "upstream_error"),
         (NAMED, [*TOKENS, b"event: error\ndata: The tool failed.\n\n"], "upstream_error"),

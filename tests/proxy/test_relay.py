@@ -260,3 +260,14 @@ async def test_a_stream_that_outlasts_the_shutdown_is_broken_off_and_recorded(tm
             with pytest.raises(aiohttp.ClientPayloadError):
                 await response.read()
         assert [record.result for record in proxy.records.exchanges.values()] == ["cancelled"]
+
+
+@pytest.mark.parametrize("part", ["chat.ChatReply.read_event", "chat.Chat.history", "chat.Chat.prompt"])
+async def test_a_fault_in_our_own_reading_neither_fails_the_request_nor_loses_its_record(tmp_path, monkeypatch, part):
+    monkeypatch.setattr(f"splitvane.protocols.{part}", lambda *_, **__: 1 / 0)
+    first, *rest = chat_stream("Hello")
+    async with proxied(tmp_path) as (upstream, proxy):
+        upstream.stream([first, 0.01, *rest])
+        response = await proxy.post()
+
+        assert (await response.read(), (await proxy.record(response)).result) == (b"".join([first, *rest]), "ok")
