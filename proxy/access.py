@@ -8,6 +8,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from splitvane import callers
+from splitvane.config import secrets
 from splitvane.config.root import API_KEY_VARIABLE, Config, is_loopback
 from splitvane.plan import Plan
 
@@ -23,12 +24,12 @@ class Refusal(NamedTuple):
 
 class Access:
     def __init__(self, config: Config) -> None:
-        self._key = callers.secret_in(API_KEY_VARIABLE)
+        self._key = secrets.secret_in(API_KEY_VARIABLE)
         self._on_loopback = is_loopback(config.listen_address.host)
-        self._adds_key = callers.adds_key(config.planned())
+        self._adds_key = secrets.adds_key(config.planned())
 
     def use(self, plan: Plan) -> None:
-        self._adds_key = callers.adds_key(plan)
+        self._adds_key = secrets.adds_key(plan)
 
     def distrust(self, request: web.BaseRequest) -> Refusal | None:
         """Why this caller is not trusted, if it is not. With no key set, only programs on this machine are."""

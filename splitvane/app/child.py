@@ -35,6 +35,9 @@ def _hub(path: str) -> Job:
 def _worker(descriptor: str) -> Job:
     from splitvane.proxy.worker import run_worker
 
+    # At the default of 700 allocations, collecting takes a few per cent of the relay's time.
+    gc.set_threshold(20_000)
+
     async def job(config: Any, stop: asyncio.Event, ready: Callable[[], None]) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         await run_worker(config, socket.socket(fileno=int(descriptor)), stop, ready)

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from splitvane import callers
 from splitvane.bus.folder import replace
+from splitvane.config import secrets
 from splitvane.config.keys import require_keys
 from splitvane.config.root import API_KEY_VARIABLE, Address, Config, is_loopback
 from splitvane.errors import UserError
@@ -21,17 +21,10 @@ HUB_ADDRESS_FILE = "hub.address"
 def check_proxy(path: Path, config: Config) -> None:
     require_keys(config, path)
     exposed = not is_loopback(config.listen_address.host)
-    if exposed and callers.adds_key(config.planned()) and not callers.secret_in(API_KEY_VARIABLE):
+    if exposed and secrets.adds_key(config.planned()) and not secrets.secret_in(API_KEY_VARIABLE):
         raise UserError(
             f'{path}: listen is "{config.listen}" and the proxy adds an upstream key, so anyone who reached it could '
             f"spend that key. Set {API_KEY_VARIABLE}, and have callers send it in the X-Splitvane-Key header."
-        )
-
-
-def check_redis(path: Path, config: Config) -> None:
-    if config.redis and config.redis_password_env and not callers.secret_in(config.redis_password_env):
-        raise UserError(
-            f"{path}: redis_password_env names {config.redis_password_env}, which is not set. Set it to the password."
         )
 
 

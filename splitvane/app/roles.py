@@ -11,10 +11,10 @@ from typing import Literal
 
 import structlog
 
-from splitvane import callers
 from splitvane.app import preflight
 from splitvane.app.supervisor import Child, StartError
 from splitvane.bus.folder import make_private
+from splitvane.config import secrets
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 
@@ -32,11 +32,11 @@ def serve(path: Path, config: Config, role: Role, workers: int, ready: Callable[
     """Run until SIGTERM or SIGINT. `ready` is called once everything is serving."""
     os.umask(0o077)
     preflight.allow_more_open_files()
-    preflight.check_redis(path, config)
+    secrets.redis_password(config)
     if role != "hub":
         preflight.check_proxy(path, config)
     if role != "proxy":
-        callers.admin_token(config)
+        secrets.admin_token(config)
     make_private(config.data)
     if role == "hub":
         preflight.free_admin_port(path, config)

@@ -11,8 +11,8 @@ import structlog
 from redis import RedisError, ResponseError
 from redis.asyncio import Redis
 
-from splitvane import callers
 from splitvane.bus.status import Status
+from splitvane.config import secrets
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.records import Delivery
@@ -48,12 +48,14 @@ class News(NamedTuple):
 class Stream:
     def __init__(self, config: Config) -> None:
         self.url = config.redis or ""
-        password = callers.secret_in(config.redis_password_env) if config.redis_password_env else None
+        password = secrets.redis_password(config)
         try:
             self._redis: Any = Redis.from_url(
                 self.url, password=password, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
             )
-            self._redis.connection_pool.make_connection()
+            # This does not connect. It finds misspelt options in the address.
+            pool: Any = self._redis.connection_pool
+            pool.make_connection()
         except (ValueError, TypeError, RedisError) as error:
             raise UserError(f'redis is "{self.url}": {error}. Write it like "redis://host:6379/0".') from None
 

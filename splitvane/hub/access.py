@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from splitvane import callers
+from splitvane.config import secrets
 from splitvane.config.root import ADMIN_TOKEN_VARIABLE, Config
 from splitvane.hub.web import reply
 
@@ -14,7 +15,7 @@ OPEN_PATHS = frozenset(("/metrics", "/-/healthy", "/-/ready"))
 
 
 def middlewares(config: Config) -> list[Middleware]:
-    token = callers.admin_token(config)
+    token = secrets.admin_token(config)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:

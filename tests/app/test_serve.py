@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.needs import eventually, free_port
 from tests.support.serving import TONE, serving
-from tests.support.upstream import chat_stream, mock_upstream
+from tests.support.upstream import chat_stream, completion, mock_upstream
 
 
 @pytest.fixture
@@ -164,3 +164,24 @@ async def test_a_hub_that_cannot_start_ends_serve_with_its_reason(tmp_path):
         assert await served.ended() == 2
         assert "store.duckdb cannot be opened" in served.log
         assert "Traceback" not in served.log
+
+
+async def test_odd_records_are_stored_and_a_forgotten_user_leaves_no_bytes(tmp_path, upstream):
+    user = "ada-lovelace-1815"
+    async with serving(tmp_path, upstream.url) as served:
+        upstream.reply(completion(id="\0'", usage={"prompt_tokens": 2**64 - 1, "completion_tokens": -1}))
+        exchange_id = (await served.chat(user)).headers["X-Splitvane-Id"]
+        votes = [
+            {"id": exchange_id, "metric": "thumbs", "value": "down", "comment": "\0磁盘\u2028'"},
+            {"task": "\0';--" * 500, "user": user, "metric": "task_success", "value": 1e-320, "at": 0},
+        ]
+        assert await served.feedback(votes) == (202, {"accepted": 2})
+        await served.drained()
+        (stored,) = (await served.api(f"/api/exchanges/{exchange_id}"))["feedback"]
+        assert stored["comment"] == votes[0]["comment"]
+
+        await served.chat(user)
+        await served.feedback({"user": user, "comment": "One more."})
+        assert await served.api("/api/forget", {"user": user})
+
+        assert not [path.name for path in served.data.iterdir() if user.encode() in path.read_bytes()]
