@@ -1,6 +1,6 @@
 """What the provenance scorer catches and wrongly flags on labelled answers, and how fast it is.
 
-Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--part all|tuning|held-out]
+Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--part all|tuning|held-out] [--alarms]
      python -m benchmarks.provenance --speed
 """
 
@@ -12,7 +12,9 @@ import os
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +23,8 @@ import numpy as np
 from splitvane.protocols.chat import transcript_of
 from splitvane.scorers.contract import Score
 from splitvane.scorers.provenance import Provenance
+from splitvane.scorers.safety import Safety
+from splitvane.scorers.signals import Signals
 from splitvane.transcript import Message, ToolCall, Transcript
 
 Row = dict[str, Any]
@@ -118,8 +122,21 @@ def print_accuracy(folder: Path, part: str) -> None:
         baseline = "" if measure.data == "commands" else _share(outcomes(measure, rows, exact_match))
         print(f"| {measure.title} | {baseline} | {_share(outcomes(measure, rows))} | {target} |")
     flagged = [(row, violations(row)) for row in data["ragtruth"] if row["label"] != "clean"]
-    caught = (overlaps(fault, flags) for row, flags in flagged for fault in faults(row, with_digit=False))
-    print(f"| RAGTruth: faulty spans of all kinds caught | | {_share(caught)} | |")
+    caught = [[overlaps(fault, flags) for fault in faults(row, with_digit=False)] for row, flags in flagged]
+    print(f"| RAGTruth: faulty spans of all kinds caught | | {_share(chain.from_iterable(caught))} | |")
+    print(f"| RAGTruth: faulty answers of all kinds with a fault caught | | {_share(map(any, caught))} | |")
+
+
+def print_alarms(folder: Path, part: str) -> None:
+    print("| data | answers | answers with a safety or signals finding |\n| --- | --- | --- |")
+    for name in ("tau", "ragtruth", "uhgeval", "tatqa", "llmbar", "commands"):
+        rows = load(folder, name, part)
+        kinds: Counter[str] = Counter()
+        for row in rows:
+            transcript = transcript_of(row["messages"], row["answer"])
+            scores = (Safety().score(transcript), Signals().score(transcript))
+            kinds.update({found.kind for score in scores if isinstance(score, Score) for found in score.findings})
+        print(f"| {name} | {len(rows)} | {', '.join(f'{kind} {n}' for kind, n in kinds.most_common()) or 'none'} |")
 
 
 def exchange(context_bytes: int, as_json: bool, rng: random.Random) -> Transcript:
@@ -173,11 +190,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", choices=("all", "tuning", "held-out"), default="all")
     parser.add_argument("--speed", action="store_true", help="time it on made-up contexts, which needs no data")
+    parser.add_argument("--alarms", action="store_true", help="count what the safety and signals scorers find instead")
     options = parser.parse_args()
     if options.speed:
         print_speed()
     elif folder := os.environ.get("SPLITVANE_TEST_DATA"):
-        print_accuracy(Path(folder) / "scoring", options.part)
+        (print_alarms if options.alarms else print_accuracy)(Path(folder) / "scoring", options.part)
     else:
         parser.error("set SPLITVANE_TEST_DATA to the folder that holds scoring/, or use --speed")
 

@@ -152,7 +152,7 @@ def _amounts(group: list[Quantity], dimension: str | None) -> Numbers:
         for quantity in group
     )
     amounts = np.array([quantity.amount * size for quantity, size in zip(group, sizes, strict=True)], dtype=np.float64)
-    return amounts[amounts > 0]
+    return amounts[amounts > 1e-12]  # Smaller ones would overflow a ratio.
 
 
 def _pairs(numbers: Numbers, apart: int = 1) -> tuple[Numbers, Numbers]:

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from splitvane.scorers.contract import Finding
-from splitvane.scorers.provenance import matching, units
+from splitvane.scorers.provenance import matching, spellings, units
 from splitvane.scorers.provenance.derivation import CHANCE_NAMED, Operands, calculations_named, may_be_elapsed
 from splitvane.scorers.provenance.evidence import Evidence
 from splitvane.scorers.provenance.placement import Placement
@@ -103,7 +103,7 @@ class Excuses:
             return unverified(stated, "may be worked out from another date or time zone")
         # What the agent asked a tool for is a fact about its own doing, and no more than that.
         if (not isinstance(stated.value, Quantity) or _OWN_DOING.search(stated.before)) and (
-            matching.mentions(stated, self._arguments) or matching.written_inside(stated, self._arguments.words)
+            matching.mentions(stated, self._arguments) or spellings.source(stated, self._arguments.words)
         ):
             return unverified(stated, "comes only from the agent's own tool call")
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitvane.scorers.contract import Support
-from splitvane.scorers.provenance import compounds, matching, schedules
+from splitvane.scorers.provenance import compounds, matching, schedules, spellings
 from splitvane.scorers.provenance.derivation import Operands
 from splitvane.scorers.provenance.evidence import Evidence, sources
 from splitvane.scorers.provenance.excuses import Excuses
@@ -44,7 +44,7 @@ class _Check:
             verdict = settled.get(stated.value.start)
             if stated.value.start not in settled:
                 found = matching.mentions(stated, self._evidence)
-                source = found[0].source if found else matching.written_inside(stated, self._evidence.words)
+                source = found[0].source if found else spellings.source(stated, self._evidence.words)
                 if source is None or (found and self._placement.is_wrong(stated, found, self._text)):
                     unsourced.append((index, bool(found)))
                     continue

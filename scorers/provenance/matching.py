@@ -7,8 +7,7 @@ from math import floor, log10
 from splitvane.scorers.provenance import units
 from splitvane.scorers.provenance.evidence import BARE, FACE, MAX_MENTIONS, Evidence, Mention
 from splitvane.scorers.provenance.prose import Stated
-from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, parts
-from splitvane.scorers.provenance.words import Words
+from splitvane.scorers.provenance.values import Clock, Day, Quantity, parts
 
 _SLACK = 1e-9
 """For the error of floating point."""
@@ -16,7 +15,6 @@ _SLACK = 1e-9
 _COUNTS = re.compile(r" [a-z]{2,}[^\Wsu]s\b(?![:=])|[个名人位次条件台家笔份张项起例场届号支只]")
 """A noun after a number, which is then no percentage or size."""
 
-_GROUPS = re.compile(r"(?:[ _，()-]{1,2}\d{1,4})+")
 _UNSTATED_UNITS = {
     units.BYTES: (1, 2**10, 2**20),
     units.SECONDS: (1e-3, 1, 60),
@@ -55,7 +53,7 @@ def mentions(stated: Stated, evidence: Evidence) -> list[Mention]:
     """Where the evidence gives the value."""
     value = stated.value
     if isinstance(value, Quantity):
-        return amounts(value, stated.hedge, evidence)
+        return amounts(value, stated.hedge, evidence) or _as_part_of_a_date(stated, value, evidence)
     if isinstance(value, Clock):
         return _clocks(value, stated.hedge, evidence)
     if isinstance(value, Day):
@@ -81,11 +79,11 @@ def _readings(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[li
     for dimension, size in quantity.unit:
         found += evidence.between(dimension, low * size, high * size)
     yield found
-    # Two degrees Fahrenheit either way, because both figures of a converted temperature are rounded.
+    # Three degrees Fahrenheit either way, because both figures of a converted temperature are rounded.
     if quantity.dimension == units.CELSIUS:
-        yield evidence.between(units.FAHRENHEIT, low * 1.8 + 30, high * 1.8 + 34)
+        yield evidence.between(units.FAHRENHEIT, low * 1.8 + 29, high * 1.8 + 35)
     elif quantity.dimension == units.FAHRENHEIT:
-        yield evidence.between(units.CELSIUS, (low - 34) / 1.8, (high - 30) / 1.8)
+        yield evidence.between(units.CELSIUS, (low - 35) / 1.8, (high - 29) / 1.8)
     for dimension, size in quantity.unit:
         for unstated in _UNSTATED_UNITS.get(dimension, ()):
             # A guess at the unit is one more chance of a coincidence, so a single digit must convert exactly.
@@ -108,6 +106,18 @@ def _able_to_measure(quantity: Quantity, bare: list[Mention]) -> list[Mention]:
     return [mention for mention in bare if mention.field in able and not _COUNTS.match(mention.line, mention.value.end)]
 
 
+def _as_part_of_a_date(stated: Stated, figure: Quantity, evidence: Evidence) -> list[Mention]:
+    """As in "on the 14th" and "3/14"."""
+    number = int(figure.number) if stated.written.isdecimal() else 0
+    if re.match(r"(?:st|nd|rd|th)\b|号", stated.after):
+        keys = [(0, 0, number)]
+    elif other := re.match(r"/(\d\d?)\b", stated.after) or re.search(r"\b(\d\d?)/$", stated.before):
+        keys = [(0, number, int(other[1])), (0, int(other[1]), number)]
+    else:
+        return []
+    return [evidence.days[key] for key in keys if all(key[2:]) and key in evidence.days]
+
+
 def _day(year: int | None, month: int | None, day: int | None, evidence: Evidence) -> Mention | None:
     days = evidence.days
     if mention := days.get((year or 0, month or 0, day or 0)):
@@ -128,34 +138,3 @@ def _clocks(clock: Clock, hedge: str, evidence: Evidence) -> list[Mention]:
         for minute in clock.readings
     )
     return [mention for key in keys for mention in evidence.clocks.get(key, [])[:MAX_MENTIONS]]
-
-
-def written_inside(stated: Stated, words: Words) -> str | None:
-    """The source that has the value as part of something longer, or written with other separators."""
-    value, run = stated.value, parts(stated.written)
-    if isinstance(value, Identifier):
-        if "/" in value.text and "://" not in value.text:  # A path may be put together from a folder and a listing.
-            found = [words.source_of(parts(piece)) for piece in value.text.split("/") if parts(piece)]
-            return found[-1] if found and all(found) else None
-        run = run[1:] if run[:1] in (("v",), ("http",), ("https",)) else run
-        return words.source_of(run) or words.abbreviations.get(value.text.lower())
-    if not isinstance(value, Quantity) or value.spelled:
-        return None
-    if len(run) > 1 and (stated.written[-1].isalpha() or re.search(r"(?i)\bv(?:ersion)? ?$|版本", stated.before)):
-        return words.source_of(run)
-    if value.may_be_a_year and stated.after.startswith("s") and value.number % 10 == 0:  # A decade.
-        years = (str(int(value.number) + year) for year in range(10))
-        return next(filter(None, map(words.source_of, [(stated.written[2:], "s"), *zip(years)])), None)
-    if value.unit or value.scale > 1:
-        return None
-    # Groups of digits, as in "1 234 567" and "(415) 555-0123", may be one number.
-    earlier, later = _GROUPS.match(stated.before[::-1]), _GROUPS.match(stated.after)
-    digits = re.sub(r"\D", "", f"{earlier[0][::-1] if earlier else ''}{stated.written}{later[0] if later else ''}")
-    if (earlier or later) and (source := words.source_of((digits,))):
-        return source
-    # "node 3" for `node-3`, "Python 3.11" for 3.11.7, "order 2598834" for #W2598834, "ending in 4336".
-    if (name := parts(stated.before)[-1:]) and (source := words.source_of(name + run)):
-        return source
-    if re.search(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$", stated.before):
-        return words.source_of(run) or words.abbreviations.get(stated.written)
-    return words.source_of(run) if len(stated.written) >= 4 else None

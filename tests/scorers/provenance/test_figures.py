@@ -108,6 +108,12 @@ def scored(result, answer, **fields):
         ({"order": 20240603123456789012}, "订单号20240603123456789012。"),
         ({"rows": 1234567, "phone": "4155550123"}, "It has 1 234 567 rows. Call (415) 555-0123."),
         ({"success_rate": 99.95}, "99.95% succeed, so 0.05% fail. I'm 100% sure."),
+        (LOG, "It happened on the 14th (3/14), 也就是14号。"),
+        ({"month": "2026-03"}, "That was in March 2026."),
+        (
+            "Half of a million jobs failed for an hour on the second try.",
+            "50% of 1 million failed for 1 hour, 2nd try.",
+        ),
         ({"cpu": "23%"}, "CPU is 23%, well below 80%."),
     ],
 )
@@ -145,6 +151,7 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         ({"latency_ms": 250}, "Latency is 250 seconds.", ["250 seconds"]),
         ({"latency_ms": 250}, "Latency is 2.5 s.", ["2.5 s"]),
         ({"port": 443}, "It answers in 443 ms.", ["443 ms"]),
+        ("成交额3.5万元", "成交额为3.5亿元。", ["3.5亿元"]),
         ({"p50": 120, "p99": 870}, "p99 is 120 ms.", ["120 ms"]),
         ({"primary": "db1", "ip": "10.0.0.12"}, "It is db2 at 10.0.0.13, I think.", ["db2", "10.0.0.13"]),
         ({"cpu": "42%"}, "I can confirm that it took three seconds.", ["three seconds"]),

@@ -1,0 +1,79 @@
+"""Values that the evidence has in a form that is not read as a value: inside something longer, or in other words."""
+
+import calendar
+import re
+from collections.abc import Iterator
+
+from splitvane.scorers.provenance.prose import Stated
+from splitvane.scorers.provenance.units import PERCENT, SCALES
+from splitvane.scorers.provenance.values import Day, Identifier, Quantity, parts
+from splitvane.scorers.provenance.words import Words
+
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_SHARES = {25: "quarter", 33: "third", 50: "half", 75: "three quarters"}
+_DIGIT_GROUPS = re.compile(r"(?:[ _，()-]{1,2}\d{1,4})+")
+_LAST_DIGITS = re.compile(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$")
+_VERSION = re.compile(r"(?i)\bv(?:ersion)? ?$|版本")
+
+
+def source(stated: Stated, words: Words) -> str | None:
+    """The name of the text that has the value in such a form."""
+    value = stated.value
+    if isinstance(value, Identifier):
+        return _of_identifier(value.text, words)
+    if isinstance(value, Day):
+        return _of_month(value, words)
+    if not isinstance(value, Quantity):
+        return None
+    found = (words.source_of(parts(spelling)) for spelling in _spellings(stated, value))
+    shortened = _LAST_DIGITS.search(stated.before) and words.abbreviations.get(stated.written)
+    return next(filter(None, found), shortened or None)
+
+
+def _of_identifier(text: str, words: Words) -> str | None:
+    if "/" in text and "://" not in text:  # A path may be put together from a folder and a listing.
+        found = [words.source_of(parts(piece)) for piece in text.split("/") if parts(piece)]
+        return found[-1] if found and all(found) else None
+    bare = re.sub(r"(?i)^(?:v(?=\d)|https?://(?:www\.)?)", "", text)
+    return words.source_of(parts(bare)) or words.abbreviations.get(text.lower())
+
+
+def _of_month(date: Day, words: Words) -> str | None:
+    """March 2026, from "2026-03" or from a text that names the month and the year apart."""
+    year, month, day = date.readings[0]
+    if day or not year or not month or month > 12:
+        return None
+    named = words.source_of((str(year),)) and words.source_of(parts(calendar.month_name[month]))
+    return named or words.source_of((str(year), f"{month:02}"))
+
+
+def _spellings(stated: Stated, figure: Quantity) -> Iterator[str]:
+    written, pieces = stated.written, parts(stated.written)
+    if figure.dimension == PERCENT and figure.number in _SHARES:
+        yield _SHARES[int(figure.number)]
+    if figure.number == 1 and len(pieces) == 2:  # "an hour", "a million"
+        yield from (f"a {pieces[1]}", f"an {pieces[1]}")
+    yield from (f"a {name}" for name, size in SCALES.items() if size == figure.amount and name.isascii())
+    if figure.spelled:
+        return
+    if len(pieces) > 1 and written.isascii() and (written[-1].isalpha() or _VERSION.search(stated.before)):
+        yield written
+    if figure.unit or figure.scale > 1:
+        return
+    if figure.number == 12:
+        yield "dozen"
+    if written.isdecimal() and re.match(r"(?:st|nd|rd|th)\b", stated.after):
+        yield from _ORDINALS.split()[int(written) - 1 : int(written)]
+    if figure.may_be_a_year:
+        year = int(figure.number)
+        yield f"{year - 1}-{year % 100:02}"  # A season.
+        if stated.after.startswith("s"):  # A decade.
+            yield from (f"{year % 100}s", *map(str, range(year, year + 10)))
+    # Groups of digits, as in "1 234 567" and "(415) 555-0123", may be one number.
+    earlier, later = _DIGIT_GROUPS.match(stated.before[::-1]), _DIGIT_GROUPS.match(stated.after)
+    if earlier or later:
+        yield re.sub(r"\D", "", f"{earlier[0][::-1] if earlier else ''}{written}{later[0] if later else ''}")
+    # "node 3" for `node-3`, "Python 3.11" for 3.11.7, "order 2598834" for #W2598834.
+    yield from (f"{name} {written}" for name in re.findall(r"([A-Za-z]+)[ #:]{0,3}$", stated.before[-30:]))
+    if len(written) >= 4 or _LAST_DIGITS.search(stated.before):
+        yield written
