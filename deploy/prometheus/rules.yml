@@ -49,7 +49,7 @@ groups:
         expr: max by (metric, experiment) (last_over_time(splitvane_alert_firing{name="rollback"}[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.experiment }} was rolled back."
+          summary: "{{ $labels.experiment }} was rolled back automatically."
           description: "Everyone gets control. `splitvane report {{ $labels.experiment }}` says why."
 
       - alert: SplitvaneSampleRatio

@@ -19,7 +19,7 @@ from splitvane.hub.monitoring.ledger import Ledger
 from splitvane.hub.monitoring.watching import Setting, Watching
 from splitvane.hub.monitoring.webhooks import Webhooks
 from splitvane.hub.web import actor, read_body, reply
-from splitvane.store import alerts, state
+from splitvane.store import alerts, history, state
 from splitvane.store.alerts import Acceptance
 from splitvane.store.database import Connection
 from splitvane.store.silence import Silence, silence
@@ -76,6 +76,7 @@ class Monitor:
             report=report,
             config=setting.config.monitor,
             config_problem=hub.control.problem,
+            rolled_back=await hub.store.read(_rolled_back_by_hub, report),
             losses=await self._losses(report, now),
             shedding=sorted({each.shedding for each in replicas} - {"nothing"}),
             silences=await hub.store.read(_silences, self._may_be_silent(known, now), accepted, now),
@@ -108,6 +109,14 @@ class Monitor:
             return [None, *self._hub.config.feedback_metrics]
         stopped = ("traffic_stopped", "feedback_stopped")
         return [alert.metric for alert in known if alert.name in stopped and not alert.resolved_at]
+
+
+def _rolled_back_by_hub(db: Connection, report: Report) -> list[str]:
+    def latest_actor(name: str) -> str | None:
+        return next((entry.actor for entry in history.audit(db, name) if entry.action == "rollback"), None)
+
+    closed = (name for name, result in report.experiments.items() if result.state == "rolled_back")
+    return [name for name in closed if latest_actor(name) == "splitvane"]
 
 
 def _silences(

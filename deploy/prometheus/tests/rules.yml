@@ -67,7 +67,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, experiment: tone}
             exp_annotations:
-              summary: "tone was rolled back."
+              summary: "tone was rolled back automatically."
               description: "Everyone gets control. `splitvane report tone` says why."
       - alertname: SplitvaneSampleRatio
         eval_time: 1m

@@ -44,6 +44,8 @@ class Situation:
     report: Report
     config: MonitorConfig
     config_problem: str | None
+    rolled_back: Sequence[str]
+    """Experiments that the hub itself rolled back. An operator needs no telling."""
     losses: Losses
     shedding: Sequence[str]
     """What replicas say that they have no room for now."""
@@ -89,10 +91,12 @@ def _of_experiment(situation: Situation, name: str, result: ExperimentResult) ->
 
     # An automatic rollback closes the run in the very pass that finds the harm.
     just_closed = bool(result.closed_at and situation.now < result.closed_at.timestamp() + _EVENT_SECONDS)
-    rolled_back = result.state == "rolled_back" and just_closed
+    rolled_back = name in situation.rolled_back and just_closed
     if rolled_back:
         why = " ".join(result.arms[arm].reason for arm in result.harmful)
-        yield alert("rollback", [], f"{name} was rolled back, and everyone gets {result.serving}. {why}".strip())
+        yield alert(
+            "rollback", [], f"{name} was rolled back automatically, and everyone gets {result.serving}. {why}".strip()
+        )
     elif result.state != "running":
         return
     harmed = [arm for arm in result.harmful if any(gate.status == "harmed" for gate in result.arms[arm].gates)]

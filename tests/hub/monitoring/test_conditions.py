@@ -32,6 +32,13 @@ async def test_harm_and_the_rollback_that_it_causes_are_told_and_lapse(tmp_path)
         assert not firing(await local.look())
 
 
+async def test_a_rollback_by_hand_ends_the_alert_of_harm_and_raises_none(tmp_path):
+    async with local_hub(tmp_path, experiment("auto_rollback = false\nguardrails = { task_success = 0.05 }")) as local:
+        assert firing(await compare(local, {"task_success": 0.9}, {"task_success": 0.5})) == ["guardrail_harmed"]
+        await local.hub.control.act("tone", "rollback", "test")
+        assert not firing(await local.look())
+
+
 async def test_a_verdict_is_an_alert_until_somebody_acts_on_it(tmp_path):
     async with local_hub(tmp_path, experiment("min_days = 0")) as local:
         (alert,) = (await compare(local, {"thumbs": 0.6}, {"thumbs": 0.9})).alerts
