@@ -169,13 +169,13 @@ def calls(case, runs):
 
 
 def users_for_power(sizes, powers, wanted=0.8):
-    """Between the two sizes around it, where the probit of power is near linear in the root of the users."""
+    """In words. Between the two sizes around it, the probit of power is near linear in the root of the users."""
     reached = np.flatnonzero(powers >= wanted)
     if not len(reached) or reached[0] == 0:
-        return math.inf if not len(reached) else math.nan
+        return f"under {sizes[0]:,}" if len(reached) else f"over {sizes[-1]:,}"
     around = slice(reached[0] - 1, reached[0] + 1)
     probits = [NormalDist().inv_cdf(power) for power in np.clip(powers[around], 1e-3, 1 - 1e-3)]
-    return float(np.interp(NormalDist().inv_cdf(wanted), probits, np.sqrt(sizes[around])) ** 2)
+    return f"{np.interp(NormalDist().inv_cdf(wanted), probits, np.sqrt(sizes[around])) ** 2:,.0f}"
 
 
 def main():
@@ -190,9 +190,7 @@ def main():
         for method, share in shares.items():
             if name in DIFFERENT and method != "z-test":
                 curve = ", ".join(f"{power:.0%} at {users:,}" for users, power in zip(case.users, share, strict=True))
-                print(
-                    f"  {method}: {users_for_power(case.users, share):,.0f} users for 80% power ({curve})", flush=True
-                )
+                print(f"  {method}: {users_for_power(case.users, share)} users for 80% power ({curve})", flush=True)
             elif name in IDENTICAL and not (method == "z-test" and isinstance(case.control, Latency)):
                 error = math.sqrt(share[0] * (1 - share[0]) / arguments.runs)
                 print(f"  {method}: {share[0]:.1%} ± {error:.1%} false positives", flush=True)

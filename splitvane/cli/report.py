@@ -1,14 +1,16 @@
 """`splitvane report`: which arm is winning, and what to do."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 import msgspec
 
 from splitvane.analysis.report import Report
-from splitvane.cli.connection import fetch
+from splitvane.cli.connection import NoHubError, fetch
 from splitvane.cli.options import config_option, json_option
 from splitvane.cli.printing import markdown_option, print_report, segments_option
+from splitvane.config.loading import load
 from splitvane.errors import NotFoundError, UserError, choices
 
 
@@ -27,14 +29,31 @@ def report(
     """Show how each arm is doing, and what to do: for EXPERIMENT, or for all of them."""
     if html and (as_json or markdown):
         raise click.UsageError("Choose one of --html, --json and --markdown.")
-    latest = msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=True), type=Report)
-    if experiment is not None:
-        if experiment not in latest.experiments:
-            raise NotFoundError(f'There is no experiment "{experiment}". {choices(experiment, latest.experiments)}')
-        latest = msgspec.structs.replace(latest, experiments={experiment: latest.experiments[experiment]})
-    if html is None:
-        print_report(latest, as_json=as_json, markdown=markdown, by_segment=by_segment, live=True)
+    if html:
+        _save_page(config_path, experiment, html)
         return
+    latest = _latest(config_path, reads=True)
+    _require(experiment, latest.experiments)
+    if experiment is not None:
+        latest = msgspec.structs.replace(latest, experiments={experiment: latest.experiments[experiment]})
+    print_report(latest, as_json=as_json, markdown=markdown, by_segment=by_segment, live=True)
+
+
+def _latest(config_path: Path, *, reads: bool) -> Report:
+    return msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=reads), type=Report)
+
+
+def _require(experiment: str | None, known: Collection[str]) -> None:
+    if experiment is not None and experiment not in known:
+        raise NotFoundError(f'There is no experiment "{experiment}". {choices(experiment, known)}')
+
+
+def _save_page(config_path: Path, experiment: str | None, html: Path) -> None:
+    try:
+        _require(experiment, _latest(config_path, reads=False).experiments)
+    except NoHubError:
+        # The page is then made from the store, by a pass of its own.
+        _require(experiment, load(config_path).experiments)
     page = fetch(config_path, "/report.html", query={"experiment": experiment}, reads=True)
     try:
         html.write_bytes(page)

@@ -8,6 +8,11 @@ from scipy import stats
 
 from benchmarks import verdicts
 from splitvane.analysis import size
+from splitvane.analysis.cautions import coverage_gaps
+from splitvane.analysis.comparison import look
+from splitvane.analysis.design import ArmMemory
+from splitvane.analysis.estimates import summarise
+from tests.support import arms
 
 
 @pytest.mark.parametrize("name", verdicts.IDENTICAL)
@@ -55,3 +60,34 @@ def test_the_stated_size_has_about_the_stated_power():
         return verdicts.arm_sums(rng, FourRequests(), verdicts.Rate(rate), users // 2, [0.2])[0]
 
     assert 0.74 < np.mean([verdicts.watch(design, arm(0.25), arm(0.3)) == 1 for _ in range(300)]) < 0.9
+
+
+def test_harm_equal_to_the_margin_is_seldom_cleared_at_any_look():
+    rng, design, runs = np.random.default_rng(0), arms.design(), 200
+    sizes = np.geomspace(30, 5000, 25).astype(int)
+    controls = [arms.arm(users) for users in sizes]
+
+    def ever_cleared():
+        errors = np.cumsum(rng.random(sizes[-1]) < 0.02)
+        challengers = (arms.arm(users, errors=float(errors[users - 1] / users)) for users in sizes)
+        looks = (look(design, *pair, ArmMemory(), 0) for pair in zip(controls, challengers, strict=True))
+        return any(gate.status == "cleared" for _, (gate,) in looks)
+
+    assert sum(ever_cleared() for _ in range(runs)) <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+def test_users_who_vote_at_very_different_rates_are_seldom_taken_for_uneven_coverage():
+    rng, design, runs = np.random.default_rng(0), arms.design(), 100
+
+    def growing_arm():
+        requests = 1 + rng.lognormal(1.5, 1.6, 3000).astype(int)
+        votes = rng.binomial(requests, rng.beta(0.5, 9.5, 3000))
+        for users in np.geomspace(30, 3000, 20).astype(int):
+            yield arms.arm(users, thumbs=summarise(votes[:users], votes[:users], requests[:users]))
+
+    flagged = [
+        any(coverage_gaps(design, *pair) for pair in zip(growing_arm(), growing_arm(), strict=True))
+        for _ in range(runs)
+    ]
+
+    assert sum(flagged) <= stats.binom.ppf(0.99, runs, 0.05)

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -170,3 +171,11 @@ def test_a_notebook_passes_a_data_frames_columns():
     assert (aware.winner, aware.started_at.timestamp()) == ("new", START)
     with pytest.raises(UserError, match="as long as"):
         compare(frame.user[:5], frame.arm, {"vote": frame.vote}, control="old")
+
+
+def test_the_documented_notebook_example_runs(capsys):
+    page = (Path(__file__).parents[2] / "docs/analyze.md").read_text(encoding="utf-8")
+
+    exec(page.partition("```python")[2].partition("```")[0], {})
+
+    assert capsys.readouterr().out.startswith("Ship: new beats old on solved (+20.0 points")
