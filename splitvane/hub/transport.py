@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Self
 
+import duckdb
 import structlog
 from aiohttp import web
 
@@ -18,6 +19,7 @@ from splitvane.hub.context import Hub
 from splitvane.hub.prices import Prices
 from splitvane.hub.web import reply
 from splitvane.records import Delivery
+from splitvane.store.database import scalar
 from splitvane.store.ingest import ingest
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ GATHER_SECONDS = 0.5
 GATHER_BYTES = 8 * 2**20
 GATHER_ENTRIES = 24
 ANNOUNCE_SECONDS = 1.0
+CHECKPOINT_SECONDS = 60.0
 DRAIN_SECONDS = 20.0
 REPLICA_SECONDS = 10.0
 """How long a replica stays listed after its last status."""
@@ -45,7 +48,7 @@ class Transport:
         """Whether this same `serve` also serves `listen`."""
         self._plans = planfile.PlanFile(hub.config.data)
         self._stream: Stream | None = None
-        self._leased = False
+        self._leased = self._has_new_rows = False
         self._heard: dict[str, tuple[float, Status]] = {}
         self._prices = Prices(hub.config.prices)
         self._opened: AsyncExitStack | None = None
@@ -90,6 +93,7 @@ class Transport:
         """Work until cancelled."""
         async with asyncio.TaskGroup() as jobs:
             jobs.create_task(self._hub.repeat("ingest", self._ingest_folder))
+            jobs.create_task(self._hub.repeat("checkpoint", self._checkpoint, CHECKPOINT_SECONDS))
             jobs.create_task(self._keep_current("plan", self._tend_folder))
             if stream := self._stream:
                 jobs.create_task(self._keep_current("lease", lambda: self._tend_stream(stream)))
@@ -114,7 +118,19 @@ class Transport:
         if self._prices.overrides is not self._hub.config.prices:
             self._prices = Prices(self._hub.config.prices)
         marks = await self._hub.store.write(ingest, deliveries, self._prices)
+        self._has_new_rows = True
         return {each.journal: marks[each.journal] for each in deliveries if each.journal in marks}
+
+    async def _checkpoint(self) -> float:
+        """DuckDB holds new rows uncompressed in memory until a checkpoint, and by itself makes one only every 16 MB."""
+        if self._has_new_rows:
+            self._has_new_rows = False
+            try:
+                await self._hub.store.write(scalar, "CHECKPOINT store")
+            except duckdb.TransactionException:
+                # A long read is in the way. Forcing it would make ingest wait for that read.
+                self._has_new_rows = True
+        return CHECKPOINT_SECONDS
 
     async def _ingest_folder(self) -> float:
         deliveries, _ = await self._journal.run(self._journal.pending, GATHER_BYTES)
