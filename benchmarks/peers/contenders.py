@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -98,7 +99,7 @@ signal.pause()
 
 
 def litellm(folder: Path, mock: str) -> Contender:
-    port = free_port()
+    port, key = free_port(), f"sk-{secrets.token_hex(32)}"
     model = {"model": "openai/mock", "api_base": f"{mock}/v1", "api_key": "none", "weight": 1}
     models = [{"model_name": "mock", "litellm_params": model, "model_info": {"id": name}} for name in "ab"]
     (config := folder / "litellm.yaml").write_text(
@@ -108,8 +109,8 @@ def litellm(folder: Path, mock: str) -> Contender:
     local = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
     return Contender(
         [str(installed("litellm") / "litellm"), "--config", str(config), "--host", "127.0.0.1", "--port", str(port)],
-        Endpoint(port),
-        {f"LITELLM_LOCAL_{name}": "True" for name in local} | {"LITELLM_LOG": "ERROR"},
+        Endpoint(port, key=key),
+        {f"LITELLM_LOCAL_{name}": "True" for name in local} | {"LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": key},
         streams=20,
         holds_streams=False,
     )

@@ -28,6 +28,7 @@ class Endpoint:
     model: str = "mock"
     versions: str = "0"
     """The prompt versions that may reach the mock through it."""
+    key: str = "none"
 
 
 class Load:
@@ -36,7 +37,7 @@ class Load:
         self._body = workload.body(endpoint.model)
         self._head = (
             f"POST {endpoint.prefix}{PATHS[workload.api]} HTTP/1.1\r\nHost: 127.0.0.1:{endpoint.port}\r\n"
-            "Accept: application/json\r\nAuthorization: Bearer none\r\nUser-Agent: benchmark\r\n"
+            f"Accept: application/json\r\nAuthorization: Bearer {endpoint.key}\r\nUser-Agent: benchmark\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(self._body)}\r\nX-User-Id: user-%d\r\n\r\n"
         ).encode()
         self._answers = {"".join(answer_pieces(version, stream=workload.stream)) for version in endpoint.versions}

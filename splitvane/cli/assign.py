@@ -73,7 +73,7 @@ def _explain(experiment: Experiment, user: str) -> Assignment:
         "not_enrolled": f"This user is not among the {traffic} who are enrolled, so gets control, outside the results. "
         f"A ramp past {_percent(assignment.enrolment(experiment, user))} would put them in "
         f"{assignment.hashed_arm(experiment, user).name}.",
-        "enrolled": f"This user is among the {traffic} who are enrolled, and their id hashes to its {_percent(share)} share.",
+        "enrolled": f"This user is among the {traffic} enrolled, and hashes into this arm's {_percent(share)}.",
     }[reason]
     return Assignment(arm.name, reason, reason == "enrolled", why, _changes(arm.change), _conditions(experiment.match))
 
