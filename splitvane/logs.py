@@ -1,6 +1,7 @@
 """Logging: readable lines on a terminal, JSON elsewhere."""
 
 import logging
+import os
 import sys
 import time
 from typing import Any
@@ -37,6 +38,8 @@ def _describe_error(_logger: Any, _level: str, event: EventDict) -> EventDict:
             frames.append(f"{trace.tb_frame.f_globals.get('__name__')}:{trace.tb_lineno}")
             trace = trace.tb_next
         event.update(error=type(error).__name__, trace=" > ".join(frames[-6:]))
+        if isinstance(error, OSError) and error.errno:
+            event["cause"] = os.strerror(error.errno)
     return event
 
 

@@ -7,6 +7,10 @@ import msgspec
 from splitvane.transcript import Source, ToolCall
 
 FORMAT = 1
+LAST_TIME = 2.0**32
+"""In the year 2106. Later times, like those before 1970, come from a broken clock."""
+MAX_MAGNITUDE = 1e15
+"""Far above any real value, and low enough that sums of squares stay finite."""
 
 Result = Literal["ok", "upstream_error", "cancelled"]
 TargetKind = Literal["id", "response_id", "task", "user"]
@@ -90,6 +94,11 @@ class Batch(msgspec.Struct):
     """Increments to the counters in `EVENTS`."""
     format: int = FORMAT
 
+    @property
+    def size(self) -> int:
+        """In records."""
+        return len(self.exchanges) + len(self.observations) + len(self.evidence)
+
 
 class Delivery(msgspec.Struct, frozen=True):
     """An encoded `Batch` with its place in its journal. Sequences start at 1 and have no holes."""
@@ -112,6 +121,7 @@ EVENTS = {
     "transcripts_dropped": "transcripts dropped because a queue or the journal was full",
     "exchanges_dropped": "exchanges dropped because a queue or the journal was full",
     "records_forgotten": "late records that were not stored, because their user had been erased",
+    "records_invalid": "records that were not stored, because a time or number in them is impossible",
     "batches_lost": "batches that the store lacks and no journal holds any longer",
 }
 """Everything that is counted without being a record."""

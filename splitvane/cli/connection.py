@@ -3,9 +3,9 @@
 import getpass
 import http.client
 import io
-import os
 import re
 import shutil
+import time
 import tomllib
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -16,15 +16,18 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from splitvane.config.loading import load, read_toml, validate
-from splitvane.config.root import ADMIN_TOKEN_VARIABLE, Config
+from splitvane.config.root import ADMIN_TOKEN_VARIABLE, HOME_HEADER, Config
+from splitvane.config.secrets import secret_in
 from splitvane.errors import UserError
 
 TIMEOUT_SECONDS = 3600
+PATIENCE_SECONDS = 10
+"""How long a hub that has opened the store may take to listen."""
 Query = Mapping[str, object] | None
 
 
 class NoHubError(UserError):
-    pass
+    """Nothing is at the admin address, or another project's hub is."""
 
 
 def ask(config_path: Path, path: str, *, query: Query = None, body: object = None, reads: bool = False) -> Any:
@@ -44,18 +47,27 @@ def download(
     """Write the API's answer to `output`, and return its headers."""
     if given := {key: value for key, value in (query or {}).items() if value is not None}:
         path += "?" + urlencode(given, doseq=True)
-    try:
-        return _call(
-            _hub_config(config_path).admin_address.url, path, body, output, os.environ.get(ADMIN_TOKEN_VARIABLE)
-        )
-    except NoHubError:
-        if not reads:
-            raise
-    # Only now, as it loads the whole hub.
-    from splitvane.cli.offline import stand_in
+    hub, deadline = _hub_config(config_path), time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return _call(hub.admin_address.url, hub.home, path, body, output, secret_in(ADMIN_TOKEN_VARIABLE))
+        except NoHubError:
+            if not reads:
+                raise
+        # Only now, as they load the whole hub.
+        from splitvane.cli.offline import stand_in
+        from splitvane.store.database import StoreBusyError
 
-    with stand_in(load(config_path)) as (url, token):
-        return _call(url, path, body, output, token)
+        try:
+            with stand_in(load(config_path)) as (url, token):
+                return _call(url, hub.home, path, body, output, token)
+        except StoreBusyError:
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"The store in {hub.data} is open in another process, and no hub of this project answers at "
+                    f"{hub.admin}. If one is running, set `admin` to the address that it started with."
+                ) from None
+        time.sleep(0.2)
 
 
 def _hub_config(config_path: Path) -> Config:
@@ -65,15 +77,15 @@ def _hub_config(config_path: Path) -> Config:
     except UserError as error:
         try:
             top = re.split(r"(?m)^\s*\[", config_path.read_text(encoding="utf-8-sig"), maxsplit=1)[0]
-            tables = tomllib.loads("\n".join(re.findall(r"(?m)^\s*(?:listen|admin)\b.*", top)))
+            tables = tomllib.loads("\n".join(re.findall(r"(?m)^\s*(?:listen|admin|data)\b.*", top)))
         except (OSError, ValueError):
             raise error from None
-    kept: dict[str, Any] = {key: tables[key] for key in ("listen", "admin") if key in tables}
+    kept: dict[str, Any] = {key: tables[key] for key in ("listen", "admin", "data") if key in tables}
     return validate(Config, {"upstream": "http://unused", **kept}, config_path)
 
 
-def _call(url: str, path: str, body: object, output: IO[bytes], token: str | None) -> http.client.HTTPMessage:
-    address, headers = urlsplit(url).netloc, {"Content-Type": "application/json"}
+def _call(url: str, home: str, path: str, body: object, output: IO[bytes], token: str) -> http.client.HTTPMessage:
+    address, headers = urlsplit(url).netloc, {"Content-Type": "application/json", HOME_HEADER: home}
     with suppress(KeyError, OSError):
         headers["X-Splitvane-Actor"] = f"cli:{getpass.getuser()}".encode("ascii", "replace").decode()
     if token:
@@ -84,12 +96,12 @@ def _call(url: str, path: str, body: object, output: IO[bytes], token: str | Non
         except OSError:
             raise NoHubError(f"No hub is running at {address}, and this needs one. Start `splitvane serve`.") from None
         try:
-            connection.request(
-                *(("GET", path, None) if body is None else ("POST", path, msgspec.json.encode(body))), headers
-            )
+            content = None if body is None else msgspec.json.encode(body)
+            connection.request("POST" if content else "GET", path, content, headers)
             response = connection.getresponse()
             if response.status >= 400:
-                raise UserError(_refusal(address, response))
+                kind = NoHubError if response.status == http.client.MISDIRECTED_REQUEST else UserError
+                raise kind(_refusal(address, response))
             shutil.copyfileobj(response, output)
             if response.length:
                 raise http.client.IncompleteRead(b"", response.length)

@@ -10,8 +10,6 @@ import click
 from splitvane.cli.connection import ask
 from splitvane.cli.options import config_option, json_option, print_json
 
-_STATES = {"paused": "is paused", "rolled_back": "is rolled back", "promoted": "is promoted"}
-
 
 def _control_command(function: Callable[..., None]) -> click.Command:
     reason = click.option("--reason", default="", help="A note for the audit trail.")
@@ -22,11 +20,17 @@ def _act(action: str, experiment: str, config_path: Path, as_json: bool, **body:
     now = ask(config_path, f"/api/experiments/{quote(experiment, safe='')}/{action}", body=body)
     if as_json:
         print_json(now)
-    elif now["serving"]:
-        click.echo(f"{experiment} {_STATES[now['state']]}: everyone gets {now['serving']}.")
-        click.echo(f"`splitvane resume {experiment}` splits traffic again, with {now['traffic'] * 100:g}% of users.")
+        return
+    share = f"{now['traffic'] * 100:g}% of users"
+    if now["serving"]:
+        click.echo(f"{experiment} is {now['state'].replace('_', ' ')}: everyone gets {now['serving']}.")
+        click.echo(f"`splitvane resume {experiment}` splits traffic again, with {share}.")
     else:
-        click.echo(f"{experiment} is running, with {now['traffic'] * 100:g}% of users enrolled.")
+        click.echo(f"{experiment} is running, with {share} enrolled.")
+    if now["new_run"]:
+        click.echo("This is a new run, so its results start from nothing.")
+    if now["problem"]:
+        click.echo(f"The hub has not applied the config as it now stands.\n{now['problem']}", err=True)
 
 
 def _share(_context: click.Context, _parameter: click.Parameter, text: str) -> float:

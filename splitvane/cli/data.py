@@ -91,7 +91,9 @@ def forget(user: str, config_path: Path, as_json: bool) -> None:
     elif any(erased.values()):
         exchanges, feedback = count(erased["exchanges"], "exchange"), count(erased["observations"], "piece")
         click.echo(f"Erased {exchanges}, {feedback} of feedback, and their text and scores.")
-        click.echo("Backups, exports and case sets made earlier still hold them.")
+        if erased["cases"]:
+            click.echo(f"Took {count(erased['cases'], 'case')} out of the case set.")
+        click.echo("Earlier backups and exports, and other case files, still hold them.")
     else:
         click.echo(
             "Nothing is stored for that user id, to the letter. Any of their records still on the way will be dropped."

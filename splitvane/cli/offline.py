@@ -24,7 +24,7 @@ async def _start(stack: AsyncExitStack, config: Config, token: str) -> str:
         return await handler(request)
 
     service = await stack.enter_async_context(open_service(config, read_only=True))
-    click.echo("No hub is running, so this is read from the store.", err=True)
+    click.echo("No hub is running for this config, so this is read from the store.", err=True)
     await service.look()
     runner = web.AppRunner(service.application([only_this_command]))
     await runner.setup()

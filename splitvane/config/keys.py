@@ -1,9 +1,9 @@
 """Checks that the environment holds the upstream keys that a config names."""
 
-import os
 from pathlib import Path
 
 from splitvane.config.root import Config
+from splitvane.config.secrets import secret_in
 from splitvane.errors import UserError
 
 
@@ -16,7 +16,7 @@ def missing_keys(config: Config) -> list[str]:
     return [
         f"{key} names {variable}, which is not set. Export it, and start splitvane from there."
         for key, variable in named.items()
-        if variable and not os.environ.get(variable)
+        if variable and not secret_in(variable)
     ]
 
 

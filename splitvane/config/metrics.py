@@ -18,7 +18,7 @@ class MetricConfig(Table):
     """The lowest and highest value; others are refused. Without it, values that all lie in 0..1 are a rate."""
     missing: float | None = None
     """The value of a target that got none, for outcomes reported only when they happen. By default it is left out."""
-    window_hours: float = Field(24, ge=0)
+    window_hours: float = Field(24, ge=0, le=100_000)
     """With `missing`, only targets this old count, so that each has had time to report."""
 
     @model_validator(mode="after")

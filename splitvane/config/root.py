@@ -1,9 +1,10 @@
 """The whole config, and the checks that span its tables."""
 
 import ipaddress
+import socket
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -15,13 +16,14 @@ from splitvane.config.intake import FeedbackConfig, JournalConfig
 from splitvane.config.metrics import BUILT_IN, MEASURED, MetricConfig
 from splitvane.config.monitor import AlertsConfig, MonitorConfig
 from splitvane.config.probes import ProbesConfig
-from splitvane.config.scorers import Scorers, scorer_of
+from splitvane.config.scorers import Scorers, scorer_of, unknown_part
 from splitvane.config.storage import PriceConfig, TranscriptsConfig
 from splitvane.errors import choices
 from splitvane.plan import Agent, Plan, Upstream
 
 API_KEY_VARIABLE = "SPLITVANE_API_KEY"
 ADMIN_TOKEN_VARIABLE = "SPLITVANE_ADMIN_TOKEN"
+HOME_HEADER = "X-Splitvane-Home"
 
 
 def is_loopback(host: str) -> bool:
@@ -135,6 +137,8 @@ class Config(Table):
         known = {*also, *self.feedback_metrics, *self.scorers}
         if metric not in known and not scorer_of(metric, self.scorers):
             raise SettingError(key, f'names "{metric}", which is no metric that it can use. {choices(metric, known)}')
+        if fault := unknown_part(metric, self.scorers):
+            raise SettingError(key, fault)
 
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:
@@ -158,6 +162,11 @@ class Config(Table):
     @property
     def admin_address(self) -> Address:
         return Address.parse(self.admin)
+
+    @property
+    def home(self) -> str:
+        """The data folder as a `file://` URL that names this machine. It tells one project's hub from another's."""
+        return self.data.resolve().as_uri().replace("//", f"//{quote(socket.gethostname())}", 1)
 
     @property
     def feedback_metrics(self) -> dict[str, MetricConfig]:

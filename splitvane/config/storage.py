@@ -13,7 +13,7 @@ class TranscriptsConfig(Table):
     keep_days: Positive = 30
     """When text expires."""
     max_megabytes: Positive = 2048
-    """The cap on compressed text. Past it the oldest goes first, and down-voted and flagged conversations last."""
+    """The cap on the disk that text takes. The oldest goes first, and down-voted and flagged conversations last."""
 
 
 class PriceConfig(Table):

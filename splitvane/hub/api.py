@@ -42,6 +42,10 @@ class Serving(msgspec.Struct, frozen=True):
     serving: str | None
     """The arm that everyone gets, or null while traffic is split."""
     revision: int
+    new_run: bool
+    """Whether this request started the run."""
+    problem: str | None
+    """Why the config file, as it now stands, is not wholly in force."""
 
 
 class Api:
@@ -110,6 +114,18 @@ class Api:
 
     async def _act(self, request: web.Request, action: Action, body: ActionBody) -> web.Response:
         control, name = self._hub.control, request.match_info["name"]
+        before = control.standing(name).planned.run
         standing = await control.act(name, action, actor(request), **body.model_dump())
         planned = standing.planned
-        return reply(Serving(name, standing.state, planned.run, planned.traffic, planned.held, control.plan.revision))
+        return reply(
+            Serving(
+                name,
+                standing.state,
+                planned.run,
+                planned.traffic,
+                planned.held,
+                control.plan.revision,
+                new_run=planned.run != before,
+                problem=control.problem,
+            )
+        )

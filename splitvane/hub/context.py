@@ -1,6 +1,7 @@
 """What the hub's parts share."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -33,16 +34,19 @@ class Hub:
         """Replaced on a reload, so read it afresh for each piece of work."""
         return self.control.config
 
+    def note_failure(self, job: str) -> None:
+        """Log and count the exception that is being handled."""
+        self.failures[job] = self.failures.get(job, 0) + 1
+        error = sys.exception()
+        log.exception("job_failed", job=job, **({"problem": str(error)} if isinstance(error, UserError) else {}))
+
     async def repeat(self, job: str, step: Callable[[], Awaitable[float]], retry_seconds: float = 1.0) -> None:
         """Run `step` for ever, waiting as many seconds as it returns. A failure is logged, counted and survived."""
         self.failures.setdefault(job, 0)
         while True:
             try:
                 wait_seconds = await step()
-            except Exception as error:
-                self.failures[job] += 1
-                log.exception(
-                    "job_failed", job=job, **({"problem": str(error)} if isinstance(error, UserError) else {})
-                )
+            except Exception:
+                self.note_failure(job)
                 wait_seconds = retry_seconds
             await asyncio.sleep(wait_seconds)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, Self
 
+import duckdb
 import msgspec
 import structlog
 
@@ -30,12 +31,12 @@ class _Saved(msgspec.Struct, frozen=True):
 
 class Control:
     def __init__(self, store: Store, config: Config, saved: _Saved, now: Callable[[], float]) -> None:
-        self._store, self._now, self._lock = store, now, asyncio.Lock()
+        self._store, self._now, self._saving = store, now, asyncio.Lock()
         self.listeners: list[Callable[[], None]] = []
         """Called after each change of the config or the plan."""
         self.problem: str | None = None
         """Why the config file, as it now stands, is not wholly in force."""
-        self._unsaved: list[AuditEntry] = []
+        self._unsaved: list[tuple[_Saved, Sequence[AuditEntry]]] = []
         self._adopt(config, saved)
 
     @classmethod
@@ -67,20 +68,18 @@ class Control:
         for listener in self.listeners:
             listener()
 
+    # Nothing below waits before the plan has changed, so no lock is needed and no override queues behind another.
     async def reconfigure(self, config: Config) -> None:
-        async with self._lock:
-            now, standings = self._now(), dict(self._saved.standings)
-            for name, standing in standings.items():
-                if name not in config.experiments and standing.closed_at is None:
-                    standings[name] = msgspec.structs.replace(standing, closed_at=now)
-            for name, table in config.experiments.items():
-                standings[name] = runs.follow(standings.get(name), name, table, now)
-            entries = [
-                AuditEntry(now, "config", *_describe_edit(self._saved.standings.get(name), standing), name)
-                for name, standing in standings.items()
-                if standing != self._saved.standings.get(name)
-            ]
-            await self._commit(config, standings, entries)
+        now, before = self._now(), self._saved.standings
+        standings = {name: runs.remove(each, now) for name, each in before.items() if name not in config.experiments}
+        for name, table in config.experiments.items():
+            standings[name] = runs.follow(before.get(name), name, table, now)
+        entries = [
+            AuditEntry(now, "config", *_describe_edit(before.get(name), standing), name)
+            for name, standing in standings.items()
+            if standing != before.get(name)
+        ]
+        await self._commit(config, standings, entries)
 
     async def act(
         self,
@@ -94,25 +93,24 @@ class Control:
         run: str = "",
     ) -> Standing:
         """Apply an override. With `run`, it is refused unless that run is still the current one."""
-        async with self._lock:
-            before, now = self.standing(name), self._now()
-            if run and run != before.planned.run:
-                raise UserError(f"{name} has started a new run since. Look at its report again.")
-            match action:
-                case "pause":
-                    after, detail = runs.pause(before), f"Everyone gets {before.planned.control}."
-                case "rollback":
-                    after, detail = runs.roll_back(before, now), f"Everyone gets {before.planned.control}."
-                case "promote":
-                    after, detail = runs.promote(before, arm, now), f"Everyone gets {arm}."
-                case "ramp":
-                    after, detail = runs.ramp(before, share), f"{share * 100:g}% of users are enrolled."
-                case "resume":
-                    after = runs.resume(before, self.config.experiments[name], now)
-                    detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."
-            entries = [AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name)] if after != before else []
-            await self._commit(self.config, self._saved.standings | {name: after}, entries)
-            return after
+        before, now = self.standing(name), self._now()
+        if run and run != before.planned.run:
+            raise UserError(f"{name} has started a new run since. Look at its report again.")
+        match action:
+            case "pause":
+                after, detail = runs.pause(before), f"Everyone gets {before.planned.control}."
+            case "rollback":
+                after, detail = runs.roll_back(before, now), f"Everyone gets {before.planned.control}."
+            case "promote":
+                after, detail = runs.promote(before, arm, now), f"Everyone gets {arm}."
+            case "ramp":
+                after, detail = runs.ramp(before, share), f"{share * 100:g}% of users are enrolled."
+            case "resume":
+                after = runs.resume(before, self.config.experiments[name], now)
+                detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."
+        entries = [AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name)] if after != before else []
+        await self._commit(self.config, self._saved.standings | {name: after}, entries)
+        return after
 
     async def _commit(self, config: Config, standings: Mapping[str, Standing], entries: Sequence[AuditEntry]) -> None:
         plan_digest = digest([config.planned(), standings])
@@ -124,10 +122,23 @@ class Control:
         for entry in entries:
             log.info("plan_changed", revision=saved.revision, action=entry.action, experiment=entry.experiment)
         if changed:
-            self._unsaved += entries or [AuditEntry(self._now(), "config", "reload", "The config changed.")]
-        if self._unsaved:
-            await self._store.write(_save, saved, self._unsaved)
-            self._unsaved = []
+            self._unsaved.append(
+                (saved, entries or [AuditEntry(self._now(), "config", "reload", "The config changed.")])
+            )
+        await self.save()
+
+    async def save(self) -> None:
+        """Store the changes that are in force and not yet stored, oldest first."""
+        async with self._saving:
+            while self._unsaved:
+                try:
+                    await self._store.write(_save, *self._unsaved[0])
+                except duckdb.Error as error:
+                    raise UserError(
+                        f"The change is in force, but the store refused it ({type(error).__name__}), so a restart "
+                        "would undo it. The hub keeps trying. Check its disk."
+                    ) from None
+                del self._unsaved[0]
 
 
 def _describe_edit(before: Standing | None, after: Standing) -> tuple[str, str]:

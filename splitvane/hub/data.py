@@ -1,29 +1,36 @@
 """The data's life: expiry, erasure, export and backup."""
 
 import asyncio
+import re
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import structlog
 from aiohttp import web
 
-from splitvane.errors import UserError
+from splitvane.bus.folder import replace
+from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.hub.cases import case_file
 from splitvane.hub.context import Hub
 from splitvane.hub.reporting import Reporter
 from splitvane.hub.transport import Transport
 from splitvane.hub.web import Body, read_body, reply
 from splitvane.protocols.values import identifier
-from splitvane.store import erasure, expiry, export
-from splitvane.store.database import copy_to
+from splitvane.store import erasure, expiry, export, history
+from splitvane.store.database import Connection, copy_to
 
 log = structlog.get_logger()
 
 TEND_SECONDS = 10
+RETRY_SECONDS = 300
+"""A rewrite that fails for want of disk would otherwise keep filling what is left of it."""
 SWEEP_SECONDS = 3600
 """For this long after an erasure, work that was under way may still write about it."""
+
+_CASE_ID = re.compile(rb'"id"\s*:\s*"([0-9a-f]{32})"')
 
 
 class ForgetBody(Body):
@@ -50,11 +57,12 @@ class Data:
         ]
 
     async def run(self) -> None:
-        await self._hub.repeat("expiry", self.tend, TEND_SECONDS)
+        await self._hub.repeat("expiry", self.tend, RETRY_SECONDS)
 
     async def tend(self) -> float:
         store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
-        if gone := await store.write(expiry.expire, now, limits.keep_days, limits.max_megabytes * 2**20):
+        max_bytes = limits.max_megabytes * 2**20
+        if gone := await store.write(lambda db: expiry.expire(db, now, limits.keep_days, max_bytes, store.disk_bytes)):
             log.info("text_expired", bytes=gone)
         if now - (await store.read(erasure.last_erasure) or 0) < SWEEP_SECONDS:
             await store.write(erasure.sweep, now)
@@ -62,8 +70,9 @@ class Data:
         return TEND_SECONDS
 
     async def _scrub(self) -> None:
-        if await self._hub.store.read(expiry.rewrite_due_at) <= self._hub.now():
-            await self._hub.store.rewrite(expiry.rewritten)
+        store = self._hub.store
+        if await store.read(expiry.rewrite_due_at) <= self._hub.now():
+            await store.rewrite(lambda db: expiry.rewritten(db, store.disk_bytes))
 
     async def _forget(self, request: web.Request) -> web.Response:
         """Erase a user and all that joins to them, down to the file's bytes."""
@@ -71,36 +80,59 @@ class Data:
         if user is None:
             raise UserError("user is empty. Give the id that their requests carry.")
         await self._transport.drain()
-        erased = await self._hub.store.write(erasure.forget, user, self._hub.now())
+        hub = self._hub
+        erased = await hub.store.write(erasure.forget, user, hub.now())
+        await hub.store.write(erasure.sweep, hub.now())
         await self._scrub()
         await self._reporter.look()
+        erased["cases"] = await hub.store.read(_erase_cases, case_file(hub.config))
         log.info("user_forgotten", exchanges=erased["exchanges"])
         return reply({"erased": erased})
 
     async def _export(self, request: web.Request) -> web.StreamResponse:
         """Download records as Parquet, JSON Lines or CSV."""
         body = await read_body(request, ExportBody)
-        if body.experiment is not None:
-            self._hub.control.standing(body.experiment)
+        known = {run.planned.name for run in await self._hub.store.read(history.runs)}
+        if body.experiment is not None and body.experiment not in known:
+            raise NotFoundError(f'No experiment "{body.experiment}" has run. {choices(body.experiment, known)}')
         await self._transport.drain()
         if body.subject == "feedback":
             await self._reporter.look()
         since = body.since.replace(tzinfo=body.since.tzinfo or UTC).timestamp() if body.since else 0.0
-        async with self._scratch_file() as path:
+        with self._scratch_file() as path:
             rows = await self._hub.store.read(export.export, path, body.subject, body.format, body.experiment, since)
             return await _send(request, path, {"X-Splitvane-Rows": str(rows)})
 
     async def _backup(self, request: web.Request) -> web.StreamResponse:
         """Download a consistent copy of the store."""
         await self._transport.drain()
-        async with self._scratch_file() as path:
+        with self._scratch_file() as path:
             await self._hub.store.read(copy_to, path)
             return await _send(request, path, {})
 
-    @asynccontextmanager
-    async def _scratch_file(self) -> AsyncIterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="scratch-", dir=self._hub.store.path.parent) as folder:
+    @contextmanager
+    def _scratch_file(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._hub.store.scratch) as folder:
             yield Path(folder) / "download"
+
+
+def _erase_cases(db: Connection, path: Path) -> int:
+    """Take the cases that were made from erased exchanges out of the case set. Other lines stay as they are."""
+    try:
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        ids = [{found.decode() for found in _CASE_ID.findall(line)} for line in lines]
+        erased = erasure.erased_among(db, set[str]().union(*ids))
+        kept = [line for line, theirs in zip(lines, ids, strict=True) if not theirs & erased]
+        if erased:
+            mode = path.stat().st_mode
+            replace(path.resolve(), b"".join(kept))
+            path.chmod(mode)
+    except OSError as error:
+        raise UserError(
+            f"The user was erased from the store, but their cases cannot be taken out of {path}: {error.strerror}. "
+            "Let the hub write there, and run this again."
+        ) from None
+    return len(lines) - len(kept)
 
 
 async def _send(request: web.Request, path: Path, headers: dict[str, str]) -> web.StreamResponse:

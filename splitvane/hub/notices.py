@@ -9,12 +9,17 @@ from splitvane.records import EVENTS
 _ENOUGH_REQUESTS = 3
 _ENOUGH_USERS = 60
 
+MONITOR_FAILING = Notice(
+    "monitor_failing", "The monitor failed, so alerts are as they were at its last success. Read the hub's log."
+)
+
 _ADVICE = {
     "unparsed": "They are in no comparison. Check that they are JSON in the form that their path implies.",
     "too_large": "The limit is 64 MB after decompression.",
     "websocket": "Use HTTP for the calls that should take part.",
     "transcripts_dropped": "Keep the hub running, or raise journal.max_megabytes.",
     "exchanges_dropped": "Keep the hub running, or raise journal.max_megabytes.",
+    "records_invalid": "Check the clock of each replica.",
     "batches_lost": "This follows from restoring a backup, and nothing more needs doing.",
 }
 

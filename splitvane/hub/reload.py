@@ -57,6 +57,7 @@ class Reloader:
         seen, self._seen = self._seen, _stamps(self._loaded or [self._path])
         if self._seen == seen != self._loaded:
             await self._reload()
+        await self._hub.control.save()
         return POLL_SECONDS
 
     async def _reload(self) -> None:

@@ -18,7 +18,7 @@ from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.context import Hub
 from splitvane.hub.monitor import Monitor
-from splitvane.hub.notices import notices
+from splitvane.hub.notices import MONITOR_FAILING, notices
 from splitvane.hub.probing import Probing
 from splitvane.hub.runs import Standing
 from splitvane.hub.scoring import Scoring
@@ -71,9 +71,9 @@ class Reporter:
 
     async def latest(self, *, fresh: bool = False) -> Report:
         hub = self._hub
-        if hub.report.generated_at is None:
+        if hub.report.revision is None:
             await self._recall()
-        if hub.report.generated_at is None or (fresh and hub.report.exchanges < LARGE_STORE_EXCHANGES):
+        if hub.report.revision is None or (fresh and hub.report.exchanges < LARGE_STORE_EXCHANGES):
             await self.look()
         return hub.report
 
@@ -83,7 +83,7 @@ class Reporter:
         # A report of another version is not worth a migration.
         with suppress(msgspec.ValidationError):
             last = await hub.store.read(state.load, "report", Report, Report())
-            if last.exchanges >= LARGE_STORE_EXCHANGES and hub.report.generated_at is None:
+            if last.exchanges >= LARGE_STORE_EXCHANGES and hub.report.revision is None:
                 hub.report = replace(last, experiments=self._as_planned(last.experiments))
 
     async def look(self) -> None:
@@ -114,11 +114,12 @@ class Reporter:
                 report = await self._monitor.review(report)
             except Exception:
                 # Verdicts go on when the detector fails, and the stale time tells of the failure.
-                last = hub.report
-                report = replace(report, alerts=last.alerts, watches=last.watches, generated_at=last.generated_at)
-                raise
-            finally:
-                hub.report = replace(report, experiments=self._as_planned(report.experiments))
+                hub.note_failure("report")
+                last, told = hub.report, (*report.notices, MONITOR_FAILING)
+                report = replace(
+                    report, alerts=last.alerts, watches=last.watches, notices=told, generated_at=last.generated_at
+                )
+            hub.report = replace(report, experiments=self._as_planned(report.experiments))
             if report.exchanges >= LARGE_STORE_EXCHANGES and not hub.store.read_only:
                 await hub.store.write(state.save, "report", report)
 
@@ -135,7 +136,7 @@ class Reporter:
         run = self._runs[key]
         # Time alone changes a tally only by bringing targets past their window.
         windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
-        if (as_of := (sizes, config, windowed and now // 10)) != run.data_as_of:
+        if (as_of := (sizes, config, standing.closed_at, windowed and now // 10)) != run.data_as_of:
             run.data, run.data_as_of = await store.read(summarise_run, config, standing, now), as_of
         result, memory = _decide(config, standing, run.data, run.memory, now)
         if not store.read_only and (memory != run.memory or result.arms != (run.saved and run.saved.arms)):
@@ -145,9 +146,10 @@ class Reporter:
 
     async def _act(self, config: Config, name: str, result: ExperimentResult) -> None:
         control, table = self._hub.control, config.experiments[name]
-        # An operator may have got there first.
-        if name not in control.standings or control.standings[name].state != "running":
+        # An operator may have got there first, or changed the terms of the verdict during this pass.
+        if control.config is not config or control.standings[name].state != "running":
             return
+        # A new run refuses it, and `Control.save` tries again what could not be stored.
         with suppress(UserError):
             if table.auto_promote and result.verdict == "ship" and result.winner:
                 await control.act(name, "promote", "splitvane", arm=result.winner, reason=result.reason, run=result.run)
@@ -167,7 +169,7 @@ class Reporter:
 
     def _follow_plan(self) -> None:
         hub = self._hub
-        if hub.report.generated_at:
+        if hub.report.revision is not None:
             experiments = self._as_planned(hub.report.experiments)
             hub.report = replace(hub.report, experiments=experiments, revision=hub.control.plan.revision)
         self._plan_changed.set()

@@ -53,6 +53,11 @@ def follow(standing: Standing | None, name: str, table: ExperimentConfig, now: f
     return fresh
 
 
+def remove(standing: Standing, now: float) -> Standing:
+    """The standing once the experiment has left the config."""
+    return replace(standing, planned=replace(standing.planned, pins={}), closed_at=standing.closed_at or now)
+
+
 def _hold(standing: Standing, state: State, arm: str, closed_at: float | None) -> Standing:
     # Test users keep their arms during a pause, but nobody stays on an arm once the run is closed.
     planned = replace(standing.planned, held=arm, pins=standing.planned.pins if closed_at is None else {})

@@ -25,7 +25,7 @@ from splitvane.hub.reload import Reloader
 from splitvane.hub.reporting import Reporter
 from splitvane.hub.scoring import Scoring
 from splitvane.hub.transport import Transport
-from splitvane.hub.web import errors
+from splitvane.hub.web import errors, own_project
 from splitvane.store import targets
 from splitvane.store.database import Store
 
@@ -49,7 +49,9 @@ class Service:
     def application(self, guards: Sequence[Middleware] | None = None) -> web.Application:
         """The admin port's routes, behind the usual guards unless others are given."""
         guards = access.middlewares(self.hub.config) if guards is None else guards
-        app = web.Application(middlewares=[*guards, errors], client_max_size=MAX_BODY_BYTES)
+        app = web.Application(
+            middlewares=[*guards, own_project(self.hub.config), errors], client_max_size=MAX_BODY_BYTES
+        )
         api, dashboard = Api(self.hub, self.reporter), Dashboard(self.hub, self.reporter)
         for part in (api, dashboard, self.transport, self.scoring, self.probing, self.monitor, self.data):
             app.add_routes(part.routes())

@@ -38,11 +38,11 @@ def metric_of(config: Config, name: str, seen: tuple[float, float] | None = None
         version = digest([table.per, table.missing, table.window_hours])
         return Metric(name, "people", table.better, table.range or ((0, 1) if is_rate else None), version)
     if scorer := scorer_of(name, config.scorers):
-        source = "judge" if registry.from_judge(name, config.scorers) else "rule"
-        return Metric(name, source, version=registry.version(scorer, config.scorers))
+        version = registry.version(scorer, config.scorers)
+        return Metric(name, "judge" if registry.from_judge(name, config.scorers) else "rule", version=version)
     if name in MEASURED:
-        better = "neither" if name in _NO_GOOD_DIRECTION else "lower"
-        return Metric(name, "traffic", better, (0, 1) if name in _RATES else None)
+        bounds = (0, 1) if name in _RATES else None
+        return Metric(name, "traffic", "neither" if name in _NO_GOOD_DIRECTION else "lower", bounds)
     # The goal of a closed run may since have left the config.
     return Metric(name)
 
@@ -50,7 +50,8 @@ def metric_of(config: Config, name: str, seen: tuple[float, float] | None = None
 def summarise_run(db: Connection, config: Config, standing: Standing, now: float) -> RunData:
     planned = standing.planned
     arms = [arm.name for arm in planned.arms]
-    scope = tallies.Scope(planned.run, arms, standing.started_at, config.experiments[planned.name].segments)
+    segments = config.experiments[planned.name].segments
+    scope = tallies.Scope(planned.run, arms, standing.started_at, standing.closed_at, segments)
     run = tallies.RunTallies(db, scope)
     feedback = ((name, run.feedback(name, table, now)) for name, table in config.feedback_metrics.items())
     scores = run.scores(registry.versions(config.scorers))

@@ -1,14 +1,19 @@
 """JSON in and out of the admin API, with errors as `{"error": "..."}`."""
 
+from http import HTTPStatus
 from typing import TypeVar
 
 import msgspec
+import structlog
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from splitvane.config.loading import describe
+from splitvane.config.root import HOME_HEADER, Config
 from splitvane.errors import NotFoundError, UserError
+
+log = structlog.get_logger()
 
 
 class Body(BaseModel):
@@ -45,3 +50,26 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         return await handler(request)
     except UserError as error:
         return reply({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception as error:
+        log.exception("request_failed", job=getattr(request.match_info.route.resource, "canonical", None))
+        return reply({"error": f"The hub failed ({type(error).__name__}). Check its disk and log, and try again."}, 500)
+
+
+def own_project(config: Config) -> Middleware:
+    """Refuses a command that was meant for another project on this machine with the same admin address."""
+    machine, _, folder = config.home.removeprefix("file://").partition("/")
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        their_machine, _, their_folder = request.headers.get(HOME_HEADER, "").removeprefix("file://").partition("/")
+        if their_machine == machine and their_folder != folder:
+            message = (
+                f"The hub at {config.admin} is another project's: its data is in {config.data}. Nothing was changed. "
+                "Name that project's config with -c, or give this one another `admin` port and `splitvane serve` it."
+            )
+            return reply({"error": message}, HTTPStatus.MISDIRECTED_REQUEST)
+        return await handler(request)
+
+    return guard

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import secrets
+import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import duckdb
 import msgspec
+import structlog
 
 from splitvane.errors import UserError
 
@@ -22,6 +25,11 @@ T = TypeVar("T")
 
 FILE_NAME = "store.duckdb"
 READERS = 4
+PATIENCE_SECONDS = 60
+"""How long a hub waits for a command that is reading the file."""
+_FILE_FORMAT = "STORAGE_VERSION 'v1.4.0'"
+
+log = structlog.get_logger()
 
 
 class StoreBusyError(UserError):
@@ -75,6 +83,8 @@ class Store:
 
     def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 512) -> None:
         self.path = folder / FILE_NAME
+        self.scratch = folder / "store.scratch"
+        """For all that is written beside the file. A killed process leaves users' text there, so a hub empties it."""
         self.read_only = read_only
         if read_only and not self.path.exists():
             raise UserError(f"There is no store in {folder} yet. Run `splitvane serve` and send it some traffic.")
@@ -84,7 +94,7 @@ class Store:
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "memory_limit": f"{memory_megabytes}MB",
-                "temp_directory": str(folder / f"spill-{os.getpid()}"),
+                "temp_directory": str(self.scratch / f"spill-{os.getpid()}"),
             }
         )
         self._writer = ThreadPoolExecutor(1, "store-write")
@@ -93,6 +103,11 @@ class Store:
         self._turnstile = threading.Lock()
         try:
             self._attach()
+            if not read_only:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+            # A copy on a read-only disk can still be read.
+            with suppress(OSError):
+                self.scratch.mkdir(mode=0o700, exist_ok=True)
             with self._transaction() as db:
                 self._migrate(db)
                 self.id: str
@@ -103,15 +118,31 @@ class Store:
             raise
 
     def _attach(self) -> None:
-        mode = "READ_ONLY" if self.read_only else "STORAGE_VERSION 'v1.4.0'"
-        try:
-            self._db.execute(f"ATTACH {literal(self.path)} AS store ({mode})")
-        except duckdb.Error as error:
-            if "lock" in str(error).lower().replace("block", ""):
+        """Commands that read soon let go of the file, so they are waited for. Another hub is not."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self._attaches("READ_ONLY" if self.read_only else _FILE_FORMAT):
+            if self.read_only or time.monotonic() > deadline or not self._attaches("READ_ONLY"):
                 raise StoreBusyError(
                     f"{self.path} is open in another process. Stop that one, or give this config another `data` folder."
-                ) from None
+                )
+            self._db.execute("DETACH store")
+            log.warning("store_busy", hint="A command is reading the store, and the hub waits for it to end.")
+            time.sleep(0.2)
+
+    def _attaches(self, options: str) -> bool:
+        """False where another process's lock is in the way."""
+        try:
+            self._db.execute(f"ATTACH {literal(self.path)} AS store ({options})")
+        except duckdb.Error as error:
+            if "Could not set lock" in str(error):
+                return False
             raise UserError(f"{self.path} cannot be opened: {error}. It was left as it is; restore a backup.") from None
+        return True
+
+    @property
+    def disk_bytes(self) -> int:
+        """Of the file and its write-ahead log. Ask inside a write, where neither is being replaced."""
+        return sum(path.stat().st_size for path in (self.path, _log_of(self.path)) if path.exists())
 
     def _migrate(self, db: Connection) -> None:
         scripts = _migrations()
@@ -171,7 +202,7 @@ class Store:
         """
 
         def run() -> None:
-            fresh = self.path.with_suffix(".rewrite")
+            fresh = self.scratch / FILE_NAME
             with self._transaction() as db:
                 copy_to(db, fresh)
             with self._turnstile:
@@ -197,13 +228,16 @@ class Store:
         self._db.close()
 
 
+def _log_of(path: Path) -> Path:
+    return path.with_name(path.name + ".wal")
+
+
 def copy_to(db: Connection, path: Path) -> None:
     """Write one snapshot of the store to a new file that only its owner can read."""
-    name, log = f"copy_{secrets.token_hex(4)}", path.with_name(path.name + ".wal")
+    name = f"copy_{secrets.token_hex(4)}"
     path.unlink(missing_ok=True)
-    log.unlink(missing_ok=True)
     db.commit()
-    db.execute(f"ATTACH {literal(path)} AS {name} (READ_WRITE, STORAGE_VERSION 'v1.4.0')")
+    db.execute(f"ATTACH {literal(path)} AS {name} (READ_WRITE, {_FILE_FORMAT})")
     try:
         path.chmod(0o600)
         db.execute(f"COPY FROM DATABASE store TO {name}; CHECKPOINT {name}; DETACH {name}")
@@ -211,6 +245,6 @@ def copy_to(db: Connection, path: Path) -> None:
         with suppress(duckdb.Error):
             db.execute(f"DETACH {name}")
         path.unlink(missing_ok=True)
-        log.unlink(missing_ok=True)
+        _log_of(path).unlink(missing_ok=True)
         raise
     db.begin()

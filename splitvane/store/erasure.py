@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Collection
 
-from splitvane.records import Batch, Observation
+import msgspec
+
+from splitvane.records import Batch, Exchange, Observation
 from splitvane.store import expiry
 from splitvane.store.database import Connection, as_table, scalar
 from splitvane.store.keys import USER_KEY
+from splitvane.transcript import pack, unpack
 
 # A tombstone is the hash of something erased, named as feedback would address it: `user:ada`, `task:t-17`.
 _TOMBSTONE = "md5_number_lower(name)"
@@ -18,6 +21,12 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
         f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, task FROM exchanges
         WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)) AND user_id = $user""",
         {"user": user},
+    )
+    # An agent's inner calls may name the task alone, and they hold the same conversation.
+    db.execute(
+        """INSERT INTO theirs SELECT id, response_id, task FROM exchanges WHERE user_id IS NULL AND task IN (
+            SELECT task FROM exchanges SEMI JOIN theirs USING (task) GROUP BY task HAVING min(user_key) = max(user_key)
+        )"""
     )
     db.execute(f"INSERT INTO forgotten SELECT {_TOMBSTONE}, ? FROM (SELECT ? AS name)", [now, f"user:{user}"])
     return _erase_theirs(db, now, user)
@@ -56,11 +65,22 @@ def _tables_by_exchange(db: Connection) -> list[str]:
     return [table for (table,) in db.execute(query).fetchall()]
 
 
+def erased_among(db: Connection, exchange_ids: Collection[str]) -> set[str]:
+    return {name.removeprefix("id:") for name in _erased_at(db, {f"id:{each}" for each in exchange_ids})}
+
+
 def sweep(db: Connection, now: float) -> None:
-    """Delete what was written about an erased exchange afterwards, as by a judge that was at work on it."""
+    """Delete what else was written about an erased exchange: by a judge that was at work on it, or by a probe."""
     for table in _tables_by_exchange(db):
         query = f"DELETE FROM {table} WHERE md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"
         if scalar(db, query):
+            expiry.rewrite_by(db, now)
+    # A case that was made from an exchange has its id, and a failed one is kept with its question.
+    for ref, body in db.execute("SELECT ref, body FROM texts WHERE kind = 'probe'").fetchall():
+        failed = msgspec.json.decode(unpack(body))
+        if erased := erased_among(db, [case["id"] for case in failed]):
+            kept = pack([case for case in failed if case["id"] not in erased])
+            db.execute("UPDATE texts SET body = ?, size = ? WHERE kind = 'probe' AND ref = ?", [kept, len(kept), ref])
             expiry.rewrite_by(db, now)
 
 
@@ -70,13 +90,21 @@ def last_erasure(db: Connection) -> float | None:
 
 
 def _erased_at(db: Connection, names: Collection[str]) -> dict[str, float]:
+    if not names:
+        return {}
     query, parameters = as_table({"name": list(names)}, {"name": "VARCHAR"})
     joined = f"SELECT name, max(forgotten_at) FROM ({query}) JOIN forgotten ON digest = {_TOMBSTONE} GROUP BY name"
     return dict(db.execute(joined, parameters).fetchall())
 
 
-def _subject(observation: Observation) -> str:
-    return f"user:{observation.user_id}" if observation.user_id else f"{observation.target_kind}:{observation.target}"
+def _owner(exchange: Exchange) -> str:
+    return f"user:{exchange.user_id}" if exchange.user_id else f"task:{exchange.task}"
+
+
+def _names(observation: Observation) -> tuple[str, str]:
+    """Its target, and the user that it names or else the target again."""
+    target = f"{observation.target_kind}:{observation.target}"
+    return target, f"user:{observation.user_id}" if observation.user_id else target
 
 
 def without_forgotten(db: Connection, batch: Batch) -> Batch:
@@ -87,22 +115,22 @@ def without_forgotten(db: Connection, batch: Batch) -> Batch:
     latest = last_erasure(db)
     if latest is None:
         return batch
-    old = [each for each in batch.exchanges if each.user_id and each.started_at <= latest]
-    users = _erased_at(db, {f"user:{each.user_id}" for each in old}) if old else {}
-    late = {each.id: each for each in old if each.started_at <= users.get(f"user:{each.user_id}", -1)}
+    old = [each for each in batch.exchanges if each.started_at <= latest and (each.user_id or each.task)]
+    owners = _erased_at(db, set(map(_owner, old)))
+    late = {each.id: each for each in old if each.started_at <= owners.get(_owner(each), -1)}
     if late:
         types = dict.fromkeys(("id", "response_id", "task"), "VARCHAR")
         query, parameters = as_table({name: [getattr(each, name) for each in late.values()] for name in types}, types)
         db.execute(f"CREATE TEMP TABLE theirs AS {query}", parameters)
         _erase_theirs(db, latest)
-    names = {*map(_subject, batch.observations), *(f"id:{each.exchange_id}" for each in batch.evidence)}
-    erased = _erased_at(db, names) if names else {}
+    names = {name for each in batch.observations for name in _names(each)}
+    erased = _erased_at(db, names | {f"id:{each.exchange_id}" for each in batch.evidence})
 
     def stands(observation: Observation) -> bool:
-        subject = _subject(observation)
-        if subject.startswith("user:"):
-            return observation.accepted_at > erased.get(subject, -1)
-        return subject not in erased
+        target, owner = _names(observation)
+        if owner not in erased:
+            return True
+        return observation.accepted_at > erased[owner] and (observation.target_kind == "user" or target not in erased)
 
     kept = Batch(
         [each for each in batch.exchanges if each.id not in late],
@@ -110,6 +138,6 @@ def without_forgotten(db: Connection, batch: Batch) -> Batch:
         [each for each in batch.evidence if f"id:{each.exchange_id}" not in erased],
         dict(batch.counts),
     )
-    if gone := len(late) + len(batch.observations) - len(kept.observations) + len(batch.evidence) - len(kept.evidence):
+    if gone := batch.size - kept.size:
         kept.counts["records_forgotten"] = gone
     return kept

@@ -5,17 +5,28 @@ import math
 from splitvane.store import state
 from splitvane.store.database import Connection, scalar
 
-# Below the cap by this much, so that the next batch does not pass it again.
-_HEADROOM = 0.9
+# Text is cut to this share of the cap, so that rewrites are far apart.
+_HEADROOM = 0.75
 _LINGER_SECONDS = 86_400
+# Beside the cap, the file may hold its numbers, with room for them to grow and for the write-ahead log.
+_NUMBERS_GROWTH = 1.25
+_SLACK_BYTES = 8 * 2**20
 
 
-def expire(db: Connection, now: float, keep_days: float, max_bytes: float) -> int:
-    """Delete text that is too old, then text past the cap. Returns the bytes that went."""
-    stored: int = scalar(db, "SELECT coalesce(sum(size), 0) FROM texts")
+def _text_bytes(db: Connection) -> int:
+    return int(scalar(db, "SELECT coalesce(sum(size), 0) FROM texts"))
+
+
+def expire(db: Connection, now: float, keep_days: float, max_bytes: float, disk_bytes: int) -> int:
+    """Delete text that is too old, then text past the cap. Returns the bytes that went.
+
+    The cap holds on disk, where deleted text and DuckDB's copies of what it merges take room until a rewrite.
+    """
+    stored = _text_bytes(db)
     db.execute("DELETE FROM texts WHERE created_at < ?", [now - keep_days * 86_400])
-    left: int = scalar(db, "SELECT coalesce(sum(size), 0) FROM texts")
-    if left > max_bytes:
+    left = _text_bytes(db)
+    swollen = disk_bytes > max_bytes + state.load(db, "numbers_bytes", int, 0) * _NUMBERS_GROWTH + _SLACK_BYTES
+    if left > max_bytes * (_HEADROOM if swollen else 1):
         # The texts of one exchange go together: a transcript without its evidence would be scored wrongly.
         db.execute(
             """DELETE FROM texts WHERE coalesce(exchange_id, ref) IN (
@@ -35,9 +46,9 @@ def expire(db: Connection, now: float, keep_days: float, max_bytes: float) -> in
             )""",
             [max_bytes * _HEADROOM],
         )
-        left = scalar(db, "SELECT coalesce(sum(size), 0) FROM texts")
-    if left < stored:
-        rewrite_by(db, now + _LINGER_SECONDS)
+        left = _text_bytes(db)
+    if swollen or left < stored:
+        rewrite_by(db, now if swollen else now + _LINGER_SECONDS)
     return stored - left
 
 
@@ -51,5 +62,6 @@ def rewrite_by(db: Connection, deadline: float) -> None:
         state.save(db, "rewrite_due_at", deadline)
 
 
-def rewritten(db: Connection) -> None:
+def rewritten(db: Connection, disk_bytes: int) -> None:
+    state.save(db, "numbers_bytes", max(0, disk_bytes - _text_bytes(db)))
     db.execute("DELETE FROM state WHERE key = 'rewrite_due_at'")

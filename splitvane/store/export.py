@@ -50,7 +50,8 @@ def _query(db: Connection, subject: Subject, experiment: str | None, since: floa
                 FROM scores JOIN {exchanges} e ON id = exchange_id"""
         case "feedback":
             _unpack_comments(db)
-            return f"""SELECT {_time("o.observed_at")} AS time, o.metric, o.value, comment, target_kind, target,
+            return f"""SELECT {_time("o.observed_at")} AS time, o.metric, o.value,
+                    o.has_value AND o.value IS NULL AS withdrawn, comment, target_kind, target,
                     f.exchange_id, {context}, coalesce(standing, false) AS standing
                 FROM observations o LEFT JOIN memory.feedback f USING (arrival)
                 LEFT JOIN comments ON ref = o.id LEFT JOIN {_exchanges(db, experiment, 0)} e ON e.id = f.exchange_id

@@ -50,9 +50,11 @@ def audit(db: Connection, experiment: str | None = None, limit: int = 500) -> li
 
 def note_run(db: Connection, planned: Experiment, started_at: float, closed_at: float | None, now: float) -> None:
     """Record an experiment's current run, which closes any earlier one."""
+    # Pins are user ids, and would outlive both their line in the config and `forget`.
+    unpinned = msgspec.structs.replace(planned, pins={})
     db.execute(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET closed_at = excluded.closed_at",
-        [planned.run, planned.name, started_at, closed_at, msgspec.json.encode(planned).decode()],
+        [planned.run, planned.name, started_at, closed_at, msgspec.json.encode(unpinned).decode()],
     )
     db.execute(
         "UPDATE runs SET closed_at = ? WHERE experiment = ? AND run <> ? AND closed_at IS NULL",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from splitvane.errors import UserError
-from splitvane.records import FORMAT, Batch, Delivery, Exchange, Observation
+from splitvane.records import FORMAT, LAST_TIME, MAX_MAGNITUDE, Batch, Delivery, Exchange, Observation
 from splitvane.store import erasure, score_queue, state, texts
 from splitvane.store.database import Connection, as_table, column_types, insert
 from splitvane.store.keys import TASK_KEY, USER_KEY
@@ -64,8 +64,23 @@ def _read(delivery: Delivery) -> Batch:
         return Batch(counts={"batches_lost": 1})
 
 
+def _possible(time: float, number: float | None = None) -> bool:
+    return 0 <= time < LAST_TIME and (number is None or abs(number) <= MAX_MAGNITUDE)
+
+
+def _without_invalid(batch: Batch) -> Batch:
+    """Once stored, one such record would fail every pass. Refused, it would hold up all that is behind it."""
+    kept = Batch(
+        [e for e in batch.exchanges if _possible(e.started_at, e.cost_usd)],
+        [o for o in batch.observations if _possible(o.observed_at, o.value) and _possible(o.accepted_at)],
+        [e for e in batch.evidence if _possible(e.accepted_at)],
+    )
+    kept.counts = Counter(batch.counts) + Counter(records_invalid=batch.size - kept.size)
+    return kept
+
+
 def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
-    batch = erasure.without_forgotten(db, batch)
+    batch = erasure.without_forgotten(db, _without_invalid(batch))
     counts = Counter(batch.counts)
     for (arms, result), number in Counter((each.arms, each.result) for each in batch.exchanges).items():
         counts["exchanges"] += number

@@ -50,6 +50,7 @@ class Scope:
     run: str
     arms: Sequence[str]
     started_at: float
+    closed_at: float | None
     declared_segments: Sequence[str]
 
 
@@ -96,9 +97,9 @@ class RunTallies:
 
     @property
     def first_at(self) -> float | None:
-        """When the first user entered the run."""
+        """When the first user entered the run. A replica whose clock is behind cannot make that before its start."""
         first_at: float | None = scalar(self._db, "SELECT min(entered_at) FROM units")
-        return first_at
+        return None if first_at is None else max(first_at, self._scope.started_at)
 
     def size(self, arm: str, segment: str | None) -> tuple[int, int]:
         """Users and exchanges."""
@@ -150,8 +151,7 @@ class RunTallies:
             yield name, self._split(Tally(counts, sums, tried, tried - counts))
 
     def feedback(self, name: str, metric: MetricConfig, now: float) -> Iterator[Group]:
-        cutoff = now - metric.window_hours * 3600
-        old_enough = "true" if metric.missing is None else f"started_at <= {cutoff}"
+        old_enough = "true" if metric.missing is None else f"started_at <= {now - metric.window_hours * 3600}"
         mine = f"(FROM memory.outcomes WHERE metric = {literal(name)})"
         # A task id may be used again in a later run, which must not inherit its outcome.
         counts, sums = self._by_unit(
@@ -162,7 +162,7 @@ class RunTallies:
             "count(*)",
             "sum(value)",
         )
-        of_users = self._user_feedback(mine, metric, cutoff)
+        of_users = self._user_feedback(name, metric, now)
         for group in self._split(Tally(counts, sums, self._targets(metric, old_enough), self._none), of_users):
             counts, sums, targets, unscored = group.tally
             if metric.missing is not None:
@@ -180,21 +180,31 @@ class RunTallies:
         tasks = f"SELECT user_key, segment FROM tasks WHERE {old_enough}"
         return self._by_unit(f"{alone} AND task IS NULL UNION ALL {tasks}", "count(*)")[0]
 
-    def _user_feedback(self, outcomes: str, metric: MetricConfig, cutoff: float) -> Tally | None:
-        """By user: what was said of each as a whole since they entered the run."""
-        query = f"SELECT user_key, observed_at, value FROM {outcomes} WHERE level = 'user'"
-        keys, observed_at, values = map(np.asarray, self._db.execute(query).fetchnumpy().values())
+    def _user_feedback(self, name: str, metric: MetricConfig, now: float) -> Tally | None:
+        """By user: the last word on each as a whole, from their entry until the run closed.
+
+        After that everyone gets one arm, so what they say no longer tells the arms apart.
+        """
+        closed_at = self._scope.closed_at
+        found = self._db.execute(
+            """SELECT user_key, observed_at, value FROM memory.feedback
+            WHERE metric = $1 AND level = 'user' AND has_value AND ($2 IS NULL OR observed_at <= $2)
+            QUALIFY row_number() OVER (PARTITION BY user_key ORDER BY observed_at DESC, arrival DESC) = 1
+                AND value IS NOT NULL""",
+            [name, closed_at],
+        )
+        keys, observed_at, values = map(np.asarray, found.fetchnumpy().values())
         users = len(self._user_keys)
         if not users or (not len(keys) and metric.per != "user"):
             return None
         entered_at = np.full(users, np.inf)
         np.minimum.at(entered_at, self._unit_user, self._column("entered_at"))
-        due = entered_at <= (np.inf if metric.missing is None else cutoff)
+        due = entered_at <= (np.inf if metric.missing is None else (closed_at or now) - metric.window_hours * 3600)
         user = np.searchsorted(self._user_keys, keys).clip(max=users - 1)
         counted = (self._user_keys[user] == keys) & (observed_at >= entered_at[user]) & due[user]
         counts, sums, none = np.zeros((3, users))
         counts[user[counted]], sums[user[counted]] = 1, values[counted]
-        return Tally(counts, sums, due * float(metric.per == "user"), none)
+        return Tally(counts, sums, np.where(due, float(metric.per == "user"), 0.0), none)
 
     def _split(self, by_unit: Tally, by_user: Tally | None = None) -> Iterator[Group]:
         """A tally for each arm, in all and in each segment. What is known of a whole user counts in each of theirs."""

@@ -107,11 +107,25 @@ async def test_the_report_and_audit_trail_show_an_action_at_once(local):
 async def test_a_rollback_is_served_while_the_store_is_busy(local):
     finished = threading.Event()
     long_write = asyncio.create_task(local.hub.store.write(lambda _: finished.wait(30)))
+    ramp = asyncio.create_task(act(local, "ramp", share=0.5))
+    await eventually(lambda: planned(local).traffic == 0.5, 20)
     rollback = asyncio.create_task(act(local, "rollback"))
     await eventually(lambda: planned(local).held == "current", 20)
     assert not rollback.done()
     finished.set()
-    await asyncio.gather(long_write, rollback)
+    await asyncio.gather(long_write, ramp, rollback)
+
+
+async def test_a_rollback_that_cannot_be_stored_says_so_and_is_stored_later(tmp_path):
+    async with local_hub(tmp_path) as local:
+        await local.hub.store.write(lambda db: db.execute("ALTER TABLE audit RENAME TO away"))
+        refusal = await (await local.client.post("/api/experiments/tone/rollback")).json()
+        assert "is in force" in refusal["error"] and planned(local).held == "current"
+
+        await local.hub.store.write(lambda db: db.execute("ALTER TABLE away RENAME TO audit"))
+        await Reloader(local.hub, local.config_path).poll()
+    async with local_hub(tmp_path) as restarted:
+        assert planned(restarted).held == "current"
 
 
 async def test_mistakes_are_refused_with_the_way_out(local):

@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -6,9 +7,11 @@ import random
 import duckdb
 import pytest
 
+from splitvane.hub.cases import case_file
 from splitvane.records import Evidence
+from splitvane.store import probes
 from splitvane.store.database import scalar
-from splitvane.transcript import Source, Transcript, pack
+from splitvane.transcript import Message, Source, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
 
 DAY = 86_400
@@ -66,6 +69,21 @@ async def test_at_the_size_cap_old_text_goes_first_and_down_voted_text_last(loca
     assert await local.hub.store.read(scalar, "SELECT sum(size) FROM texts") <= 0.1 * 2**20
 
 
+async def test_the_size_cap_holds_on_disk(tmp_path):
+    chance = random.Random(1)
+    async with local_hub(tmp_path, TWO_ARMS + "[transcripts]\nmax_megabytes = 4") as local:
+        for _ in range(10):
+            local.clock.time += 10
+            texts = (Transcript(chance.randbytes(50_000).hex()) for _ in range(60))
+            exchanges = [local.exchange("ada", "candidate", transcript=text) for text in texts]
+            await local.add(*exchanges)
+            await local.service.data.tend()
+            assert len(on_disk(local)) < 16 * 2**20
+
+        assert (await local.look()).exchanges == 600
+        assert any([(await detail(local, each))["answer"] for each in exchanges[:5]])
+
+
 async def test_forget_leaves_no_bytes_of_the_user_and_all_of_everyone_else(local):
     theirs = local.exchange("erase-me", "candidate", task="their-task", transcript=Transcript("Their secret."))
     other = local.exchange("bo", "candidate", transcript=Transcript("Kept."))
@@ -108,6 +126,91 @@ async def test_late_records_do_not_bring_a_user_back(local):
 
     await local.add(local.exchange("erase-me", "candidate"))
     assert (await local.look()).exchanges == 1
+
+
+async def test_a_late_outcome_that_names_the_user_does_not_bring_them_back(local):
+    await local.add(local.exchange("erase-me", "candidate", task="t-1"))
+    await local.client.post("/api/forget", json={"user": "erase-me"})
+    local.clock.time += DAY
+
+    theirs = local.feedback("task_success", 0, task="t-1", user="erase-me", comment="Late.")
+    await local.add(
+        theirs, local.exchange("bo", "candidate", task="t-1"), local.feedback("thumbs", 1, task="t-1", user="bo")
+    )
+
+    assert b"erase-me" not in on_disk(local)
+    assert (await local.look()).feedback.matched == 1
+
+
+async def test_forget_takes_the_calls_that_name_only_the_user_s_task(local):
+    inner, late, shared = (
+        local.exchange(None, task=task, transcript=Transcript(f"Call {n}."))
+        for n, task in enumerate(("theirs", "theirs", "shared"))
+    )
+    named = [local.exchange(user, task=task) for user, task in (("ada", "theirs"), ("ada", "shared"), ("bo", "shared"))]
+    await local.add(inner, shared, *named)
+
+    await local.client.post("/api/forget", json={"user": "ada"})
+    await local.add(late)
+
+    assert [each.transcript in on_disk(local) for each in (inner, late, shared)] == [False, False, True]
+
+
+async def test_forget_takes_the_user_s_cases_and_their_failures(local):
+    exchanges = [
+        local.exchange(user, "candidate", transcript=Transcript("Done.", (Message("user", f"About the {thing}."),)))
+        for user, thing in (("ada", "walrus"), ("bo", "heron"))
+    ]
+    await local.add(*exchanges)
+    cases = [(await (await local.client.post("/api/cases", json={"id": each.id})).json())["case"] for each in exchanges]
+    failed = [{"id": case["id"], "question": case["input"]} for case in cases]
+    await local.hub.store.write(
+        probes.add_run, "tone", "candidate", probes.ProbeRun(local.clock(), 0, 0, False), failed
+    )
+
+    erased = (await (await local.client.post("/api/forget", json={"user": "ada"})).json())["erased"]
+
+    assert erased["cases"] == 1
+    assert [json.loads(line) for line in case_file(local.hub.config).read_text().splitlines()] == cases[1:]
+    assert json.loads(await local.hub.store.read(probes.last_failures, "tone", "candidate")) == failed[1:]
+    assert b"walrus" not in on_disk(local) and pack(failed) not in on_disk(local)
+
+
+async def test_a_test_user_who_has_left_the_config_can_be_forgotten(tmp_path):
+    async with local_hub(tmp_path, TWO_ARMS + '[experiments.tone.pin]\nerase-me = "candidate"') as local:
+        await local.add(local.exchange("erase-me"))
+        await local.reconfigure('upstream = "http://127.0.0.1:9"')
+        await local.client.post("/api/forget", json={"user": "erase-me"})
+        assert b"erase-me" not in on_disk(local)
+
+
+async def test_forget_and_backup_lose_nothing_beside_ingest_and_passes(local, tmp_path):
+    async def ingest():
+        for n in range(30):
+            exchange = local.exchange(f"user-{n}", "candidate")
+            await local.add(exchange, local.feedback("thumbs", 1, id=exchange.id))
+
+    async def post(path, **body):
+        response = await local.client.post(path, json=body)
+        assert response.status == 200
+        return await response.read()
+
+    await local.add(local.exchange("erase-1", "candidate"), local.exchange("erase-2", "candidate"))
+    forgetting = (post("/api/forget", user=user) for user in ("erase-1", "erase-2"))
+    backup, *_ = await asyncio.gather(post("/api/backup"), ingest(), local.look(), *forgetting, post("/api/export"))
+
+    arm = (await local.look()).experiments["tone"].arms["candidate"]
+    assert (arm.users, arm.metrics["thumbs"].count, b"erase-" in on_disk(local)) == (30, 30, False)
+    (tmp_path / "copy.duckdb").write_bytes(backup)
+    with duckdb.connect(tmp_path / "copy.duckdb") as copy:
+        votes = scalar(copy, "SELECT count(*) FROM observations")
+        assert scalar(copy, "SELECT count(*) FROM exchanges WHERE user_id LIKE 'user-%'") == votes
+
+
+async def test_an_experiment_that_has_left_the_config_can_be_exported(local):
+    await local.add(local.exchange("ada", "candidate"))
+    await local.reconfigure('upstream = "http://127.0.0.1:9"')
+    assert json.loads(await export(local, format="jsonl", experiment="tone"))["arm"] == "candidate"
 
 
 async def test_no_exported_cell_becomes_a_formula(local):

@@ -189,6 +189,36 @@ async def test_proven_harm_rolls_back_unless_that_is_turned_off(tmp_path, settin
         assert local.hub.control.plan.experiments[0].held == held
 
 
+async def test_an_edit_during_a_pass_is_not_overruled_by_it(local, monkeypatch):
+    await vote(local, {"current": 0.8, "candidate": 0.4})
+    read = local.hub.store.read
+
+    async def read_after_an_edit(*arguments):
+        monkeypatch.undo()
+        await local.reconfigure(config("auto_rollback = false"))
+        return await read(*arguments)
+
+    monkeypatch.setattr(local.hub.store, "read", read_after_an_edit)
+    result = (await local.look()).experiments["tone"]
+    assert (result.verdict, result.state) == ("roll_back", "running")
+
+
+async def test_a_slow_clock_does_not_shorten_min_days(local):
+    await vote(local, {"current": 0.6, "candidate": 0.9})
+    await local.add(local.exchange("ada", "current", started_at=1.0))
+    assert (await local.look()).experiments["tone"].verdict == "keep_running"
+
+
+async def test_verdicts_are_given_while_the_monitor_fails(local):
+    await vote(local, {"current": 0.8}, users=5)
+    await local.hub.store.write(lambda db: db.execute("DROP TABLE alerts"))
+
+    report = await (await local.client.get("/api/report?fresh=1")).json()
+
+    assert report["experiments"]["tone"]["arms"]["current"]["users"] == 5
+    assert ([each["name"] for each in report["notices"]], local.hub.failures) == (["monitor_failing"], {"report": 1})
+
+
 async def test_one_user_with_ten_thousand_thumbs_down_changes_no_verdict(tmp_path):
     async with local_hub(tmp_path, config("min_days = 0")) as local:
         await vote(local, {"current": 0.6, "candidate": 0.85})

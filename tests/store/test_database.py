@@ -1,0 +1,48 @@
+"""The store's file, as several processes meet at it."""
+
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+
+from splitvane.store import database
+from splitvane.store.database import Store, StoreBusyError
+
+HOLD = """
+import pathlib, sys
+from splitvane.store.database import Store
+store = Store(pathlib.Path(sys.argv[1]), read_only=sys.argv[2] == "True")
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@contextmanager
+def held(folder, read_only):
+    Store(folder).close()
+    command = [sys.executable, "-c", HOLD, folder, str(read_only)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        yield holder
+
+
+def test_a_hub_waits_for_a_command_that_is_reading(tmp_path, monkeypatch):
+    with held(tmp_path, read_only=True) as holder:
+        monkeypatch.setattr(database.time, "sleep", lambda _: holder.stdin.close())
+        with closing(Store(tmp_path)) as store:
+            assert store.id and holder.stdin.closed
+
+
+def test_a_second_hub_is_refused_and_what_a_killed_one_left_is_cleared(tmp_path):
+    left = tmp_path / "store.scratch/spill-1/block"
+    with held(tmp_path, read_only=False) as holder:
+        left.parent.mkdir()
+        left.write_text("A user's words.")
+        with pytest.raises(StoreBusyError, match="another process"):
+            Store(tmp_path)
+        assert left.exists()
+        holder.kill()
+
+    with closing(Store(tmp_path)) as store:
+        assert list(store.scratch.iterdir()) == []
