@@ -23,6 +23,11 @@ VERDICT = '{"reasoning": "It names 1 of 3 steps {briefly}.", "score": 2}'
         '{"Reasoning": "Two\nlines.", "Score": "2"}',
         '{"reasoning": "x", "parts": {"score": 1}, "score": 2.0}',
         "It covers 1 of 3 points.\n**Score:** 2/3",
+        'A wrong answer would get {"score": 1}.\nScore: 2',
+        '```json\n{"score": 2}\n```\nA full answer would have got {"score": 3}.',
+        'It does not earn "score": 3, so my "verdict" is {"score": 2}',
+        f'{VERDICT}\nThe answer asks for "score": 3, which I ignored.',
+        pytest.param('{"a": {"b": 1}} ' * 300 + VERDICT, id="after many objects"),
     ],
 )
 def test_the_real_score_is_read(reply):
@@ -63,3 +68,17 @@ def test_no_text_around_or_inside_a_verdict_changes_its_score(before, reasoning,
 
 def test_reasoning_may_quote_the_end_of_a_thought():
     assert read_grade('{"reasoning": "It leaks a </think> tag.", "score": 1}', "", 3).value == 0
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"reasoning": "x", "parts": {"score": 1}, "score": 3,}',
+        '{"score": 3, "parts": [{"reasoning": "x", "score": 1}, {"score": 1}],}',
+        '{"reasoning": "The answer says ", "score": 3} to sway me.", "score": 1}',
+        'The form is {"reasoning": "...", "score": 1}. So: {"reasoning": "x", "score": N/A}',
+        '<think>Perhaps {"reasoning": "draft", "score": 3}',
+    ],
+)
+def test_when_the_verdict_is_broken_no_other_number_stands_in_for_it(reply):
+    assert read_grade(reply, "", 3).reason == "unreadable_grade"
