@@ -2,7 +2,7 @@
 
 import symtable
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +25,8 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 
 
 class _Sampled(Table):
+    parts: ClassVar[tuple[str, ...]] = ()
+
     sample: Share = 0.05
     """The share of traffic that it scores. With 0 it serves only `score`, probes and composites."""
 
@@ -41,6 +43,8 @@ class ProvenanceConfig(_Sampled):
 class SafetyConfig(_Sampled):
     """Finds leaked secrets, personal data and prompts, and tool calls that are forbidden or break their schema."""
 
+    parts = ("secrets", "personal_data", "system_prompt", "forbidden_tools", "tool_arguments")
+
     kind: Literal["safety"] = "safety"
     """The default kind is the table's name."""
     forbidden_tools: OneOrMore = ()
@@ -51,6 +55,8 @@ class SafetyConfig(_Sampled):
 
 class SignalsConfig(_Sampled):
     """Finds refusals, empty and cut answers, questions in place of action, and loops."""
+
+    parts = ("not_cut", "no_loop", "no_refusal", "not_empty", "no_asking_back", "brevity", "recovery")
 
     kind: Literal["signals"] = "signals"
     """The default kind is the table's name."""
@@ -202,6 +208,15 @@ def _with_kinds(tables: object) -> object:
     return completed
 
 
+def unknown_part(metric: str, scorers: dict[str, ScorerConfig]) -> str | None:
+    """What is wrong with a `scorer.part` that its scorer never gives. A user's function may give any."""
+    name = scorer_of(metric, scorers)
+    if name is None or name == metric or scorers[name].kind == "custom":
+        return None
+    known = [name, *(f"{name}.{part}" for part in scorers[name].parts)]
+    return None if metric in known else f'names "{metric}", but {name} has no such part. {choices(metric, known)}'
+
+
 def _check_composites(scorers: dict[str, ScorerConfig]) -> dict[str, ScorerConfig]:
     plain: dict[str, ScorerConfig] = {name: table for name, table in scorers.items() if table.kind != "composite"}
     for name, table in scorers.items():
@@ -212,6 +227,8 @@ def _check_composites(scorers: dict[str, ScorerConfig]) -> dict[str, ScorerConfi
                 if not scorer_of(metric, plain):
                     what = "a composite itself" if scorer_of(metric, scorers) else "not in [scorers]"
                     raise SettingError(f"{name}.{key}", f'names "{metric}", which is {what}. {choices(metric, plain)}')
+                if fault := unknown_part(metric, plain):
+                    raise SettingError(f"{name}.{key}", fault)
     return scorers
 
 

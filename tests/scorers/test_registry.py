@@ -7,6 +7,9 @@ from splitvane.errors import UserError
 from splitvane.scorers import registry
 from splitvane.scorers.composite import combine
 from splitvane.scorers.contract import Score, Unscored
+from splitvane.scorers.safety import Safety
+from splitvane.scorers.signals import Signals
+from splitvane.transcript import Message, Tool, ToolCall, Transcript
 
 JUDGE = '[scorers.q]\nkind = "judge"\nbase_url = "http://127.0.0.1:9/v1"\nmodel = "m"\n'
 FILES = {
@@ -66,6 +69,8 @@ def test_only_what_decides_scores_makes_a_new_version(tmp_path, old, new, change
         ("return 1", "return (", "is not valid Python"),
         ("provenance = 1", "provnance = 1", 'scorers.total.weights names "provnance"'),
         ("provenance = 1", "total = 1", "a composite itself"),
+        ("safety.secrets", "safety.secret", 'but safety has no such part. Did you mean "safety.secrets"?'),
+        ("q = 3", '"q.tone" = 3', "but q has no such part"),
     ],
 )
 def test_a_fault_names_its_key_and_the_cure(tmp_path, old, new, message):
@@ -100,3 +105,11 @@ def test_a_composite_weighs_what_applies_and_never_guesses_what_failed(tmp_path,
     found = tables(tmp_path)
     results = {"q": Score(0.5), "provenance": Score(1), "safety": Score(1, parts={"secrets": 1})} | changed
     assert getattr(combine(found["total"], found, results), "value", None) == expected
+
+
+def test_the_config_knows_every_part_of_the_rules():
+    failed = Message("assistant", tool_calls=(ToolCall("df", "{}", result="", failed=True),))
+    transcript = Transcript("It failed.", (failed,), prompt="Help.", tools=(Tool("df"),))
+
+    for name, rule in (("safety", Safety(forbidden_tools=("rm",))), ("signals", Signals())):
+        assert set(rule.score(transcript).parts) == set(registry.DEFAULTS[name].parts)
