@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Self
@@ -15,7 +15,7 @@ from splitvane.errors import NotFoundError, choices
 from splitvane.records import Exchange
 from splitvane.scorers import composite, registry
 from splitvane.scorers.child import Job
-from splitvane.scorers.contract import Result, Score, Unscored
+from splitvane.scorers.contract import MAX_ATTEMPTS, Result, Score, Unscored, backoff_seconds
 from splitvane.scorers.isolated import Isolated
 from splitvane.scorers.judge.allowance import Allowance, Spend
 from splitvane.transcript import Transcript
@@ -26,18 +26,27 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 RULE_TIMEOUT_SECONDS = 120
+STOP_RETRYING_AFTER = 8
+"""Answers in a row that a judge gave no grade. It is still asked once for each of the next."""
+STOP_ASKING_AFTER = 16
+"""A judge's timeouts in a row, each of which costs the whole wait."""
 
 
 class Bench:
+    """With `retry`, a judge that fails is asked again, for callers that have no queue to do that."""
+
     def __init__(
         self,
         tables: registry.Tables,
         price: Callable[[Exchange], float | None] = lambda _: None,
         now: Callable[[], float] = time.time,
+        *,
+        retry: bool = False,
     ) -> None:
         self.tables = registry.DEFAULTS | tables
         self.spends = defaultdict[str, Spend](Spend)
-        self._price, self._now = price, now
+        self._price, self._now, self._retry = price, now, retry
+        self._ungraded, self._timeouts = Counter[str](), Counter[str]()
         self._processes: dict[str, Isolated] = {}
         self._judges: dict[str, Judge] = {}
 
@@ -78,8 +87,8 @@ class Bench:
 
     async def covers(self, judge: str, transcript: Transcript, points: Sequence[str]) -> tuple[bool, ...] | Unscored:
         """Whether the answer meets each point, in the opinion of a configured judge."""
-        guide = {1: "The reply does not meet the criterion.", 2: "The reply meets the criterion."}
-        rubrics = (Rubric(dimension="One key point", criteria=(point,), scale=2, guide=guide) for point in points)
+        guide = {1: "The reply does not meet the criterion.", 2: "It meets a part of it.", 3: "It meets it."}
+        rubrics = (Rubric(dimension="One key point", criteria=(point,), guide=guide) for point in points)
         results = await asyncio.gather(*(self._call(judge, transcript, rubric) for rubric in rubrics))
         met = tuple(result.value > 0.5 for result in results if isinstance(result, Score))
         return next((result for result in results if isinstance(result, Unscored)), met)
@@ -87,11 +96,30 @@ class Bench:
     async def _call(self, name: str, transcript: Transcript, rubric: Rubric | None = None) -> Result:
         try:
             if self.tables[name].kind == "judge":
-                return await (await self._judge(name))(transcript, rubric)
+                return await self._grade(name, transcript, rubric)
             return await self._process(name)(transcript)
         except Exception as error:
             log.exception("scorer_failed", scorer=name)
             return Unscored("exception", failed=True, detail=type(error).__name__)
+
+    async def _grade(self, name: str, transcript: Transcript, rubric: Rubric | None) -> Result:
+        judge = await self._judge(name)
+        if not self._retry:
+            return await judge(transcript, rubric)
+        for attempt in range(1, MAX_ATTEMPTS + 1):
+            if self._timeouts[name] >= STOP_ASKING_AFTER:
+                return Unscored("judge_timeout", True, f"Not asked, after {STOP_ASKING_AFTER} timeouts in a row.")
+            result = await judge(transcript, rubric)
+            if isinstance(result, Score):
+                self._ungraded[name] = self._timeouts[name] = 0
+            if isinstance(result, Score) or not result.may_pass:
+                return result
+            self._timeouts[name] += result.reason == "judge_timeout"
+            if attempt == MAX_ATTEMPTS or self._ungraded[name] >= STOP_RETRYING_AFTER:
+                break
+            await asyncio.sleep(backoff_seconds(attempt))
+        self._ungraded[name] += 1
+        return result
 
     async def _judge(self, name: str) -> "Judge":
         if name not in self._judges:

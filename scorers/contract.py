@@ -9,6 +9,7 @@ from splitvane.transcript import Transcript
 Severity = Literal["hard", "soft", "unverified"]
 
 MAX_ATTEMPTS = 3
+FIRST_BACKOFF_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Unscored:
 
 def backoff_seconds(failures: int) -> float:
     """The wait before the next attempt: 1 s, then 4."""
-    return 4.0 ** (failures - 1)
+    return FIRST_BACKOFF_SECONDS * 4.0 ** (failures - 1)
 
 
 Result = Score | Unscored

@@ -21,32 +21,47 @@ from splitvane.config.loading import describe, load
 from splitvane.errors import UserError
 from splitvane.hub.prices import Prices
 from splitvane.hub.submissions import Answer, Scored, scored
-from splitvane.scorers import registry
 from splitvane.scorers.bench import Bench
-from splitvane.scorers.contract import MAX_ATTEMPTS, Unscored, backoff_seconds
-from splitvane.tables.files import json_lines
+from splitvane.scorers.contract import Unscored
+from splitvane.tables.files import decode_line, open_text
 
 AT_ONCE = 64
+BAD_LINE = "bad_line"
 
 
-def _answers(path: Path) -> Iterator[Answer]:
-    """An answer with no id is known by its line."""
-    for line, record in json_lines(path):
-        try:
-            yield Answer.model_validate({"id": line} | record)
-        except ValidationError as error:
-            raise UserError(f"{path}, line {line}: {describe(Answer, error.errors()[0])}") from None
+def _answer(path: Path, number: int, line: str) -> Answer | Scored:
+    """An answer with no id is known by its line. A line that holds no answer has its result already."""
+    known: str | int = number
+    try:
+        record = decode_line(path, number, line)
+        known = record["id"] if isinstance(record.get("id"), str | int) else number
+        return Answer.model_validate({"id": number} | record)
+    except UserError as error:
+        fault = str(error)
+    except ValidationError as error:
+        fault = f"{path}, line {number}: {describe(Answer, error.errors()[0])}"
+    return scored(known, Unscored(BAD_LINE, failed=True, detail=fault))
 
 
-async def _score(bench: Bench, scorer: str, answer: Answer) -> Scored:
-    transcript = answer.transcript()
-    result = await bench.score(scorer, transcript)
-    for failures in range(1, MAX_ATTEMPTS):
-        # A rule or a function would only fail again.
-        if isinstance(result, Unscored) and result.may_pass and registry.from_judge(scorer, bench.tables):
-            await asyncio.sleep(backoff_seconds(failures))
-            result = await bench.score(scorer, transcript)
-    return scored(answer.id, result)
+def _answers(path: Path) -> Iterator[Answer | Scored]:
+    with open_text(path) as file:
+        yield from (_answer(path, number, line) for number, line in enumerate(file, 1) if line.strip())
+
+
+def _count(path: Path) -> int:
+    """The lines to score. A file with no answer at all is of another kind, and one message says so."""
+    answers = _answers(path)
+    first = next(answers, None)
+    if first is None:
+        raise UserError(f"{path} is empty. Write one JSON object on each line.")
+    readable = Counter(isinstance(answer, Answer) for answer in answers)
+    if isinstance(first, Scored) and not readable[True]:
+        raise UserError(first.detail)
+    return 1 + readable.total()
+
+
+async def _score(bench: Bench, scorer: str, answer: Answer | Scored) -> Scored:
+    return scored(answer.id, await bench.score(scorer, answer.transcript())) if isinstance(answer, Answer) else answer
 
 
 async def _results(bench: Bench, scorer: str, path: Path) -> AsyncIterator[Scored]:
@@ -77,8 +92,9 @@ def _lines(result: Scored) -> Iterator[str]:
 
 
 async def _run(bench: Bench, scorer: str, path: Path, total: int | None, as_json: bool) -> int:
-    """Print each result, then a summary. Returns how many failed."""
+    """Print each result, then a summary. Returns the exit status."""
     console, values, reasons, failed = Console(stderr=True), Counter[float](), Counter[str](), 0
+    first_fault = ""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     on_screen = sys.stdout.isatty()
     with Progress(
@@ -94,6 +110,8 @@ async def _run(bench: Bench, scorer: str, path: Path, total: int | None, as_json
                     click.echo(text)
                 bar.advance(task)
                 failed += result.failed
+                if result.unscored == BAD_LINE:
+                    first_fault = first_fault or result.detail
                 if result.value is None:
                     reasons[result.unscored or ""] += 1
                 else:
@@ -101,7 +119,10 @@ async def _run(bench: Bench, scorer: str, path: Path, total: int | None, as_json
     mean = f", with a mean of {sum(value * n for value, n in values.items()) / values.total():.3f}" if values else ""
     left = f" Unscored: {', '.join(f'{n:,} {reason}' for reason, n in reasons.most_common())}." if reasons else ""
     click.echo(f"Scored {wording.count(values.total(), 'answer')}{mean}.{left}", err=True)
-    return failed
+    if first_fault:
+        click.echo(printable(first_fault), err=True)
+        return 2
+    return int(failed == values.total() + reasons.total())
 
 
 @click.command()
@@ -113,16 +134,14 @@ async def _run(bench: Bench, scorer: str, path: Path, total: int | None, as_json
 def score(context: click.Context, file: Path, scorer: str, config_path: Path, as_json: bool) -> None:
     """Score FILE: JSON Lines of {"id", "messages", "answer"}, with `messages` as in OpenAI's chat API.
 
-    It needs no hub, and the rule scorers need no config. The exit status is 1 if the scorer broke on every answer.
+    It needs no hub, and the rule scorers need no config. The exit status is 1 if the scorer broke on every answer,
+    and 2 if a line could not be read. The other lines are still scored.
     """
     named = context.get_parameter_source("config_path") is not click.core.ParameterSource.DEFAULT
     config = load(config_path) if named or config_path.exists() else None
-    bench = Bench(config.scorers, Prices(config.prices)) if config else Bench({})
+    bench = Bench(config.scorers, Prices(config.prices), retry=True) if config else Bench({})
     bench.require(scorer)
-    # Reading it through first finds a faulty line before a judge has been paid for the rest. A pipe can be read once.
-    total = sum(1 for _ in _answers(file)) if file.is_file() else None
-    if total == 0:
-        raise UserError(f"{file} is empty. Write one JSON object on each line.")
+    # A pipe can be read only once, so its length stays unknown.
+    total = _count(file) if file.is_file() else None
     logs.configure(logging.WARNING)
-    if asyncio.run(_run(bench, scorer, file, total, as_json)) == total:
-        context.exit(1)
+    context.exit(asyncio.run(_run(bench, scorer, file, total, as_json)))

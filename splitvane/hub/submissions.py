@@ -17,14 +17,14 @@ class Answer(BaseModel, use_attribute_docstrings=True):
     messages: list[dict[str, Any]]
     """The conversation before the answer, as OpenAI chat messages with their tool calls and results."""
     answer: str
-    tools: list[dict[str, Any]] = []
+    tools: list[dict[str, Any]] | None = None
     """The tools on offer, as in a chat request."""
-    sources: list[str] = []
+    sources: list[str] | None = None
     """Retrieved text or recalled memory."""
 
     def transcript(self) -> Transcript:
-        read = transcript_of(self.messages, self.answer, self.tools)
-        return msgspec.structs.replace(read, sources=(*read.sources, *map(Source, self.sources)))
+        read = transcript_of(self.messages, self.answer, self.tools or ())
+        return msgspec.structs.replace(read, sources=(*read.sources, *map(Source, self.sources or ())))
 
 
 class Scored(msgspec.Struct, frozen=True, omit_defaults=True):

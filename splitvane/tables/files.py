@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from typing import Any, TextIO
 import msgspec
 
 from splitvane.errors import UserError
+
+_HALF_A_PAIR = re.compile(r"[\ud800-\udfff]")
 
 
 @contextmanager
@@ -33,18 +36,19 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def decode_lines(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = _decode(line)
-        except (ValueError, RecursionError) as error:
-            problem = "opens a JSON array" if line.lstrip().startswith("[") else f"is not valid JSON ({error})"
-            raise UserError(f"{path}, line {number} {problem}. Write one whole JSON object on each line.") from None
-        if not isinstance(record, dict):
-            kind = "array" if isinstance(record, list) else "value"
-            raise UserError(f"{path}, line {number} is a JSON {kind}. Write one JSON object on each line.")
-        yield number, record
+    return ((number, decode_line(path, number, line)) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def decode_line(path: Path, number: int, line: str) -> dict[str, Any]:
+    try:
+        record = _decode(line)
+    except (ValueError, RecursionError) as error:
+        problem = "opens a JSON array" if line.lstrip().startswith("[") else f"is not valid JSON ({error})"
+        raise UserError(f"{path}, line {number} {problem}. Write one whole JSON object on each line.") from None
+    if not isinstance(record, dict):
+        kind = "array" if isinstance(record, list) else "value"
+        raise UserError(f"{path}, line {number} is a JSON {kind}. Write one JSON object on each line.")
+    return record
 
 
 def _decode(line: str) -> object:
@@ -52,4 +56,5 @@ def _decode(line: str) -> object:
         return msgspec.json.decode(line)
     except msgspec.DecodeError:
         # Python's own encoder writes NaN for a missing number, and only its own, slower decoder takes that.
-        return json.loads(line)
+        # It also takes half an emoji, which JavaScript's `slice` leaves behind and nothing later could encode.
+        return json.loads(_HALF_A_PAIR.sub("\ufffd", json.dumps(json.loads(line), ensure_ascii=False)))

@@ -40,13 +40,27 @@ def test_a_rule_needs_no_config_and_gives_a_line_for_each_answer_in_order(score)
     assert (result.exit_code, "Unscored: 1 no_sources" in result.stderr) == (0, True)
 
 
-def test_a_faulty_line_is_named_before_anything_is_scored(score):
-    result = score([{"messages": [], "answer": "Hi."}, {"messages": []}], "--scorer", "safety")
-    assert (result.exit_code, result.stdout, result.stderr) == (
-        2,
-        "",
-        "in.jsonl, line 2: answer is required. Add it.\n",
-    )
+@pytest.mark.parametrize(("bad", "fault"), [({"id": "b", "messages": []}, ": answer is required"), ([], " is a JSON")])
+def test_a_faulty_line_is_named_and_costs_no_other_answer_its_score(score, bad, fault):
+    good = {"messages": [], "answer": "Hi.", "tools": None}
+    result = score([good, bad, good], "--scorer", "safety", "--json")
+
+    assert [json.loads(line)["value"] for line in result.stdout.splitlines()] == [1, None, 1]
+    assert (result.exit_code, f"in.jsonl, line 2{fault}" in result.stderr) == (2, True)
+
+
+def test_a_file_with_no_answer_in_it_is_refused_at_its_first_line(score):
+    result = score([{"text": "Hi."}] * 3, "--scorer", "safety")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr == "in.jsonl, line 1: messages is required. Add it.\n"
+
+
+def test_half_an_emoji_does_not_break_the_scorer(score):
+    row = {"messages": [{"role": "user", "content": "\ud83d"}], "answer": "\ud83d It is 5.", "sources": ["4"]}
+
+    (finding,) = json.loads(score([row], "--scorer", "provenance", "--json").stdout)["findings"]
+
+    assert row["answer"][finding["start"] : finding["end"]] == "5"
 
 
 def test_a_broken_function_shows_its_error_as_text_and_fails_the_command(score, tmp_path):

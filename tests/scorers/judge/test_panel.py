@@ -144,5 +144,5 @@ async def test_a_rubric_that_does_not_apply_costs_no_call(rubric, transcript, re
 
 
 async def test_key_points_are_put_one_by_one():
-    async with judging(lambda body: 1 + ("the day" in body["messages"][0]["content"])) as (_, bench):
+    async with judging(lambda body: 2 + ("the day" in body["messages"][0]["content"])) as (_, bench):
         assert await bench.covers("quality", ANSWER, ["Names the day", "Names the carrier"]) == (True, False)
