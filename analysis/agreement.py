@@ -82,7 +82,7 @@ def length_bias(people: Sequence[float], judge: Sequence[float], chars: Sequence
     slope = own_length @ own_score / spread
     residuals = own_score - slope * own_length
     variance = ((own_length * residuals) ** 2).sum() / spread**2 * len(people) / (len(people) - 3)
-    return Estimate(round(float(slope), 12), float(variance))
+    return Estimate(round(float(slope), 12), round(float(variance), 24))
 
 
 def corrected_mean(people: Sequence[float], judge: Sequence[float], others: Moments) -> Estimate:

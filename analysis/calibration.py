@@ -1,8 +1,9 @@
 """How far to trust a judge, from people's labels: the figures, and the same in sentences."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from statistics import fmean, multimode
 from typing import NamedTuple
 
@@ -107,10 +108,12 @@ def _judge(items: Sequence[Labelled], scale: Scale, passing: Collection[float]) 
     pairs = defaultdict[tuple[float, float], float](float)
     for item, score in judged:
         majority = multimode(item.people.values())
-        # A panel's mean falls between the steps that people can choose.
-        verdict = float(round(score)) if whole_steps else min(levels, key=lambda level: abs(level - score))
-        for label in majority:
-            pairs[label, verdict] += 1 / len(majority)
+        # A panel's mean falls between the steps that people can choose, and midway it counts in part for each.
+        steps = {float(math.floor(score)), float(math.ceil(score))} if whole_steps else levels
+        gap = min(abs(step - score) for step in steps)
+        verdicts = [step for step in steps if math.isclose(abs(step - score), gap)]
+        for pair in product(majority, verdicts):
+            pairs[pair] += 1 / (len(majority) * len(verdicts))
     used = {score for pair in pairs for score in pair}
     passes = set(passing) or {score for score in used | {scale.high} if scale.unit(score) > 0.5}
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from pydantic import Field, StringConstraints
+from pydantic import Field, StrictBool, StrictFloat, StringConstraints
 
 from splitvane.analysis.agreement import Moments
 from splitvane.analysis.calibration import Calibration, Labelled, Sample, Scale, calibrate
@@ -30,8 +30,9 @@ class GivenLabel(Body):
     id: str
     """The exchange."""
     rater: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_RATER_CHARS)]
-    score: float | None = Field(strict=True)
-    """On the rubric's scale, from 1. Null withdraws a label, or passes over an answer that cannot be judged."""
+    score: StrictBool | StrictFloat | None
+    """On the rubric's scale, from 1; true is the best and false the worst. Null withdraws a label, or passes over an
+    answer that cannot be judged."""
 
 
 class LabelsRequest(Body):
@@ -101,16 +102,15 @@ async def queue(hub: Hub, scorer: str | None, rater: str) -> Queue:
 async def store_labels(hub: Hub, given: LabelsRequest) -> Stored:
     name, rubric = _judge(hub.config, given.scorer)
     scale = Scale(1, rubric.scale)
+    new = []
     for number, label in enumerate(given.labels):
-        if label.score is not None and not scale.low <= label.score <= scale.high:
+        value = label.score if label.score is None or isinstance(label.score, bool) else scale.unit(label.score)
+        if value is not None and not 0 <= value <= 1:
             raise UserError(
                 f"labels.{number}.score, for {label.id[:64]}, is {label.score:g}, but the rubric of {name} runs from "
                 f"1 to {rubric.scale}. Nothing was stored."
             )
-    new = [
-        Label(label.id, _rater(label.rater), None if label.score is None else scale.unit(label.score))
-        for label in given.labels
-    ]
+        new.append(Label(label.id, _rater(label.rater), None if value is None else float(value)))
     unknown = await hub.store.write(labels.add, name, new, hub.now())
     lost = set(unknown)
     return Stored(sum(label.exchange_id not in lost for label in new), unknown)

@@ -3,6 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from splitvane.cli.label_files import read_labels
 from splitvane.cli.main import main
 from tests.support.needs import data_file
 
@@ -48,6 +49,9 @@ def test_a_file_with_arms_gives_the_corrected_difference(tmp_path):
         ("id,rater,label\n1,ada,1\n1,ada,2", 'line 3 gives "1" a second label from ada'),
         ("id,label\n1,great", 'line 2: label is "great"'),
         ("id,label,judge\n1,,1", "holds no labels"),
+        ("1,2\n2,2\n3,3", "--rater-rows"),
+        (",0,1,2,3\n0,1,2,3,\n1,1,3,3,2", "may be a header"),
+        ("1,2,3,4,5\n1,1,2,2,1\n1,2,2,2,1", "may be a header"),
         ("id,label,judge\n1,1,5\n2,0,2", "Put both on one scale"),
     ],
 )
@@ -55,3 +59,70 @@ def test_a_faulty_file_is_explained(tmp_path, text, message):
     (path := tmp_path / "labels.csv").write_text(text)
     result = calibrate(path)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_published_matrix_is_read_as_it_stands():
+    found = json.loads(calibrate(data_file("labels/krippendorff_2011.csv"), "--json").stdout)
+
+    assert (found["raters"], found["items"]) == (4, 12)
+    assert list(found["alpha"].values()) == pytest.approx([0.743421, 0.815388, 0.849107, 0.797403], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("1,2,3,nan\n1,3,3,2\n", ()),
+        ("My labels\r\n\r\n1;2;3;\r\n1;3;3;2\r\n", ()),
+        ("ada,1,2,3,.\nbob,1,3,3,2\n", ("--rater-rows",)),
+        ("rater,1,2,3,4\nada,1,2,3\nbob,1,3,3,2\n", ("--rater-rows",)),
+        (",0,1,2,3\n0,1,2,3,\n1,1,3,3,2\n", ("--rater-rows",)),
+        (",q1,q2,q3,q4\nada,1,2,3,\nbob,1,3,3,2\n", ("--rater-rows",)),
+    ],
+)
+def test_a_row_for_each_rater_reads_like_a_column_for_each(tmp_path, text, options):
+    (rows := tmp_path / "rows.csv").write_text(text)
+    (columns := tmp_path / "columns.csv").write_text("rater1,rater2\n1,1\n2,3\n3,3\n,2\n")
+
+    assert calibrate(rows, *options).stdout == calibrate(columns).stdout
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,annotator,human_score,judge_score\na,ada,1,1\nb,ada,3,2\n",
+        "id,rater,label\na,ada,1\na,Judge,1\nb,ada,3\nb,judge,2\n",
+        "Rater A,judge\n1,1\n3,2\n",
+    ],
+)
+def test_the_judge_is_found_under_its_usual_names_and_is_never_a_rater(tmp_path, text):
+    (path := tmp_path / "labels.csv").write_text(text)
+
+    found = json.loads(calibrate(path, "--json").stdout)
+
+    assert (found["raters"], found["judge"]["agreement"]) == (1, 0.5)
+
+
+def test_a_scale_starts_at_1_though_nobody_gave_it(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("label,judge\n3,3\n4,5\n5,4\n")
+
+    result = calibrate(path)
+
+    assert ("With 4 or 5 as a pass" in result.stdout, "from 1 to 5" in result.stderr) == (True, True)
+
+
+def test_a_panel_that_is_split_between_two_scores_counts_in_part_for_each(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("label,judge\n3,2.5\n1,1.5\n")
+
+    assert json.loads(calibrate(path, "--json").stdout)["judge"]["agreement"] == 0.5
+
+
+def test_pass_and_fail_are_sent_to_the_hub_as_the_ends_of_its_scale(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("id,label\na,pass\nb,fail\nc,1\n")
+
+    assert json.dumps([row.people["rater"] for row in read_labels(path).values()]) == "[true, false, 1.0]"
+
+
+def test_one_faulty_cell_does_not_turn_the_first_answer_into_names(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("1,2,3,3\n2x,2,3,1\n")
+
+    assert 'answer 1: rater2 is "2x"' in calibrate(path, "--rater-rows").stderr

@@ -104,3 +104,13 @@ async def test_calibration_corrects_an_arm_that_only_the_judge_prefers(hub):
     assert (arm["labels"], arm["users"], arm["judge_difference"], arm["difference"]) == (40, 100, 0.5, -0.5)
     assert result["judge"]["agreement"] == pytest.approx(1 / 3)
     assert result["sentences"][-1].endswith("worse.")
+
+
+async def test_true_and_false_are_the_best_and_the_worst_score(hub):
+    good, bad = await judged(hub, range(2), "current")
+
+    await label(hub, "ada", True, good.id)
+    await label(hub, "ada", False, bad.id)
+
+    judge = (await (await hub.client.get("/api/calibration")).json())["judge"]
+    assert (judge["agreement"], judge["sensitivity"], judge["specificity"]) == (0.5, 1, 0)
