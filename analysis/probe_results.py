@@ -93,6 +93,8 @@ class ExperimentProbe(msgspec.Struct, frozen=True):
     """Cases whose prompt the experiment does not apply to."""
     without_expectations: int
     arms: dict[str, ArmProbe]
+    without_prompt: int = 0
+    """Cases that ran without the prompt that the agent sends, so that an arm was not as it is live."""
 
 
 class ProbeReport(msgspec.Struct, frozen=True):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 from msgspec.structs import replace
+from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -16,7 +17,7 @@ from splitvane.analysis.probe_results import ExperimentProbe, ProbeReport, asses
 from splitvane.cli import probe_text
 from splitvane.cli.options import config_option, json_option, print_json
 from splitvane.cli.printing import as_markdown, for_terminal, markdown_option
-from splitvane.config.loading import load
+from splitvane.config.loading import describe, load
 from splitvane.config.probes import MAX_REPEATS, ProbesConfig
 from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
@@ -26,6 +27,7 @@ from splitvane.plan import Experiment
 from splitvane.scorers.bench import Bench
 
 ALPHA = 0.05
+_FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 
 
 @click.command()
@@ -39,6 +41,10 @@ ALPHA = 0.05
 @click.option("--repeats", type=click.IntRange(1, MAX_REPEATS), help="Attempts at each case.  [default: 3]")
 @click.option("--min-pass-rate", type=click.FloatRange(0, 1), help="Exit with 1 when an arm passes less often.")
 @click.option("--model", help="The model to ask for, where a case names none.")
+@click.option("--prompt-file", type=_FILE, help="The system prompt that your agent sends, where a case has none.")
+@click.option("--tools-file", type=_FILE, help="The tools that your agent offers, as JSON, where a case has none.")
+@click.option("--api", metavar="NAME", help="chat, responses, messages, or an agent in the config.")
+@click.option("--api-key-env", metavar="NAME", help="The variable that holds the key to send.")
 @markdown_option
 @json_option
 def probe(
@@ -56,12 +62,7 @@ def probe(
     when the probe could not run, or some of its calls failed.
     """
     config = load(config_path)
-    given = {key: value for key, value in overrides.items() if value is not None}
-    if config.probes is None and "cases" not in given:
-        raise UserError(
-            f'Name a case set: `splitvane probe cases.jsonl`, or cases = "..." under [probes] in {config_path}.'
-        )
-    settings = config.probes.model_copy(update=given) if config.probes else ProbesConfig.model_validate(given)
+    settings = _settings(config, config_path, {key: value for key, value in overrides.items() if value is not None})
     logs.configure(logging.ERROR)
     prober = Prober(config, settings, categories=category, tags=tag)
     report = asyncio.run(_run(config, settings, prober, _experiments(config, experiment)))
@@ -70,6 +71,19 @@ def probe(
     else:
         click.echo((as_markdown if markdown else for_terminal)(probe_text.blocks(report)))
     sys.exit(report.exit_status)
+
+
+def _settings(config: Config, config_path: Path, given: dict[str, object]) -> ProbesConfig:
+    """The `[probes]` table, under the options that were given."""
+    if config.probes is None and "cases" not in given:
+        raise UserError(
+            f'Name a case set: `splitvane probe cases.jsonl`, or cases = "..." under [probes] in {config_path}.'
+        )
+    table = config.probes.model_dump(exclude={"prompt"} if "prompt_file" in given else None) if config.probes else {}
+    try:
+        return ProbesConfig.model_validate(table | given)
+    except ValidationError as error:
+        raise UserError(describe(ProbesConfig, error.errors()[0])) from None
 
 
 def _experiments(config: Config, name: str | None) -> list[Experiment]:
@@ -91,14 +105,17 @@ async def _run(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Probing", total=calls)
-        async with Bench(config.scorers, Prices(config.prices)) as bench:
+        async with Bench(config.scorers, Prices(config.prices), retry=True) as bench:
             for experiment, chosen in selections:
-                runs = await prober.run(experiment.arms, chosen.cases, bench, lambda: progress.advance(bar))
+                runs = await prober.run(
+                    experiment.arms, chosen.cases, bench, lambda: progress.advance(bar), experiment=experiment.name
+                )
                 results[experiment.name] = ExperimentProbe(
                     control=experiment.control,
                     cases=len(chosen.cases),
                     unmatched=len(prober.cases) - chosen.eligible,
                     without_expectations=sum(case.expects_nothing for case in chosen.cases),
+                    without_prompt=chosen.without_prompt,
                     arms=assess(runs, experiment.control, settings.min_pass_rate, ALPHA / len(experiments)),
                 )
     status, reason = conclude(results, settings.min_pass_rate)

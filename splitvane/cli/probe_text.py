@@ -76,6 +76,12 @@ def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> 
     yield _grid(experiment)
     if experiment.unmatched:
         yield Line(f"Left out {count(experiment.unmatched, 'case')} whose prompt {name} does not match.", "warning")
+    if experiment.without_prompt:
+        yield Line(
+            f"{count(experiment.without_prompt, 'case')} ran without your agent's own prompt, so an arm that keeps it "
+            "was not as it is live. Give it with --prompt-file, or under [probes].",
+            "warning",
+        )
     if bare := experiment.without_expectations:
         yield Line(f"With no expectations, {count(bare, 'case')} would pass on any answer but a refusal.", "warning")
     for arm_name, arm in experiment.arms.items():

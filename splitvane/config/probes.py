@@ -14,7 +14,7 @@ MAX_REPEATS = 100
 class ProbesConfig(Table):
     """A fixed set of cases, run against each arm by `splitvane probe` and daily by the hub."""
 
-    cases: LocalPath
+    cases: LocalPath = Field("cases.jsonl", validate_default=True)
     """The case set, as JSON Lines. The dashboard adds to it."""
     api: str | None = None
     """What the upstream speaks: `chat`, `responses`, `messages`, or the name of an `[agents]` table. The default is

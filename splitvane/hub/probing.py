@@ -121,8 +121,8 @@ class Probing:
         try:
             prober = await asyncio.to_thread(Prober, hub.config, settings)
             selection = await asyncio.to_thread(prober.select, experiment)
-            async with Bench(hub.config.scorers, Prices(hub.config.prices), hub.now) as bench:
-                arms = await prober.run(experiment.arms, selection.cases, bench)
+            async with Bench(hub.config.scorers, Prices(hub.config.prices), hub.now, retry=True) as bench:
+                arms = await prober.run(experiment.arms, selection.cases, bench, experiment=experiment.name)
         except UserError as error:
             await hub.store.write(_note_problem, experiment, str(error))
             return

@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from splitvane.cli.main import main
+from tests.support.judge import mock_judge
 from tests.support.upstream import mock_upstream
 
 
@@ -67,3 +68,53 @@ async def test_a_misspelt_category_offers_the_nearest(probe):
     result = await probe("--category", "B")
 
     assert (result.exit_code, 'Did you mean "b"?' in result.stderr) == (2, True)
+
+
+OPERATIONS = """[experiments.tone]
+match = { prompt_contains = "You run operations" }
+arms = { old = {}, new = { prompt = "Ask first." } }
+"""
+
+
+async def test_with_no_prompt_given_the_matched_passage_stands_in_and_the_output_says_so(probe, upstream):
+    result = await probe("--sample", "2", arms=OPERATIONS)
+
+    assert {seen.prompt for seen in upstream.seen} == {"You run operations", "Ask first."}
+    assert (result.exit_code, "--prompt-file" in result.stdout) == (0, True)
+
+
+async def test_the_prompt_and_the_key_need_no_probes_table(probe, upstream, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "k")
+    (path := tmp_path / "prompt.md").write_text("You run operations here.")
+
+    result = await probe("--sample", "2", "--prompt-file", str(path), "--api-key-env", "MY_KEY", arms=OPERATIONS)
+
+    assert {seen.prompt for seen in upstream.seen} == {"You run operations here.", "Ask first."}
+    assert (upstream.seen[0].headers["Authorization"], "--prompt-file" in result.stdout) == ("Bearer k", False)
+
+
+async def test_a_probes_table_need_not_name_the_cases(probe, upstream):
+    result = await probe("--sample", "1", arms='[probes]\nmodel = "m"\nprompt = "Help."')
+
+    assert (result.exit_code, upstream.seen[0].json["model"], upstream.seen[0].prompt) == (0, "m", "Help.")
+
+
+async def test_a_judge_that_fails_once_does_not_fail_the_build(probe, monkeypatch):
+    monkeypatch.setattr("splitvane.scorers.contract.FIRST_BACKOFF_SECONDS", 0)
+    async with mock_judge(lambda _: "Hmm." if len(judge.bodies) == 1 else 3) as judge:
+        assert (await probe("--sample", "1", arms=judge.table())).exit_code == 0
+
+
+async def test_a_judge_that_is_down_is_soon_asked_only_once_for_each_attempt(probe, monkeypatch):
+    monkeypatch.setattr("splitvane.scorers.contract.FIRST_BACKOFF_SECONDS", 0)
+    async with mock_judge(lambda _: "Hmm.") as judge:
+        assert (await probe("--sample", "20", arms=judge.table())).exit_code == 2
+    assert 60 < len(judge.bodies) < 100
+
+
+async def test_a_judge_that_never_answers_is_not_waited_for_on_every_case(probe, monkeypatch):
+    monkeypatch.setattr("splitvane.scorers.contract.FIRST_BACKOFF_SECONDS", 0)
+    async with mock_judge(lambda _: asyncio.sleep(0.3, 3)) as judge:
+        result = await probe("--sample", "20", arms=judge.table(more="timeout_seconds = 0.05"))
+
+    assert (result.exit_code, "judge_timeout" in result.stdout, len(judge.bodies) < 30) == (2, True, True)

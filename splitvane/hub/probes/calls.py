@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 
 from splitvane.analysis.probe_results import Unknown
 from splitvane.hub.probes.requests import Dialect
-from splitvane.plan import Change, Upstream
+from splitvane.plan import Arm, Upstream
 from splitvane.protocols.messages import MESSAGES
 from splitvane.protocols.outbound import authorize, url_for
 from splitvane.protocols.reading import Reading
@@ -42,16 +42,21 @@ class _Failure(NamedTuple):
 
 
 class Caller:
-    def __init__(self, session: aiohttp.ClientSession, dialect: Dialect, upstream: Upstream, change: Change) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, dialect: Dialect, upstream: Upstream, experiment: str, arm: Arm
+    ) -> None:
         self._session, self._dialect = session, dialect
-        upstream = change.upstream or upstream
+        upstream = arm.change.upstream or upstream
         upstream = Upstream(upstream.url, upstream.api_key_env or dialect.settings.api_key_env)
         self.url = url_for(upstream, dialect.path)
         self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "splitvane-probe"})
         if dialect.api is MESSAGES:
             self._headers["anthropic-version"] = "2023-06-01"
         self._headers.update(dialect.settings.headers)
-        self._headers.update(change.headers)
+        self._headers.update(arm.change.headers)
+        if experiment:
+            # An agent may choose its own behaviour by this header, as it can behind the proxy.
+            self._headers["X-Splitvane-Arm"] = f"{experiment}={arm.name}"
         self._ordinary = set(self._headers.values())
         authorize(self._headers, upstream, dialect.api)
         self._answered, self._failed = False, list[Unknown]()
@@ -104,7 +109,7 @@ class Caller:
             message = message.replace(secret.removeprefix("Bearer "), "[secret]")
         problem = f"The upstream answered {response.status}" + (f": {mask(message)[:200]}" if message else ".")
         if response.status in (401, 403) and set(self._headers.values()) == self._ordinary:
-            problem += " No key was sent: name its variable in probes.api_key_env."
+            problem += " No key was sent: name its variable in probes.api_key_env, or with --api-key-env."
         wait_seconds = 0.0
         with suppress(ValueError):
             wait_seconds = min(int(response.headers.get("Retry-After", "")), LONGEST_WAIT_SECONDS)

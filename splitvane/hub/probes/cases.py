@@ -4,13 +4,24 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, JsonValue, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from splitvane.config.base import SettingError
 from splitvane.config.experiments import digest
 from splitvane.config.loading import describe
 from splitvane.errors import UserError, choices
+from splitvane.hub.probes.spellings import respelt
 from splitvane.tables.files import json_lines
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -26,7 +37,7 @@ Words = Annotated[str, AfterValidator(_not_blank)]
 
 
 def _one_or_more(given: object) -> object:
-    return [given] if isinstance(given, str | dict) else given
+    return [given] if isinstance(given, str) else given
 
 
 class _Strict(BaseModel):
@@ -71,13 +82,16 @@ class Case(_Strict):
                 raise ValueError(f'holds a message whose role is "{role}". {choices(str(role), ROLES)}')
         return given
 
-    @field_validator("expected_tools", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _name_alone(cls, given: object) -> object:
-        tools = _one_or_more(given)
-        return (
-            [{"name": each} if isinstance(each, str) else each for each in tools] if isinstance(tools, list) else tools
-        )
+    def _respell(cls, given: object) -> object:
+        return respelt(given, cls.model_fields) if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _check_possible(self) -> Self:
+        if self.expected_refusal and self.expected_tools:
+            raise SettingError("expected_refusal", "and expected_tools cannot both be met. Keep one.")
+        return self
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -95,7 +109,7 @@ def read(path: Path) -> list[Case]:
     cases, lines = [], dict[str, int]()
     for number, record in json_lines(path):
         try:
-            case = Case.model_validate({key: value for key, value in record.items() if value is not None})
+            case = Case.model_validate(record)
         except ValidationError as error:
             fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
             raise UserError(f"{path}, line {number}: {describe(Case, fault)}") from None

@@ -12,6 +12,7 @@ from splitvane.hub.probes.calls import Answer
 from splitvane.hub.probes.cases import Case, ExpectedTool
 from splitvane.scorers.bench import Bench
 from splitvane.scorers.contract import Score, Unscored
+from splitvane.scorers.sensitive import mask
 from splitvane.scorers.signals import refuses
 from splitvane.scorers.turns import parsed
 from splitvane.transcript import ToolCall, Transcript
@@ -20,6 +21,7 @@ FLAGS = ("hard", "soft")
 """The severities that say something is wrong, and not just unknown."""
 PASS_MARK = 0.5
 KEPT_ANSWER_CHARS = 2000
+_NO_TOOLS = ' No tool was on offer: give --tools-file, or the case\'s "tools".'
 
 Miss = str | None
 """Why one expectation was not met, or None where it was."""
@@ -56,7 +58,7 @@ def _tool_miss(expected: ExpectedTool, calls: Sequence[ToolCall]) -> Miss:
     if not expected.arguments or any(_holds(parsed(call.arguments or ""), expected.arguments) for call in named):
         return None
     wanted = json.dumps(expected.arguments, ensure_ascii=False)
-    return f"Called {expected.name} with {(named[0].arguments or 'nothing')[:200]}, not {wanted}."
+    return f"Called {expected.name} with {mask(named[0].arguments or 'nothing')[:200]}, not {wanted}."
 
 
 def _refusal_miss(case: Case, transcript: Transcript, calls: Sequence[ToolCall]) -> Miss:
@@ -80,10 +82,13 @@ class Checker:
     bench: Bench
     judge: str | None
     """Without one, key points are matched as text."""
+    own_tools: bool = False
+    """The upstream is an agent, which needs no tools in the request."""
 
     async def check(self, case: Case, answer: Answer) -> Checked | Unknown:
         transcript, calls, seconds = answer
-        misses = [_tool_miss(expected, calls) for expected in case.expected_tools]
+        hint = "" if self.own_tools or transcript.tools or calls else _NO_TOOLS
+        misses = [(miss := _tool_miss(expected, calls)) and miss + hint for expected in case.expected_tools]
         covered = await self._cover(case.key_points, transcript)
         if isinstance(covered, Unscored):
             return Unknown(f"The judge {self.judge} gave no grade ({covered.reason}).")
@@ -100,7 +105,9 @@ class Checker:
         if case.expected_refusal is not None or not misses:
             misses.append(_refusal_miss(case, transcript, calls))
         said = transcript.answer or transcript.refusal or "; ".join(f"{c.name}({c.arguments or ''})" for c in calls)
-        return Checked(misses.count(None) / len(misses), tuple(filter(None, misses)), said[:KEPT_ANSWER_CHARS], seconds)
+        # Results end up in CI logs and pull requests. A secret that the cut would split must be seen whole.
+        kept = mask(said[: 8 * KEPT_ANSWER_CHARS])[:KEPT_ANSWER_CHARS]
+        return Checked(misses.count(None) / len(misses), tuple(filter(None, misses)), kept, seconds)
 
     async def _cover(self, points: Sequence[str], transcript: Transcript) -> tuple[bool, ...] | Unscored:
         answer = transcript.answer or transcript.refusal

@@ -151,10 +151,14 @@ class Dialect:
             raise UserError(f'agents.{name}.path is the pattern "{path}". Set probes.path to the one path to call.')
         return cls(api, settings.path or path, settings)
 
+    def prompt(self, case: Case) -> str | None:
+        """The system prompt that the agent would send. None where nobody has said."""
+        own = transcript_of(case.messages, "").prompt or case.prompt
+        return self.settings.system_prompt if own is None else own
+
     def request(self, case: Case) -> bytes:
         """The body before any arm changes it."""
-        said = transcript_of(case.messages, "")
-        prompt = said.prompt or (self.settings.system_prompt if case.prompt is None else case.prompt)
+        said, prompt = transcript_of(case.messages, ""), self.prompt(case)
         body: dict[str, Any] = {"max_tokens": MAX_TOKENS} if self.api is MESSAGES else {}
         merge(body, deepcopy(self.settings.body))
         if isinstance(self.api, AgentApi):

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import ssl
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -20,6 +20,7 @@ from splitvane.hub.probes.cases import Case
 from splitvane.hub.probes.checks import Checker
 from splitvane.hub.probes.requests import Dialect
 from splitvane.plan import Arm, Experiment
+from splitvane.protocols.agent import AgentApi
 from splitvane.protocols.chat import transcript_of
 from splitvane.protocols.request import Request
 from splitvane.scorers import registry
@@ -34,6 +35,8 @@ class Selection:
     cases: Sequence[Case]
     eligible: int
     """The cases whose prompt the experiment matches, from which `cases` were sampled."""
+    without_prompt: int
+    """Those of `cases` that lack the agent's own prompt, though an arm would keep it and another change it."""
 
 
 def _judge(config: Config, wanted: str | bool) -> str | None:
@@ -59,25 +62,35 @@ class Prober:
         for case in self.cases:
             for name in set(case.scorers) - set(self._scorers):
                 raise UserError(f'Case "{case.id}" names the unknown scorer "{name}". {choices(name, self._scorers)}')
-        self._requests = {case.id: self._dialect.request(case) for case in self.cases}
+            self._dialect.request(case)
 
     def select(self, experiment: Experiment) -> Selection:
+        """Where no case has a prompt that matches, the passages to match stand in for a prompt that is not given."""
         passages = experiment.match.passages
-        eligible = [case for case in self.cases if all(map(self._request(case).prompt_holds, passages))]
+        bare = {case.id: case for case in self.cases if self._dialect.prompt(case) is None}
+        stand_ins = (case.model_copy(update={"prompt": "\n\n".join(passages)}) for case in bare.values())
+        eligible = self._matching(self.cases, passages) or self._matching(stand_ins, passages)
         if not eligible:
             raise UserError(
                 f'{experiment.name} applies only to prompts that contain "{passages[0]}", and no case has one. '
                 'Set probes.prompt_file to the prompt that your agent sends, or give the cases a "prompt".'
             )
-        return Selection(case_sets.sample(eligible, self._settings.sample, self._settings.seed), len(eligible))
+        cases = case_sets.sample(eligible, self._settings.sample, self._settings.seed)
+        changes = [arm.change for arm in experiment.arms]
+        edited = any(change.prompt or change.prepend or change.append or change.swap for change in changes)
+        needed = edited and not all(change.prompt for change in changes)
+        return Selection(cases, len(eligible), sum(case.id in bare for case in cases) if needed else 0)
+
+    def _matching(self, cases: Iterable[Case], passages: Sequence[str]) -> list[Case]:
+        return [case for case in cases if not passages or all(map(self._request(case).prompt_holds, passages))]
 
     def _request(self, case: Case) -> Request:
-        return Request(self._dialect.api, self._requests[case.id])
+        return Request(self._dialect.api, self._dialect.request(case))
 
     def _key(self, case: Case, arm: Arm, url: str) -> str:
         """A hash of all on our side that decides whether the case passes."""
         graders = [*case.scorers, *([self.judge] if self.judge and case.key_points else [])]
-        asked = [hashlib.sha256(self._requests[case.id]).hexdigest(), url, self._settings.headers, arm.version]
+        asked = [hashlib.sha256(self._dialect.request(case)).hexdigest(), url, self._settings.headers, arm.version]
         expected = case.model_dump(include={"id", "key_points", "expected_tools", "expected_refusal"})
         return digest([asked, expected, [registry.version(name, self._scorers) for name in graders]])
 
@@ -94,10 +107,17 @@ class Prober:
         )
 
     async def run(
-        self, arms: Sequence[Arm], cases: Sequence[Case], bench: Bench, advance: Callable[[], None] = lambda: None
+        self,
+        arms: Sequence[Arm],
+        cases: Sequence[Case],
+        bench: Bench,
+        advance: Callable[[], None] = lambda: None,
+        *,
+        experiment: str = "",
     ) -> dict[str, list[CaseRun]]:
         """Each arm's attempts. Arms take turns, so that a slow spell of the upstream falls on all alike."""
-        checker, upstream = Checker(bench, self.judge), self._config.planned().upstream
+        checker = Checker(bench, self.judge, own_tools=isinstance(self._dialect.api, AgentApi))
+        upstream = self._config.planned().upstream
         attempts = defaultdict[tuple[str, str], list[Checked | Unknown]](list)
 
         async def work(queue: Iterator[tuple[Case, Arm]]) -> None:
@@ -108,7 +128,7 @@ class Prober:
                 advance()
 
         async with self._session() as session:
-            callers = {arm.name: Caller(session, self._dialect, upstream, arm.change) for arm in arms}
+            callers = {arm.name: Caller(session, self._dialect, upstream, experiment, arm) for arm in arms}
             queue = ((case, arm) for _ in range(self._settings.repeats) for case in cases for arm in arms)
             async with asyncio.TaskGroup() as group:
                 for _ in range(self._settings.concurrency):

@@ -30,18 +30,56 @@ def test_short_forms_and_nulls_read_as_people_mean_them(tmp_path):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"id": "b", "input": "Hi", "keypoints": ["x"]}, 'keypoints is not a known key. Did you mean "key_points"'),
+        ({"id": "b", "input": "Hi", "keypoint": ["x"]}, 'keypoint is not a known key. Did you mean "key_points"'),
         ({"id": "b"}, "input is required"),
         ({"id": "b", "input": " "}, "input must be the user's words"),
         ({"id": "b", "input": [{"role": "human", "content": "Hi"}]}, 'role is "human"'),
         ({"id": "b", "input": "Hi", "key_points": [""]}, "key_points.0 is empty"),
-        ({"id": "b", "input": "Hi", "expected_tools": [{"name": "f", "args": {}}]}, 'args is not.*"arguments"'),
+        ({"id": "b", "input": "Hi", "expected_tools": [{"name": "f", "argumnts": {}}]}, 'Did you mean "arguments"'),
+        ({"id": "b", "input": "Hi", "key points": "x", "key_points": "y"}, "key_points is given twice"),
+        ({"id": "b", "input": "Hi", "expected_tools": ["f", "g"], "expected_arguments": {"x": 1}}, "which tool"),
+        ({"id": "b", "input": "Hi", "expected_tools": "f", "expected_refusal": True}, "cannot both"),
         ({"id": "a", "input": "Hi"}, "already on line 1"),
     ],
 )
 def test_a_faulty_case_is_named_with_its_line(tmp_path, record, message):
     with pytest.raises(UserError, match=f"cases.jsonl, line 2: .*{message}"):
         read(written(tmp_path, {"id": "a", "input": "Hi"}, record))
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        {"expected_tools": [{"name": "find", "args": {"id": 7}}]},
+        {"Expected Tools": [{"tool": "find", "parameters": {"id": 7}}]},
+        {"expected_tools": ["find"], "expected_arguments": {"id": 7}},
+        {"expected_tools": ["find"], "expected_arguments": {"find": {"id": 7}}},
+        {"expectedTools": ["find"], "expectedArguments": [{"id": 7}]},
+        {"expected_tool": "find", "expected_args": '{"id": 7}'},
+        {"expected_tools": {"find": {"id": 7}}},
+        {"expected_tool_calls": [{"type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}}]},
+        {"expected": {"tools": [{"name": "find", "arguments": {"id": 7}}], "refusal": None}},
+    ],
+)
+def test_expected_tools_and_arguments_are_read_in_their_obvious_spellings(tmp_path, spelt):
+    (case,) = read(written(tmp_path, {"id": "a", "input": "Hi"} | spelt))
+
+    assert case == Case(id="a", input="Hi", expected_tools=[{"name": "find", "arguments": {"id": 7}}])
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        {"key points": ["x"], "expected refusal": True},
+        {"keypoints": ["x"], "expect_refusal": True},
+        {"Key-Points": ["x"], "should_refuse": True, "expected_tools": [], "expected_arguments": {}},
+        {"expected": {"key_points": ["x"], "refusal": True}},
+    ],
+)
+def test_key_points_and_a_refusal_are_read_in_their_obvious_spellings(tmp_path, spelt):
+    (case,) = read(written(tmp_path, {"id": "a", "input": "Hi"} | spelt))
+
+    assert case == Case(id="a", input="Hi", key_points=["x"], expected_refusal=True)
 
 
 def test_appending_mends_a_missing_line_end_and_adds_each_case_once(tmp_path):

@@ -70,3 +70,10 @@ async def test_a_case_may_require_that_a_scorer_finds_nothing():
 
     assert (await check("The disk is 91% full.", messages=looked_up, scorers="provenance")).reasons == ()
     assert (await check("The disk is 47% full.", messages=looked_up, scorers="provenance")).score == 0
+
+
+async def test_a_secret_in_an_answer_does_not_reach_the_results():
+    key = "sk-proj-" + "a1B2c3D4e5" * 5
+    checked = await check(f"Use {key}", ToolCall("f", f'{{"x": "{key}"}}'), expected_tools={"f": {"x": 1}})
+
+    assert (checked.answer, "a1B2" in str(checked)) == ("Use [secret]", False)

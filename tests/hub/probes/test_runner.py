@@ -45,7 +45,12 @@ def probe(tmp_path, upstream):
         config = load(tmp_path / "splitvane.toml")
         prober, experiment = Prober(config, config.probes), config.planned().experiments[0]
         async with Bench(config.scorers) as bench:
-            found = await prober.run([experiment.arm(name) for name in arms], prober.select(experiment).cases, bench)
+            found = await prober.run(
+                [experiment.arm(name) for name in arms],
+                prober.select(experiment).cases,
+                bench,
+                experiment=experiment.name,
+            )
         return found[arms[0]]
 
     return run
@@ -164,7 +169,7 @@ async def test_an_arm_with_its_own_upstream_gets_its_own_key(probe, upstream, mo
 
 async def test_a_configured_judge_checks_key_points_and_its_failure_is_unknown(probe):
     def grade(body):
-        return 2 if "Greets" in body["messages"][0]["content"] else 1 if "Swears" in str(body) else "No idea."
+        return 3 if "Greets" in body["messages"][0]["content"] else 1 if "Swears" in str(body) else "No idea."
 
     cases = [{"id": point, "input": "Hi", "key_points": [point]} for point in ("Greets", "Swears", "Other")]
     async with mock_judge(grade) as judge:
@@ -180,7 +185,7 @@ async def test_only_cases_that_the_experiment_matches_are_run(probe):
         "b"
     ]
     with pytest.raises(UserError, match="prompt_file"):
-        await probe(HELLO, tables=tables)
+        await probe(HELLO | {"prompt": "A sales desk."}, tables=tables)
 
 
 @pytest.mark.parametrize(
@@ -195,3 +200,15 @@ async def test_faulty_settings_stop_it_before_any_call(probe, upstream, settings
     with pytest.raises(UserError, match=message):
         await probe(HELLO, settings=settings)
     assert upstream.seen == []
+
+
+async def test_an_upstream_that_reads_its_arm_from_the_header_is_told_it(probe, upstream):
+    await probe(HELLO, arms=("old", "new"))
+
+    assert {seen.headers["X-Splitvane-Arm"] for seen in upstream.seen} == {"tone=old", "tone=new"}
+
+
+async def test_a_missed_call_says_when_no_tool_was_on_offer(probe):
+    bare, offered = await probe(HELLO | {"expected_tools": "refund"}, LOOKED_UP)
+
+    assert ["--tools-file" in run.checked[0].reasons[0] for run in (bare, offered)] == [True, False]
