@@ -26,6 +26,7 @@ _CASE_KEYS = _usual(
     }
 )
 _CALL_KEYS = _usual({"name": "tool tool_name", "arguments": "args parameters params input"})
+_OF_A_RECORDED_CALL = ("id", "call_id", "type")
 
 
 def _renamed(given: Iterable[tuple[str, Any]], usual: Mapping[str, str]) -> dict[str, Any]:
@@ -47,19 +48,22 @@ def _call(given: Any) -> Any:
     if not isinstance(given, dict):
         return {"name": given}
     call = _renamed((given["function"] if isinstance(given.get("function"), dict) else given).items(), _CALL_KEYS)
-    return call | {"arguments": _decoded(call.get("arguments", {}))}
+    kept = {key: value for key, value in call.items() if key not in _OF_A_RECORDED_CALL}
+    return kept | {"arguments": _decoded(call.get("arguments") or {})}
 
 
 def _by_name(given: object) -> bool:
     """Whether it is `{"tool": {arguments}}`, where a single call's name would be text."""
-    return isinstance(given, dict) and "function" not in given and all(isinstance(v, dict) for v in given.values())
+    if not (given and isinstance(given, dict)):
+        return False
+    return given.keys().isdisjoint(("function", "arguments")) and all(isinstance(own, dict) for own in given.values())
 
 
 def _calls(tools: Any, arguments: Any) -> list[Any]:
     """Arguments that stand apart are listed in the tools' order, keyed by their names, or those of the only tool."""
-    if _by_name(tools):
-        tools = [{"name": name, "arguments": own} for name, own in tools.items()]
-    calls = [_call(tool) for tool in (tools if isinstance(tools, list | tuple) else [tools])]
+    calls = []
+    for tool in tools if isinstance(tools, list | tuple) else [tools]:
+        calls += [{"name": name, "arguments": own} for name, own in tool.items()] if _by_name(tool) else [_call(tool)]
     if not arguments:
         return calls
     names = [str(call.get("name")) for call in calls]

@@ -57,6 +57,8 @@ def test_a_faulty_case_is_named_with_its_line(tmp_path, record, message):
         {"expectedTools": ["find"], "expectedArguments": [{"id": 7}]},
         {"expected_tool": "find", "expected_args": '{"id": 7}'},
         {"expected_tools": {"find": {"id": 7}}},
+        {"expected_tools": [{"find": {"id": 7}}]},
+        {"expected_tools": [{"type": "tool_use", "id": "t1", "name": "find", "input": {"id": 7}}]},
         {"expected_tool_calls": [{"type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}}]},
         {"expected": {"tools": [{"name": "find", "arguments": {"id": 7}}], "refusal": None}},
     ],
