@@ -5,6 +5,7 @@ python -m benchmarks.large_store [--exchanges 10000000] [--experiments 1] [--fol
 
 import argparse
 import asyncio
+import itertools
 import logging
 import random
 import resource
@@ -30,6 +31,7 @@ from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.transcript import Message, Transcript, pack
 
 DAYS = 28
+LABELS = 300
 TRANSCRIPT = pack(Transcript("The disk is 87% full.", (Message("user", "How full is the disk?"),)))
 
 
@@ -39,11 +41,12 @@ def config_text(experiments):
         f'[experiments.e{n}.arms.current]\n[experiments.e{n}.arms.candidate]\nappend = "Rule {n}."\n'
         for n in range(experiments)
     )
-    return 'upstream = "http://127.0.0.1:9"\n[scorers.provenance]\n' + "".join(tables)
+    judge = '[scorers.quality]\nkind = "judge"\nbase_url = "http://127.0.0.1:9/v1"\nmodel = "never-called"\n'
+    return 'upstream = "http://127.0.0.1:9"\n[scorers.provenance]\n' + judge + "".join(tables)
 
 
-def fill(db, plan, version, exchanges, now):
-    """Ten exchanges a user, three a task. 5% get a vote, 5% a transcript and score, and 30% of tasks an outcome."""
+def fill(db, plan, versions, exchanges, now):
+    """Ten exchanges a user, three a task. 5% get a vote, 5% a transcript and two scores, 30% of tasks an outcome."""
 
     def served(label):
         parts = (
@@ -80,7 +83,16 @@ def fill(db, plan, version, exchanges, now):
     db.execute(
         """INSERT INTO scores SELECT id, 'provenance', ?, 'provenance', (hash(id) % 20 > 0)::INT AS value, NULL, false,
             if(value = 0, 'soft', NULL), started_at + 1 FROM exchanges WHERE had_transcript AND final""",
-        [version],
+        [versions["provenance"]],
+    )
+    db.execute(
+        """INSERT INTO scores SELECT id, 'quality', ?, 'quality', hash(id, 'grade') % 5 / 4, NULL, false, NULL,
+            started_at + 1 FROM exchanges WHERE had_transcript AND final""",
+        [versions["quality"]],
+    )
+    db.execute(
+        f"""INSERT INTO labels SELECT exchange_id, scorer, 'simulated', value, scored_at FROM scores
+        WHERE scorer = 'quality' ORDER BY hash(exchange_id) LIMIT {LABELS}"""
     )
     db.execute(
         "INSERT INTO texts SELECT 'transcript', id, NULL, started_at, ?, ? FROM exchanges WHERE had_transcript",
@@ -91,13 +103,13 @@ def fill(db, plan, version, exchanges, now):
 async def build(path, exchanges):
     now, config = time.time(), load(path)
     async with open_service(config, now=lambda: now - DAYS * 86_400) as service:
-        version = registry.version("provenance", config.scorers)
-        await service.hub.store.write(fill, service.hub.control.plan, version, exchanges, now)
+        await service.hub.store.write(fill, service.hub.control.plan, registry.versions(config.scorers), exchanges, now)
 
 
-def deliveries(plan, first, count, size):
-    chance, now = random.Random(first), time.time()
-    for sequence in range(first, first + count):
+def deliveries(plan, size):
+    """Made one at a time, so that they do not count towards the peak memory."""
+    chance, now = random.Random(1), time.time()
+    for sequence in itertools.count(1):
         batch = Batch()
         for _ in range(size):
             key = f"{int(now * 1000):011x}{chance.getrandbits(84):021x}"
@@ -109,7 +121,7 @@ def deliveries(plan, first, count, size):
             )  # fmt: skip
             if chance.random() < 0.05:
                 batch.observations.append(Observation(key, "thumbs", "id", key, 1, now, now))
-        yield Delivery(f"bench-{int(now)}", sequence, first, msgspec.msgpack.encode(batch))
+        yield Delivery(f"bench-{int(now)}", sequence, 1, msgspec.msgpack.encode(batch))
 
 
 @contextmanager
@@ -124,6 +136,12 @@ def timed(name):
 async def measure(path, only_report):
     async with open_service(load(path)) as service, TestClient(TestServer(service.application())) as client:
         store, plan = service.hub.store, service.hub.control.plan
+        sent, prices = deliveries(plan, 2000), Prices({})
+
+        async def deliver(clock=time.perf_counter):
+            delivery, began = next(sent), clock()
+            await store.write(ingest, [delivery], prices)
+            return clock() - began
 
         async def call(method, target, **body):
             async with client.request(method, target, json=body or None) as response:
@@ -135,19 +153,31 @@ async def measure(path, only_report):
             await service.look()
         with timed("pass with nothing new"):
             await service.look()
-        sent, prices = list(deliveries(plan, 1, 50, 2000)), Prices({})
-        await store.write(ingest, sent[:1], prices)
-        cpu = time.process_time()
-        for delivery in sent[1:]:
-            await store.write(ingest, [delivery], prices)
-        print(f"{'ingest, in batches of 2,000':44} {49 * 2000 / (time.process_time() - cpu):8,.0f} a CPU-second")
+        await deliver()
+        cpu = sum([await deliver(time.process_time) for _ in range(50)])
+        print(f"{'ingest, in batches of 2,000':44} {50 * 2000 / cpu:8,.0f} a CPU-second")
         with timed("pass after new records"):
             await service.look()
+        with timed("pass beside a batch every half second"):
+            waits = [await deliver()]
+            passing = asyncio.create_task(service.look())
+            while (await asyncio.wait([passing], timeout=0.5))[1]:
+                waits.append(await deliver())
+            await passing
+        print(f"{'slowest of those batches':44} {max(waits):8.3f} s")
         if only_report:
             return
         one = await store.read(scalar, "SELECT exchange_id FROM scores WHERE value = 0 LIMIT 1")
-        pages = "/ /experiments/e0 /health /answers /answers?vote=down /answers?finding=soft /labelling /report.html"
-        for target in (*pages.split(), f"/answers/{one}", f"/api/exchanges/{one}", "/api/report", "/metrics"):
+        pages = "/ /experiments/e0 /health /answers /answers?vote=down /answers?finding=soft /report.html"
+        labelling = ("/labelling?scorer=quality&rater=ada", "/api/labels/next?rater=bo")
+        for target in (
+            *pages.split(),
+            *labelling,
+            f"/answers/{one}",
+            f"/api/exchanges/{one}",
+            "/api/report",
+            "/metrics",
+        ):
             with timed(f"GET {target[:32]}"):
                 await call("GET", target)
         with timed("expiry check"):

@@ -50,7 +50,9 @@ def _new_file(path: Path, force: bool) -> Iterator[IO[bytes]]:
 )
 @click.option("--format", "form", type=click.Choice(["parquet", "jsonl", "csv"]), help="By default, from FILE's name.")
 @click.option("--experiment", help="Only what this experiment compares, with run and arm columns.")
-@click.option("--since", type=click.DateTime(), metavar="DATE", help="Only from this date or time on, in UTC.")
+@click.option(
+    "--since", type=datetime.fromisoformat, metavar="TIME", help="Only from then on: ISO 8601, UTC by default."
+)
 @_force_option
 @config_option
 @json_option

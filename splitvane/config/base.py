@@ -1,11 +1,14 @@
 """What every table of the config shares: strictness, and the types of common values."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+
+from splitvane.records import MAX_MAGNITUDE
 
 
 class Table(BaseModel):
@@ -37,7 +40,7 @@ def _variable(text: str) -> str:
 def _http_url(text: str) -> str:
     try:
         parts = urlsplit(text)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in text
     except ValueError:
         usable = False
     if not usable:
@@ -49,13 +52,15 @@ def _http_url(text: str) -> str:
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("holds a NUL character. Remove it.")
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises on a name that is no user's.
 
 
 def _input_file(path: Path, info: ValidationInfo) -> Path:
     # Noted before it is checked, so that creating a missing file triggers a reload.
     (info.context or {}).get("files", []).append(path)
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 - Path's own raises on a folder that may not be read.
         raise ValueError(f"names {path}, which is not a file. Paths are relative to the config file.")
     return path
 
@@ -74,7 +79,8 @@ Name = Annotated[str, AfterValidator(_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
-Positive = Annotated[float, Field(gt=0, strict=True)]
+Positive = Annotated[float, Field(gt=0, le=MAX_MAGNITUDE, strict=True)]
+Number = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 InputFile = Annotated[LocalPath, AfterValidator(_input_file)]
 """A file that must exist, and whose change reloads the config."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import msgspec
-from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from splitvane.config.base import HttpUrl, InputFile, Name, Positive, SettingError, Share, Table, Variable, read_text
 from splitvane.errors import choices
@@ -25,6 +25,12 @@ _KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key", "cook
 def digest(content: object) -> str:
     # Changing this line moves users between arms in every running experiment.
     return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:12]
+
+
+def _version(change: Change) -> str:
+    """A final newline that an editor adds or removes makes no new version, and so costs no run."""
+    texts = {key: text.rstrip("\n") for key in ("prompt", "prepend", "append") if (text := getattr(change, key))}
+    return "" if change == Change() else digest(msgspec.structs.replace(change, **texts))
 
 
 class MatchConfig(Table):
@@ -144,16 +150,16 @@ class ExperimentConfig(Table):
     """The metric that decides."""
     mde: Positive = 0.03
     """The smallest difference worth finding: in the goal's units, or relative to control where it has no range."""
-    min_days: float = Field(7, ge=0)
+    min_days: float = Field(7, ge=0, le=3650)
     """No `ship` comes sooner. Harm acts at once."""
     guardrails: dict[str, Positive] = {}
     """Metrics that must not suffer, each with the loss that is tolerated, measured as `mde` is. `errors = 0.02` is
     there unless you give another margin."""
-    segments: tuple[Text, ...] = ()
+    segments: Annotated[OneOrMore, AfterValidator(lambda names: tuple(dict.fromkeys(names)))] = ()
     """Segments in which the goal must not suffer. They must not depend on the prompt."""
     segment_margin: Positive = 0.03
     """The loss that is tolerated in each of `segments`, measured as `mde` is."""
-    alpha: float = Field(0.05, gt=0, le=0.2)
+    alpha: float = Field(0.05, ge=1e-6, le=0.2)
     """The chance of calling a difference between identical arms."""
     rho: Share = 0.2
     """How alike one user's observations are taken to be. 0 weighs every observation alike, and 1 every user."""
@@ -203,7 +209,7 @@ class ExperimentConfig(Table):
     def planned(self, name: str, run: str = "") -> Experiment:
         """This experiment as workers see it, before any operator's override."""
         arms = tuple(
-            Arm(arm_name, float(arm.weight), arm.change, "" if arm.change == Change() else digest(arm.change))
+            Arm(arm_name, float(arm.weight), arm.change, _version(arm.change))
             for arm_name, arm in sorted(self.arms.items())
         )
         match = self.match or MatchConfig()

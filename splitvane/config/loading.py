@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from splitvane.config.base import SettingError
+from splitvane.config.experiments import ExperimentConfig
 from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
 
@@ -32,7 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: it cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UserError(f'{path}: it is not valid TOML: {error}. Each key stands once, as key = "text".') from None
     except RecursionError:
         raise UserError(f"{path}: its tables are nested too deeply. Flatten them.") from None
@@ -97,6 +98,8 @@ def describe(model: type[BaseModel], fault: ErrorDetails) -> str:
             name = str(fault["loc"][-1])
             if name not in valid and name in model.model_fields:
                 return f"{key} is not a known key. `{name}` belongs at the top of the file, above the first table."
+            if fault["loc"][2:3] == ("arms",) and name not in valid and name in ExperimentConfig.model_fields:
+                return f"{key} is not a key of an arm. Put it under [experiments.{fault['loc'][1]}], above the arms."
             return f"{key} is not a known key. {choices(name, valid)}"
         case "missing":
             return f"{key} is required. Add it."
@@ -104,6 +107,10 @@ def describe(model: type[BaseModel], fault: ErrorDetails) -> str:
             return f'{key} is "{given}". {choices(str(given), str(context["expected"]).split(chr(39))[1::2])}'
         case "model_type" | "dict_type":
             return f"{key} must be a table of keys and values."
+        case "path_type":
+            return f"{key} must be a path, in quotes."
+        case "invalid-json-value":
+            return f"{key} has no form in JSON. Put it in quotes."
         case "tuple_type" | "list_type":
             return f"{key} must be a list, in square brackets."
     shown = "" if isinstance(given, dict | list) else f" is {given!r:.60}, but it"

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from splitvane.config.base import SettingError, Table
+from splitvane.config.base import Number, SettingError, Table
 
 
 class MetricConfig(Table):
@@ -14,9 +14,9 @@ class MetricConfig(Table):
     """What one value describes. An exchange with no task is a task of its own."""
     better: Literal["higher", "lower"] = "higher"
     """Which way is good."""
-    range: tuple[float, float] | None = None
+    range: tuple[Number, Number] | None = None
     """The lowest and highest value; others are refused. Without it, values that all lie in 0..1 are a rate."""
-    missing: float | None = None
+    missing: Number | None = None
     """The value of a target that got none, for outcomes reported only when they happen. By default it is left out."""
     window_hours: float = Field(24, ge=0, le=100_000)
     """With `missing`, only targets this old count, so that each has had time to report."""
@@ -49,3 +49,5 @@ MEASURED = (
     "calls_per_task",
 )
 """What the proxy measures by itself."""
+RATES = ("errors", "cancelled")
+"""Those of them that run from 0 to 1."""

@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -13,7 +13,7 @@ from splitvane.config.conflicts import find_conflict
 from splitvane.config.experiments import ExperimentConfig
 from splitvane.config.http import AgentConfig, HttpConfig
 from splitvane.config.intake import FeedbackConfig, JournalConfig
-from splitvane.config.metrics import BUILT_IN, MEASURED, MetricConfig
+from splitvane.config.metrics import BUILT_IN, MEASURED, RATES, MetricConfig
 from splitvane.config.monitor import AlertsConfig, MonitorConfig
 from splitvane.config.probes import ProbesConfig
 from splitvane.config.scorers import Scorers, scorer_of, unknown_part
@@ -70,7 +70,7 @@ class Config(Table):
     """Where the dashboard, the API and `/metrics` are served."""
     data: LocalPath = Field(Path("data"), validate_default=True)
     """The folder for the store, the journals and the last good plan."""
-    store_memory_megabytes: int = Field(512, ge=256)
+    store_memory_megabytes: int = Field(400, ge=256)
     """The memory that the store's queries may use before they spill to disk."""
     redis: str | None = None
     """Joins replicas to the hub: `redis://host:6379/0`, or `rediss://` for TLS."""
@@ -96,6 +96,18 @@ class Config(Table):
     http: HttpConfig = HttpConfig()
     feedback: FeedbackConfig = FeedbackConfig()
     journal: JournalConfig = JournalConfig()
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _extend_built_in(cls, tables: Any) -> Any:
+        """A table for a built-in metric changes only the keys that it sets."""
+        if not isinstance(tables, dict):
+            return tables
+        return tables | {
+            name: metric.model_dump(exclude_unset=True) | tables[name]
+            for name, metric in BUILT_IN.items()
+            if isinstance(tables.get(name), dict)
+        }
 
     @field_validator("user_from")
     @classmethod
@@ -126,8 +138,11 @@ class Config(Table):
                 raise SettingError(f"{table}.{min(clash)}", "is already the name of a metric. Choose another name.")
         for name, experiment in self.experiments.items():
             self._require_metric(f"experiments.{name}.goal", experiment.goal, MEASURED)
-            for metric in experiment.guardrails:
+            self._require_in_scale(f"experiments.{name}.mde", experiment.goal, experiment.mde)
+            self._require_in_scale(f"experiments.{name}.segment_margin", experiment.goal, experiment.segment_margin)
+            for metric, margin in experiment.guardrails.items():
                 self._require_metric(f"experiments.{name}.guardrails.{metric}", metric, MEASURED)
+                self._require_in_scale(f"experiments.{name}.guardrails.{metric}", metric, margin)
         for key, metrics in (("floors", self.monitor.floors), ("ignore", self.monitor.ignore)):
             for metric in metrics:
                 self._require_metric(f"monitor.{key}", metric)
@@ -139,6 +154,18 @@ class Config(Table):
             raise SettingError(key, f'names "{metric}", which is no metric that it can use. {choices(metric, known)}')
         if fault := unknown_part(metric, self.scorers):
             raise SettingError(key, fault)
+
+    def _require_in_scale(self, key: str, metric: str, amount: float) -> None:
+        """A percentage in place of a share would end a run at once, or leave a guardrail that nothing can breach."""
+        bounds: tuple[float, float] | None = (0, 1) if metric in RATES or scorer_of(metric, self.scorers) else None
+        if metric in self.feedback_metrics:
+            bounds = self.feedback_metrics[metric].range
+        if bounds and amount > bounds[1] - bounds[0]:
+            raise SettingError(
+                key,
+                f"is {amount:g}, but {metric} runs only from {bounds[0]:g} to {bounds[1]:g}. "
+                f"Give it in those units, such as {(bounds[1] - bounds[0]) * 0.03:g} for three points in a hundred.",
+            )
 
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:
@@ -170,11 +197,8 @@ class Config(Table):
 
     @property
     def feedback_metrics(self) -> dict[str, MetricConfig]:
-        """Every metric that feedback may name. A table for a built-in one changes only the keys that it sets."""
-        return BUILT_IN | {
-            name: BUILT_IN[name].model_copy(update=table.model_dump(exclude_unset=True)) if name in BUILT_IN else table
-            for name, table in self.metrics.items()
-        }
+        """Every metric that feedback may name."""
+        return BUILT_IN | self.metrics
 
     @property
     def declared_segments(self) -> tuple[str, ...]:

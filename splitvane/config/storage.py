@@ -1,8 +1,12 @@
 """Settings for what the hub stores: free text and prices."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from splitvane.config.base import Positive, Share, Table
+
+Price = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class TranscriptsConfig(Table):
@@ -19,11 +23,11 @@ class TranscriptsConfig(Table):
 class PriceConfig(Table):
     """The price of one model, named as its replies name it or by a shell-style pattern, in USD a million tokens."""
 
-    input: float = Field(ge=0)
+    input: Price
     """Input tokens."""
-    output: float = Field(ge=0)
+    output: Price
     """Output tokens, reasoning included."""
-    cached: float | None = Field(None, ge=0)
+    cached: Price | None = None
     """Input read from the cache. The default is `input`."""
-    cache_write: float | None = Field(None, ge=0)
+    cache_write: Price | None = None
     """Input written to the cache. The default is `input`."""

@@ -120,7 +120,13 @@ class Control:
         self._adopt(config, saved)
         self._announce()
         for entry in entries:
-            log.info("plan_changed", revision=saved.revision, action=entry.action, experiment=entry.experiment)
+            log.info(
+                "plan_changed",
+                revision=saved.revision,
+                action=entry.action,
+                experiment=entry.experiment,
+                actor=entry.actor,
+            )
         if changed:
             self._unsaved.append(
                 (saved, entries or [AuditEntry(self._now(), "config", "reload", "The config changed.")])

@@ -9,7 +9,7 @@ from splitvane.analysis.design import Design, Group
 from splitvane.analysis.estimates import Summary, summarise
 from splitvane.analysis.results import Metric
 from splitvane.config.experiments import digest
-from splitvane.config.metrics import MEASURED
+from splitvane.config.metrics import MEASURED, RATES
 from splitvane.config.root import Config
 from splitvane.config.scorers import scorer_of
 from splitvane.hub.runs import Standing
@@ -17,7 +17,6 @@ from splitvane.scorers import registry
 from splitvane.store import tallies
 from splitvane.store.database import Connection
 
-_RATES = ("errors", "cancelled")
 _NO_GOOD_DIRECTION = ("answer_chars", "input_tokens", "output_tokens", "calls_per_task")
 
 
@@ -41,7 +40,7 @@ def metric_of(config: Config, name: str, seen: tuple[float, float] | None = None
         version = registry.version(scorer, config.scorers)
         return Metric(name, "judge" if registry.from_judge(name, config.scorers) else "rule", version=version)
     if name in MEASURED:
-        bounds = (0, 1) if name in _RATES else None
+        bounds = (0, 1) if name in RATES else None
         return Metric(name, "traffic", "neither" if name in _NO_GOOD_DIRECTION else "lower", bounds)
     # The goal of a closed run may since have left the config.
     return Metric(name)
@@ -53,9 +52,10 @@ def summarise_run(db: Connection, config: Config, standing: Standing, now: float
     segments = config.experiments[planned.name].segments
     scope = tallies.Scope(planned.run, arms, standing.started_at, standing.closed_at, segments)
     run = tallies.RunTallies(db, scope)
+    sizes = run.sizes()
     feedback = ((name, run.feedback(name, table, now)) for name, table in config.feedback_metrics.items())
     scores = run.scores(registry.versions(config.scorers))
-    summaries = defaultdict[tuple[str, str | None], dict[str, Summary]](dict)
+    summaries = defaultdict[tallies.Place, dict[str, Summary]](dict)
     metrics = {}
     for name, groups in chain(feedback, scores, run.measured()):
         metrics[name] = metric_of(config, name, run.value_range(name) if name in config.metrics else None)
@@ -64,7 +64,7 @@ def summarise_run(db: Connection, config: Config, standing: Standing, now: float
             summaries[arm, segment][name] = summary
 
     def group(arm: str, segment: str | None, segments: dict[str, Group]) -> Group:
-        return Group(*run.size(arm, segment), summaries[arm, segment], segments)
+        return Group(*sizes[arm, segment], summaries[arm, segment], segments)
 
     return RunData(
         {arm: group(arm, None, {segment: group(arm, segment, {}) for segment in run.segments}) for arm in arms},

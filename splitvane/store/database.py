@@ -81,7 +81,7 @@ def _migrations() -> list[str]:
 class Store:
     """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until the hub stops."""
 
-    def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 512) -> None:
+    def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 400) -> None:
         self.path = folder / FILE_NAME
         self.scratch = folder / "store.scratch"
         """For all that is written beside the file. A killed process leaves users' text there, so a hub empties it."""

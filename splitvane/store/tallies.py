@@ -13,6 +13,8 @@ from splitvane.store.database import Connection, literal, scalar
 MAX_EXPLORATORY_SEGMENTS = 12
 
 Column = NDArray[np.float64]
+Place = tuple[str, str | None]
+"""An arm and a segment, or None for all traffic."""
 
 # Each metric that the proxy measures: its value on an exchange, and the column of `units` that counts its targets.
 _MEASURED = {
@@ -81,19 +83,21 @@ class RunTallies:
                 min(started_at) AS started_at, count(*)::INT AS calls
             FROM exchanges WHERE {self._in_run} AND task IS NOT NULL GROUP BY task_key"""
         )
-        keys, segments, arms = map(
-            np.asarray, db.execute("SELECT user_key, segment, arm FROM units").fetchnumpy().values()
-        )
-        self._user_keys, first, self._unit_user = np.unique(keys, return_index=True, return_inverse=True)
-        # For all traffic these index users, and for a segment units.
-        self._rows: dict[tuple[str, str | None], NDArray[np.intp]] = {}
-        for index, name in enumerate(scope.arms):
-            self._rows[name, None] = np.flatnonzero(arms[first] == index)
-            for position, segment in enumerate(self.segments):
-                self._rows[name, segment] = np.flatnonzero((arms == index) & (segments == position))
-        self._none, self._exchanges = np.zeros(len(keys)), self._column("exchanges")
-        self._user_exchanges = np.bincount(self._unit_user, self._exchanges)
+        self._user_keys, self._unit_user, self._rows = self._index()
+        self._none = np.zeros(len(self._unit_user))
         self._tasks, self._calls = self._by_unit("FROM tasks", "count(*)", "sum(calls)")
+
+    def _index(self) -> tuple[NDArray[np.uint64], NDArray[np.intp], dict[Place, NDArray[np.int32]]]:
+        """The users' keys in order, each unit's user, and the users of each arm and the units of each segment."""
+        found = self._db.execute("SELECT user_key, segment, arm FROM units").fetchnumpy()
+        keys, segments, arms = map(np.asarray, found.values())
+        user_keys, first, unit_user = np.unique(keys, return_index=True, return_inverse=True)
+        rows: dict[Place, NDArray[np.int32]] = {}
+        for index, name in enumerate(self._scope.arms):
+            rows[name, None] = np.flatnonzero(arms[first] == index).astype(np.int32)
+            for position, segment in enumerate(self.segments):
+                rows[name, segment] = np.flatnonzero((arms == index) & (segments == position)).astype(np.int32)
+        return user_keys, unit_user, rows
 
     @property
     def first_at(self) -> float | None:
@@ -101,10 +105,14 @@ class RunTallies:
         first_at: float | None = scalar(self._db, "SELECT min(entered_at) FROM units")
         return None if first_at is None else max(first_at, self._scope.started_at)
 
-    def size(self, arm: str, segment: str | None) -> tuple[int, int]:
+    def sizes(self) -> dict[Place, tuple[int, int]]:
         """Users and exchanges."""
-        rows = self._rows[arm, segment]
-        return len(rows), int((self._user_exchanges if segment is None else self._exchanges)[rows].sum())
+        by_unit = self._column("exchanges")
+        by_user = np.bincount(self._unit_user, by_unit)
+        return {
+            (arm, segment): (len(rows), int((by_user if segment is None else by_unit)[rows].sum()))
+            for (arm, segment), rows in self._rows.items()
+        }
 
     def _busiest_segments(self) -> list[str]:
         found = self._db.execute(
@@ -126,12 +134,12 @@ class RunTallies:
             JOIN units USING (user_key, segment)"""
         ).fetchnumpy()
         units = np.asarray(found.pop("unit"))
-        return [np.bincount(units, np.asarray(each), len(self._none)).astype(np.float64) for each in found.values()]
+        return [_added_up(units, np.asarray(found.pop(name)), len(self._none)) for name in list(found)]
 
     def measured(self) -> Iterator[tuple[str, Iterator[Group]]]:
         for name, (_, targets) in _MEASURED.items():
-            counts, sums = self._column(f"n_{name}"), self._column(f"sum_{name}")
-            yield name, self._split(Tally(counts, sums, self._column(targets), self._none))
+            columns = map(self._column, (f"n_{name}", f"sum_{name}", targets))
+            yield name, self._split(Tally._make((*columns, self._none)))
         yield "calls_per_task", self._split(Tally(self._tasks, self._calls, self._tasks, self._none))
 
     def scores(self, versions: Mapping[str, str]) -> Iterator[tuple[str, Iterator[Group]]]:
@@ -208,7 +216,7 @@ class RunTallies:
 
     def _split(self, by_unit: Tally, by_user: Tally | None = None) -> Iterator[Group]:
         """A tally for each arm, in all and in each segment. What is known of a whole user counts in each of theirs."""
-        totals = [np.bincount(self._unit_user, column, len(self._user_keys)).astype(np.float64) for column in by_unit]
+        totals = [_added_up(self._unit_user, column, len(self._user_keys)) for column in by_unit]
         for (arm, segment), rows in self._rows.items():
             columns = [column[rows] for column in (totals if segment is None else by_unit)]
             if by_user:
@@ -232,6 +240,11 @@ def outside(db: Connection, experiment: str, scope: Scope) -> dict[str, int]:
         [scope.started_at, f"{scope.run}=", f",{experiment}="],
     )
     return dict(found.fetchall())
+
+
+def _added_up(places: NDArray[np.intp], values: Column, size: int) -> Column:
+    # With no values at all, bincount gives integers.
+    return np.bincount(places, values, size).astype(np.float64, copy=False)
 
 
 def _position(expression: str, names: Sequence[str]) -> str:

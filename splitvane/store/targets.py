@@ -8,7 +8,7 @@ The anchor is the exchange that was addressed, or the task's or user's last one,
 gives `exchange_id`, `started_at`, `user_key`, `task_key`, `segment`, `arms`, `runs` and `versions`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from splitvane.store.database import Connection, literal, scalar
@@ -38,7 +38,7 @@ _WAYS = (
 )
 
 
-def _anchors() -> str:
+def _anchors() -> tuple[str, ...]:
     by_id = """SELECT o.arrival, e.rowid AS anchor, false AS ambiguous
         FROM exchanges e JOIN observations o ON e.id = o.target WHERE target_kind = 'id'"""
     # Exchanges are grouped before the join, or an id that many share would multiply the two sides.
@@ -50,12 +50,12 @@ def _anchors() -> str:
         ) USING (key))"""
         for which, theirs, ours, unclear in _WAYS
     )
-    return " UNION ALL ".join((by_id, *others))
+    return by_id, *others
 
 
 def prepare(db: Connection) -> None:
     """Make the scratch table, empty, for readers that come before the first pass."""
-    _fill(db, "SELECT 0 AS arrival, 0 AS anchor, false AS ambiguous WHERE false", {})
+    _fill(db, (), {})
     db.execute("CREATE VIEW memory.outcomes AS FROM memory.feedback WHERE standing")
 
 
@@ -66,11 +66,14 @@ def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
     return Resolved(found - ambiguous, scalar(db, "SELECT count(*) FROM observations") - found, ambiguous)
 
 
-def _fill(db: Connection, anchors: str, per: Mapping[str, str]) -> None:
+def _fill(db: Connection, anchors: Iterable[str], per: Mapping[str, str]) -> None:
     def named(level: str) -> str:
         return f"list_contains([{', '.join(literal(name) for name in per if per[name] == level)}]::VARCHAR[], metric)"
 
-    db.execute(f"CREATE TEMP TABLE anchors AS {anchors}")
+    db.execute("CREATE TEMP TABLE anchors (arrival BIGINT, anchor BIGINT, ambiguous BOOLEAN)")
+    # One at a time, as a union would hold the hash tables of all.
+    for query in anchors:
+        db.execute(f"INSERT INTO anchors {query}")
     # Which value stands is settled on numbers alone, and only then are the wide columns fetched, once.
     db.execute(
         f"""CREATE TEMP TABLE placed AS SELECT arrival, anchor, has_value, observed_at, accepted_at,

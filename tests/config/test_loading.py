@@ -36,6 +36,14 @@ def two(first, second, first_match="", second_match=""):
         (TOP + 'listen = "8080"', ["listen", "127.0.0.1:8080"]),
         (TOP + "data = “x”", ["not valid TOML", "line 2"]),
         (TWO_ARMS + 'promt_file = "x"', ["experiments.tone.arms.candidate.promt_file", '"prompt_file"']),
+        (TWO_ARMS + "traffic = 0.5", ["candidate.traffic", "under [experiments.tone]"]),
+        (TWO_ARMS + "[experiments.tone]\nmde = 3", ["tone.mde is 3", "from 0 to 1", "0.03"]),
+        (TWO_ARMS + "[experiments.tone.guardrails]\nerrors = 2", ["guardrails.errors is 2", "from 0 to 1"]),
+        (TWO_ARMS + '[experiments.tone]\ngoal = "safety.secrt"\n[scorers.safety]', ["tone.goal", "no such part"]),
+        (TOP + "[metrics.thumbs]\nmissing = 7", ["thumbs.missing", "outside"]),
+        (TOP + "[metrics.revenue]\nmissing = 1e308", ["revenue.missing"]),
+        (TWO_ARMS + 'append_file = "~nobody-here/x"', ["append_file", "not a file"]),
+        (TWO_ARMS + f'append_file = "{"x" * 300}"', ["append_file", "not a file"]),
         (TWO_ARMS + 'data = "x"', ["belongs at the top"]),
         (TWO_ARMS + 'prompt_file = "gone.md"', ["candidate.prompt_file", "gone.md"]),
         (TWO_ARMS + 'prompt = "New."', ["experiments.tone.match is required"]),
@@ -148,3 +156,12 @@ def test_any_settings_load_or_get_a_worded_error(tmp_path_factory, settings):
         assert load(path).planned().upstream.url == "http://127.0.0.1:9"
     except UserError as error:
         assert str(error).startswith(f"{path}: ")
+
+
+def test_a_final_newline_moves_nobody(read):
+    salts = {read(TWO_ARMS.replace("brief.", end)).planned().experiments[0].salt for end in ("brief.", r"brief.\n")}
+    assert len(salts) == 1
+
+
+def test_a_segment_that_is_named_twice_is_one_segment(read):
+    assert read(TWO_ARMS + '[experiments.tone]\nsegments = ["a", "b", "a"]').experiments["tone"].segments == ("a", "b")
