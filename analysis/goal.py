@@ -7,6 +7,10 @@ from splitvane.analysis.design import ArmMemory, Crossing, Design
 from splitvane.analysis.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.results import Interval, Metric
 
+# A relative mde is next to nothing where the mean is small beside the spread, as with revenue. A boundary tuned for it
+# would miss even a huge effect, so none is tuned for under 0.02 standard deviations.
+_SLOWEST_TUNING_USERS = 5000
+
 
 class GoalTest(msgspec.Struct, frozen=True):
     pair: Contrast
@@ -50,7 +54,7 @@ def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) 
         closed = closed or information >= needed
     else:
         # One slow reply moves the variance too far for a closing look to be timed by it.
-        boundary = boundaries.mixture(information, alpha)
+        boundary = boundaries.mixture(max(information, pair.users / _SLOWEST_TUNING_USERS), alpha)
     reach = boundary * pair.std_error
     interval = (pair.difference - reach, pair.difference + reach)
 

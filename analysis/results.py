@@ -10,6 +10,9 @@ State = Literal["running", "paused", "rolled_back", "promoted"]
 GateStatus = Literal["cleared", "pending", "harmed", "too_little_data"]
 Interval = tuple[float, float]
 
+COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
+"""In a user's own table, columns with these names, which the live report uses, should fall."""
+
 
 class Metric(msgspec.Struct, frozen=True):
     """How to read one metric."""

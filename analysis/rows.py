@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 from splitvane.analysis import wording
 from splitvane.analysis.comparison import decide, look
 from splitvane.analysis.design import ALPHA, MDE, ArmMemory, Design, Group, Memory
-from splitvane.analysis.estimates import RHO, Floats, Moments, Summary, summarise
+from splitvane.analysis.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
 from splitvane.analysis.replay import Integers, accumulate
-from splitvane.analysis.results import ExperimentResult, Interval, Metric
+from splitvane.analysis.results import COSTS, ExperimentResult, Interval, Metric
 from splitvane.errors import UserError, choices
 
 MAX_ARMS = 100
 MAX_SEGMENTS = 100
 MAX_LOOKS = 1000
 ROWS_PER_LOOK = 10
-COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
-"""Columns with these names, which the live report uses, should fall."""
+LOPSIDED = 1.75
+"""With no weights given, arms this far apart in size were planned so: 2:1 is, and 60/40 is taken for lost users."""
 
 Mask = NDArray[np.bool_]
 
@@ -97,7 +97,7 @@ def compare(
     """Compare arms, given columns with one row for each observation. The first of `metrics` is the goal.
 
     NaN is a target with no value. Without `time` (seconds since 1970, or datetime64) this is one look, with p-values.
-    With it, the looks of continual watching are replayed. The split is taken to be even unless `weights` gives it.
+    With it, the looks of continual watching are replayed. Without `weights`, a split must be even or far from it.
     A user who appears in two arms is left out, and reported in `warnings`. The rest are as in an experiment's config.
     """
     users, arms = _Labels.of(user), _Labels.of(arm)
@@ -117,9 +117,18 @@ def compare(
     kept, outside, warnings = _usable(users, arms, times)
     rows = _Rows(users, arms, segments, values, kept, rho)
     began, now = (times[kept].min(), times[kept].max()) if times is not None and kept.any() else (0.0, 0.0)
+    planned = _planned(arms.names, str(control), weights)
+    groups = {name: rows.group(name) for name in dict.fromkeys([str(control), *planned])}
+    sizes = [group.users for group in groups.values()]
+    if not weights and min(sizes) >= MIN_USERS and max(sizes) >= LOPSIDED * min(sizes):
+        planned = dict(zip(groups, map(float, sizes), strict=True))
+        warnings.append(
+            f"The {wording.split(sizes)} split was taken to be planned, so nothing has checked that no users were "
+            "lost. Give each arm's weight to check it."
+        )
     design = Design(
         control=str(control),
-        weights=_planned(arms.names, str(control), weights),
+        weights=planned,
         metrics={
             name: _metric(name, values[name][kept], name in lower_is_better, (ranges or {}).get(name))
             for name in values
@@ -135,7 +144,7 @@ def compare(
         one_look=times is None,
     )
     memory = Memory() if times is None else _replayed(design, rows, times)
-    result, _ = decide(design, {name: rows.group(name) for name in design.weights}, memory, float(now))
+    result, _ = decide(design, groups, memory, float(now))
     if result.ratio_flagged and not weights:
         warnings.append("The split was taken to be even. If it was planned otherwise, give each arm's weight.")
     return replace(

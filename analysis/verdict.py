@@ -108,6 +108,8 @@ def _pending(gate: GateTest, by_judge: bool) -> str:
     subject = _subject(gate)
     if by_judge and gate.rule.metric.source == "people":
         subject = f"a judge's score alone ships nothing while people's feedback ({subject})"
+    elif gate.rule.segment is None:
+        subject = f"the guardrail on {subject}"
     if gate.status == "too_little_data":
         return f"{subject} has too little data ever to clear its margin ({_shortage(gate)})"
     margin = f" of {wording.magnitude(gate.rule.metric, gate.margin)}" if gate.margin else ""
@@ -158,7 +160,7 @@ def sentence(design: Design, ruling: Ruling) -> str:
 
 def ratio_ruling(design: Design, arms: Mapping[str, Group]) -> Ruling:
     found = wording.listing(f"{name} has {wording.count(group.users, 'user')}" for name, group in arms.items())
-    planned = "/".join(f"{100 * design.shares[name]:.3g}" for name in arms)
+    planned = wording.split([design.weights[name] for name in arms])
     return Ruling(
         "invalid",
         f"{found}, which a {planned} split cannot give by chance, so trust no result until you have found where "

@@ -1,7 +1,7 @@
 """How values, differences and names are written, so that every interface reads alike. All of it is plain text."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from splitvane.analysis.results import Interval, Metric
@@ -96,6 +96,11 @@ def relative(change: float | None) -> str:
 
 def relative_interval(ends: Interval | None) -> str:
     return UNKNOWN if ends is None else " to ".join(map(relative, ends))
+
+
+def split(weights: Collection[float]) -> str:
+    """`90/10`"""
+    return "/".join(f"{100 * weight / sum(weights):.3g}" for weight in weights)
 
 
 def count(amount: int, noun: str) -> str:

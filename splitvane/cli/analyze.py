@@ -61,7 +61,7 @@ def _range(text: str) -> Interval:
     multiple=True,
     callback=_named(POSITIVE),
     metavar="ARM=WEIGHT",
-    help="Each arm's planned weight, where the split is not even.",
+    help="Each arm's planned weight, against which the split is checked.",
 )
 @click.option("--lower-is-better", multiple=True, metavar="COL", help="A metric that should fall.")
 @click.option(

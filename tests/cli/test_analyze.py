@@ -86,11 +86,26 @@ def test_an_empty_cell_lowers_coverage_and_not_the_mean(analyze):
     assert (goal(analyze(frame))["coverage"], goal(analyze(frame))["mean"]) == pytest.approx((0.9, 0.8))
 
 
-def test_an_uneven_split_needs_its_weights(analyze):
-    frame = votes(users=4000).query("arm == 'old' or index < 1000")
+def test_a_split_that_is_nearly_even_is_invalid_unless_its_weights_are_given(analyze):
+    frame = votes(users=4000).query("arm == 'old' or index < 3000")
 
     assert analyze(frame)["verdict"] == "invalid"
-    assert analyze(frame, "--weight", "old=4", "--weight", "new=1")["verdict"] == "ship"
+    assert analyze(frame, "--weight", "old=4", "--weight", "new=3")["verdict"] == "ship"
+
+
+def test_a_split_far_from_even_stands_unchecked_and_says_so_until_its_weights_are_given(analyze):
+    frame = votes(users=4000).query("arm == 'old' or index < 1000")
+
+    unstated = analyze(frame)
+
+    assert unstated["verdict"] == "ship"
+    assert "80/20 split was taken to be planned" in unstated["warnings"][0]
+    assert not analyze(frame, "--weight", "old=4", "--weight", "new=1")["warnings"]
+    assert analyze(frame, "--weight", "old=1", "--weight", "new=1")["verdict"] == "invalid"
+
+
+def test_an_arm_with_next_to_nobody_in_it_is_no_planned_split(analyze):
+    assert analyze(votes().query("arm == 'old' or index < 10"))["verdict"] == "invalid"
 
 
 def test_ratings_work_with_or_without_their_range_and_either_way_up(analyze):
@@ -179,3 +194,10 @@ def test_the_documented_notebook_example_runs(capsys):
     exec(page.partition("```python")[2].partition("```")[0], {})
 
     assert capsys.readouterr().out.startswith("Ship: new beats old on solved (+20.0 points")
+
+
+def test_a_clear_gain_in_a_metric_whose_mean_is_near_zero_ships_under_continual_looks(analyze):
+    noise = np.repeat(np.random.default_rng(0).normal(0, 1, 1000), 2)
+    frame = votes(users=2000, vote=noise - noise.mean() + 0.001 + [0, 0.5] * 1000)
+
+    assert analyze(frame, "--time", "at")["verdict"] == "ship"
