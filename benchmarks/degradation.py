@@ -95,13 +95,16 @@ def primary(scale: float, rng: np.random.Generator) -> None:
 
 def first_days(scale: float, rng: np.random.Generator) -> None:
     print()
-    for hours in (6, 24):
+    for daily, hours in ((2000, 6), (2000, 24), (200, 24)):
         delays = []
         for _ in range(int(1000 * scale)):
-            series = Traffic(2000).sample(3, rng)
+            series = Traffic(daily).sample(1 + 4000 / daily, rng)
             onset = float(series.times[0]) + hours * 3600
             delays.append(delay(Detector(Scale()), degraded(series, onset, FALL, rng), onset))
-        print(f"With {hours} hours of history at 2,000 a day, a fall to 60% takes {np.nanmedian(delays):.0f}.")
+        print(
+            f"With {hours} hours of history at {daily:,} a day, a fall to 60% takes {np.nanmedian(delays):.0f}, "
+            f"and is missed in {np.isinf(delays).mean():.0%} of runs."
+        )
 
 
 def install(scale: float, rng: np.random.Generator) -> None:

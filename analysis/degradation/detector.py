@@ -18,6 +18,8 @@ from splitvane.analysis.degradation.series import DAY, Floats, Scale, Series
 LEARNING_DAYS = 14
 LEAST_WEIGHT = 150
 """The history that it needs before it can alert, where a user's first observation of a day weighs 1."""
+_LEAST_OVERNIGHT_WEIGHT = 50
+"""Whole days need less: to wait for more would be to learn from the next day, and from any fall in it."""
 _FROZEN_WEIGHT = 1000
 _LAG_DAYS = 2
 _LEAST_USERS = 3
@@ -166,9 +168,10 @@ class Detector:
     def _learn_overnight(self, today: _Stretch) -> list[int]:
         """Learn from whole days or, while they are too few, say where today to stop and learn from the part so far."""
         totals = np.cumsum([0.0, *(day.weight for day in self._days)])
-        if totals[-1] >= LEAST_WEIGHT:
+        if totals[-1] >= _LEAST_OVERNIGHT_WEIGHT:
             # The latest days are left out, as a fall may have begun in them.
-            count = max(len(self._days) - _LAG_DAYS, int(totals.searchsorted(LEAST_WEIGHT)), self.days_learned)
+            fewest = int(totals.searchsorted(_LEAST_OVERNIGHT_WEIGHT))
+            count = max(len(self._days) - _LAG_DAYS, fewest, self.days_learned)
             # Thin traffic learns for months, and a single day then adds too little to be worth the work.
             if count - self.days_learned > self.days_learned // LEARNING_DAYS:
                 self.baseline, self.days_learned = Baseline.learned(self._days[:count]), count

@@ -55,7 +55,15 @@ def follow(known: Sequence[Alert], found: Findings, accepted: Mapping[str, datet
             continue
         # A version that is served again, and is still bad, fires again.
         _place(replace(drop, fired_at=max([drop.fired_at, *filter(None, told)])), alerts, closed)
-    return alerts
+    # An alert that has been told keeps its metric, or Prometheus would take it for another.
+    goal = next((watch.metric for watch in found.watches if watch.primary), None)
+    return alerts[: len(known)] + [_introduced(alert, goal) for alert in alerts[len(known) :]]
+
+
+def _introduced(alert: Alert, goal: str | None) -> Alert:
+    """It is about the goal where that is among its drops, and otherwise about the first to fall."""
+    metric = goal if any(drop.metric == goal for drop in alert.drops) else alert.metric
+    return _made_of(alert.drops, replace(alert, metric=metric, id=stamped(f"degradation/{metric}", alert.fired_at)))
 
 
 def _place(drop: Drop, alerts: list[Alert], closed: set[str]) -> None:
@@ -65,14 +73,17 @@ def _place(drop: Drop, alerts: list[Alert], closed: set[str]) -> None:
             if alert.id not in closed:
                 alerts[index] = _made_of([*alert.drops, drop], alert)
             return
-    name = stamped(f"degradation/{drop.metric}", drop.fired_at)
-    blank = Alert(name="degradation", metric=drop.metric, summary="", fired_at=drop.fired_at, id=name)
-    alerts.append(_made_of([drop], blank))
+    alerts.append(_made_of([drop], Alert(name="degradation", metric=drop.metric, summary="", fired_at=drop.fired_at)))
+
+
+def leading(drops: Iterable[Drop], metric: str | None) -> Drop:
+    """The drop whose figures an alert about `metric` gives."""
+    return min(drops, key=lambda drop: (drop.metric != metric, drop.segment is not None))
 
 
 def _made_of(given: Iterable[Drop], alert: Alert) -> Alert:
     drops = tuple(given)
-    headline = min(drops, key=lambda drop: (drop.metric != alert.metric, drop.segment is not None))
+    headline = leading(drops, alert.metric)
     last = max(drops, key=lambda drop: drop.resolved_at or _NEVER)
     return replace(
         alert,

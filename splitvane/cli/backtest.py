@@ -11,7 +11,7 @@ from splitvane.analysis.degradation import backtest as replaying
 from splitvane.analysis.degradation.backtest import Backtest
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT
 from splitvane.analysis.degradation.series import Integers, Series
-from splitvane.analysis.results import Interval
+from splitvane.analysis.results import COSTS, Interval
 from splitvane.cli.escapes import printable
 from splitvane.cli.options import json_option, print_json
 from splitvane.cli.table_options import dates_option
@@ -30,7 +30,9 @@ MOST_GROUPS = 50
 @click.option("--arm", metavar="COL", help="The column of the served version. Each is watched on its own.")
 @click.option("--segment", metavar="COL", help="The column of the segment. Each is also watched on its own.")
 @click.option(
-    "--better", type=click.Choice(["higher", "lower"]), default="higher", show_default=True, help="Which way is good."
+    "--better",
+    type=click.Choice(["higher", "lower"]),
+    help="Which way is good.  [default: higher, but lower for errors, latency_seconds and the like]",
 )
 @click.option(
     "--range", "bounds", type=(float, float), metavar="LOW HIGH", help="The lowest and highest possible value."
@@ -44,7 +46,7 @@ def backtest(
     metric: str,
     arm: str | None,
     segment: str | None,
-    better: Literal["higher", "lower"],
+    better: Literal["higher", "lower"] | None,
     bounds: Interval | None,
     dates: DateOrder | None,
     as_json: bool,
@@ -75,7 +77,9 @@ def backtest(
         for number, name in enumerate(["", *arms])
         if (part := rows[valued & (served == number)])
     }
-    result = replaying.backtest(metric, versions, segments, better, bounds)
+    result = replaying.backtest(
+        metric, versions, segments, better or ("lower" if metric in COSTS else "higher"), bounds
+    )
     if as_json:
         print_json(result)
     else:

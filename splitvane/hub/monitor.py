@@ -45,6 +45,9 @@ class Monitor:
         """The report with its alerts and watches."""
         async with self._lock:
             report = await self._review(report)
+        if self._hub.store.read_only:
+            # A command that reads the store sends nothing, and its environment is not the hub's.
+            return report
         return replace(report, notices=(*report.notices, *self.webhooks.notices()))
 
     async def accept(self, request: web.Request) -> web.Response:

@@ -157,7 +157,6 @@ def latest_of_first(db: Connection, count: int) -> float:
 
 
 class Extent(NamedTuple):
-    exchanges: int
     first_at: float
     last_at: float
     as_it_came: bool
@@ -170,4 +169,4 @@ def extent(db: Connection) -> Extent:
     unchanged = scalar(
         db, "SELECT true FROM exchanges WHERE started_at >= ? AND versions = '' LIMIT 1", [last_at - _DAY]
     )
-    return Extent(count, first_at, last_at, bool(unchanged) or not count)
+    return Extent(first_at, last_at, bool(unchanged) or not count)

@@ -108,3 +108,8 @@ async def test_it_raises_what_the_hub_raised_live(tmp_path):
 
     for field in ("fired_at", "resolved_at", "onset", "baseline", "current"):
         assert replayed[field] == live[field]
+
+
+def test_a_column_named_errors_should_fall(tmp_path):
+    table = rows((20, 0.05), (3, 0.3))
+    assert "errors rose" in run(tmp_path, table, "--metric", "errors", header="user,time,errors").stdout

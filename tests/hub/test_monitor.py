@@ -57,7 +57,7 @@ async def test_the_report_says_what_waits_learns_and_is_watched(tmp_path):
             (watch,) = (await local.look()).watches
             states.append((watch.state, watch.days_learned))
 
-    assert states == [("waiting", 0), ("learning", 2), ("watching", 14)]
+    assert states == [("waiting", 0), ("learning", 1), ("watching", 14)]
     assert watch.primary and watch.baseline == pytest.approx(0.84, abs=0.01)
     assert sum(point.count for point in watch.history) == 1750
 
@@ -287,3 +287,23 @@ async def test_an_ignored_metric_is_not_watched(past):
     await past.live(1, task_success=0.2)
     report = await past.local.look()
     assert not report.watches and not report.alerts
+
+
+async def test_the_first_start_is_no_change_of_plan(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        history = History(local)
+        await history.live(0.01, 70_000, task_success=0.84)
+        await history.live(0.005, 70_000, task_success=0.4)
+        (alert,) = named(await local.look())
+
+    assert not alert.plan_changes
+
+
+async def test_a_command_that_reads_the_store_does_not_miss_the_hubs_webhook_variable(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT + '[alerts]\nwebhook_url_env = "NO_SUCH_VARIABLE"\n') as local:
+        config = local.hub.config
+        assert "webhook" in [notice.name for notice in (await local.look()).notices]
+
+    async with open_service(config, read_only=True) as service:
+        await service.look()
+        assert "webhook" not in [notice.name for notice in service.hub.report.notices]

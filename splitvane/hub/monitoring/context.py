@@ -17,14 +17,14 @@ _NOT_OF_THE_PLAN = ("accept", "forget")
 
 
 def explained(db: Connection, alert: Alert, watching: Watching, now: float) -> Alert:
-    drop = alert.drops[0]
-    onset, fired_at = (alert.onset or drop.onset).timestamp(), alert.fired_at.timestamp()
-    # The onset is about as uncertain as the alert was slow.
-    earliest = onset - max(HOUR, fired_at - onset)
+    drop = incidents.leading(alert.drops, alert.metric)
+    onset, fired_at = drop.onset.timestamp(), alert.fired_at.timestamp()
+    # The onset is about as uncertain as the alert was slow. What came before any traffic changed nothing.
+    earliest = max(onset - max(HOUR, fired_at - onset), series.extent(db).first_at)
     changes = tuple(
         f"{wording.moment(utc(entry.at))}, {entry.action} of {entry.experiment or 'the config'}: {entry.detail}"
         for entry in reversed(history.audit(db))
-        if earliest <= entry.at <= max(onset, fired_at) and entry.action not in _NOT_OF_THE_PLAN
+        if earliest < entry.at <= max(onset, fired_at) and entry.action not in _NOT_OF_THE_PLAN
     )[:_CHANGES_SHOWN]
     plan = (
         f"The plan changed near the onset. {' '.join(changes)}"

@@ -28,7 +28,7 @@ _SCORE = MetricConfig(per="exchange", range=(0, 1))
 _NEVER_ACCEPTED = Acceptance(-math.inf, -math.inf)
 _STALE_SHARE = 0.02
 """Of a day's observations. Changes to settled days wait until they add up to this."""
-_EXCHANGES_AT_ONCE = 1_000_000
+_OBSERVATIONS_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,8 @@ def _catch_up(db: Connection, track: _Track, extent: Extent, until: float, now: 
     before, settled_before = track.settled_before, (min(now, until) - DAY) // HOUR * HOUR
     if before == -math.inf:
         # A long history is read in parts, to bound the memory.
-        for end in np.linspace(extent.first_at, extent.last_at, 2 + extent.exchanges // _EXCHANGES_AT_ONCE)[1:-1]:
+        cuts = series.census(db, track.source, math.inf) // _OBSERVATIONS_AT_ONCE
+        for end in np.linspace(extent.first_at, extent.last_at, 2 + cuts)[1:-1]:
             if end < settled_before:
                 track.advance(db, end, end, now, monitors)
     found = track.advance(db, until, max(before, settled_before), now, monitors)

@@ -129,3 +129,11 @@ def test_a_detector_keeps_nothing_of_any_user():
     series = strangers(np.arange(5000) % 6 > 0)
     renamed = replace(series, units=series.units + 777)
     assert pickle.dumps(Detector(Scale()).replay(series)) == pickle.dumps(Detector(Scale()).replay(renamed))
+
+
+def test_on_thin_traffic_a_fall_on_the_second_day_is_not_learned_as_normal():
+    rng, caught = np.random.default_rng(0), 0
+    for _ in range(40):
+        series = Traffic(200).sample(10, rng)
+        caught += bool(Detector(Scale()).replay(degraded(series, series.times[0] + DAY, FALL, rng)).firing)
+    assert caught >= 28

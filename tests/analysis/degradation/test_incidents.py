@@ -47,3 +47,12 @@ def test_a_version_that_is_served_again_and_is_still_bad_fires_again():
     assert first.resolution == "no longer watched"
     assert second.id != first.id and second.resolved_at is None
     assert after([first, second], drop("thumbs", 2, version="v2")) == [first, second]
+
+
+def test_a_new_alert_is_about_the_goal_where_that_fell_too_but_a_told_one_keeps_its_metric():
+    found = Findings([Watch(metric="task_success", primary=True)], [drop("thumbs", 1), drop("task_success", 1.1)])
+
+    (new,) = follow([], found, {}, utc(2 * DAY))
+    (told,) = follow(after([], drop("thumbs", 1)), found, {}, utc(2 * DAY))
+
+    assert (new.metric, new.fired_at, told.metric) == ("task_success", utc(DAY), "thumbs")
