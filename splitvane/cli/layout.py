@@ -1,19 +1,22 @@
 """What a printed report says, as headings, tables and lines of plain text. `printing` gives them a form."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from splitvane.analysis import wording
+from splitvane.analysis.alerts import Watch
 from splitvane.analysis.report import Report, ScorerStatus
 from splitvane.analysis.results import ExperimentResult, Gate, Metric, MetricResult, Verdict
 
 _GATES = {"cleared": "cleared", "pending": "not yet cleared", "harmed": "harmed", "too_little_data": "too little data"}
 _WATCHES = {
-    "firing": "Dropping",
+    "firing": "Worse than normal",
     "watching": "Watched for silent drops",
-    "learning": "Watched, while the baseline is learnt ({days} so far)",
-    "waiting": "Not watched yet, for want of history",
+    "learning": "Watched, and still learning what is normal",
+    "waiting": "Too little history to watch yet",
 }
 _EXAMPLES = 3
 
@@ -55,13 +58,11 @@ def _health(report: Report) -> Iterator[Line]:
         # Each experiment gives its own verdict below.
         if alert.resolved_at is None and alert.name != "verdict":
             examples = f" Worst answers: {', '.join(alert.examples[:_EXAMPLES])}." if alert.examples else ""
-            yield Line(f"Alert since {wording.moment(alert.fired_at)}: {alert.summary}{examples}", "warning")
+            yield Line(f"Alert, fired {wording.moment(alert.fired_at)}. {alert.summary}{examples}", "warning")
     yield from (Line(notice.message, "warning") for notice in report.notices)
     for state, title in _WATCHES.items():
-        if watches := [watch for watch in report.watches if watch.state == state]:
-            days = min(watch.days_learned for watch in watches)
-            names = wording.listing(dict.fromkeys(wording.label(watch.metric) for watch in watches))
-            yield Line(f"{title.format(days=wording.count(days, 'day'))}: {names}.", "item")
+        if names := _watched(report.watches, state):
+            yield Line(f"{title}: {wording.listing(names)}.", "item")
     for probe in report.probes:
         if said := probe.problem or probe.summary:
             yield Line(f"Probe{f' of {probe.experiment}={probe.arm}' * bool(probe.arm)}: {said}", "item")
@@ -70,6 +71,21 @@ def _health(report: Report) -> Iterator[Line]:
         counts = f"{feedback.matched:,} matched, {feedback.unmatched:,} unmatched, {feedback.ambiguous:,} ambiguous"
         yield Line(f"Feedback: {counts}. Only matched feedback counts.", "item")
     yield from (Line(f"Scorer {name}: {_scorer(status)}.", "item") for name, status in report.scorers.items())
+
+
+def _watched(watches: Sequence[Watch], state: str) -> list[str]:
+    """The metrics in one state, each with where it is so unless that is everywhere. A scorer stands for its parts."""
+    places = defaultdict[str, list[str]](list)
+    for watch in watches:
+        if watch.state == state:
+            version = " or ".join(watch.arms) or "unchanged traffic"
+            places[watch.metric].append(version if watch.segment is None else f"segment {watch.segment} of {version}")
+    mixed = {watch.metric for watch in watches if watch.state != state}
+    return [
+        wording.label(metric) + f" (in {wording.listing(where)})" * (metric in mixed)
+        for metric, where in places.items()
+        if where != places.get(metric.rpartition(".")[0])
+    ]
 
 
 def _scorer(status: ScorerStatus) -> str:
@@ -92,16 +108,21 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
     if live and (causes := [f"{n:,} {cause.replace('_', ' ')}" for cause, n in result.outside.items() if n]):
         yield Line(f"Exchanges in no comparison: {', '.join(causes)}.")
     yield from (Line(warning, "warning") for warning in result.warnings)
-    if result.verdict == "keep_running" and result.progress is not None and result.progress < 1:
-        yield Line(f"Progress: {wording.percent(result.progress)} of the data needed.")
-    if result.expected_at:
-        yield Line(f"At the present pace, expect a verdict by {wording.moment(result.expected_at)}.")
+    if outlook := " ".join(_outlook(result)):
+        yield Line(outlook)
     yield Line(result.reason, result.verdict)
+
+
+def _outlook(result: ExperimentResult) -> Iterator[str]:
+    if result.progress is not None and result.progress < 1:
+        yield f"Progress: {math.floor(100 * result.progress)}% of the data needed."
+    if result.expected_at:
+        yield f"At the present pace, expect a verdict by {wording.moment(result.expected_at)}."
 
 
 def _standing(result: ExperimentResult, live: bool) -> str:
     goal = result.metrics[result.goal]
-    mde = wording.magnitude(goal, result.mde) if goal.bounds else wording.percent(result.mde)
+    mde = wording.magnitude(goal, result.mde) if goal.bounds else f"{wording.percent(result.mde)} of its mean"
     aim = (
         f"The goal is {wording.label(goal.name)} ({'higher' if goal.sign > 0 else 'lower'} is better), to within {mde}."
     )

@@ -2,11 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import click
 
+from splitvane.analysis import wording
 from splitvane.analysis.report import Report
 from splitvane.cli.escapes import printable
 from splitvane.cli.layout import Block, Grid, Line, Row, blocks
@@ -30,6 +31,7 @@ _STYLES = {
     "no_difference": "bold",
 }
 _MARKS = {"item": "- ", "warning": "! "}
+_NO_CHANGE = ("", wording.relative(None), wording.relative(0.0))
 _PIPE_WIDTH = 200
 
 
@@ -61,28 +63,37 @@ def for_terminal(content: Iterable[Block]) -> str:
 
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 
-    def table(grid: Grid, stacked: bool) -> Table:
-        def text(cell: str) -> Text:
-            return Text(printable(cell).replace(" (", "\n(") if stacked else printable(cell))
+    def table(grid: Grid, narrow: bool) -> Table:
+        def texts(row: Row) -> Iterator[Text]:
+            title, *levels, absolute, relative, mark = map(printable, _filled(row, grid))
+            stacked = absolute if relative in _NO_CHANGE else f"{absolute}\n{relative}"
+            changes = [stacked] if narrow else [absolute, relative]
+            return map(Text, ["  " * (row.tone == "detail") + title, *levels, *changes, mark])
 
         columns = (
-            Column(text(title), justify="right" if index else "left", overflow="fold")
-            for index, title in enumerate(grid.header)
+            Column(title, justify="right" if index else "left", overflow="fold")
+            for index, title in enumerate(texts(Row(grid.header)))
         )
-        drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=stacked)
+        drawn = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1 - narrow, 0, 1))
         for row in grid.rows:
-            title, *cells = _filled(row, grid)
-            indent = "  " if row.tone == "detail" else ""
-            drawn.add_row(Text(indent + printable(title)), *map(text, cells), style=_STYLES.get(row.tone))
+            drawn.add_row(*texts(row), style=_STYLES.get(row.tone))
+        return drawn
+
+    def item(line: Line) -> Table:
+        """Wrapped clear of its mark."""
+        drawn = Table.grid(Column(), Column(overflow="fold"))
+        drawn.add_row(_MARKS[line.kind], Text(printable(line.text)), style=_STYLES.get(line.kind))
         return drawn
 
     def draw(block: Block) -> str:
         with console.capture() as capture:
-            if isinstance(block, Line):
+            if isinstance(block, Line) and block.kind in _MARKS and console.is_terminal:
+                console.print(item(block))
+            elif isinstance(block, Line):
                 line = Text(_MARKS.get(block.kind, "") + printable(block.text), _STYLES.get(block.kind, ""))
                 console.print(line, soft_wrap=not console.is_terminal)
             else:
-                # Where the table is too wide, each interval goes under its estimate.
+                # Where the table is too wide, each relative difference goes under its absolute one.
                 width = console.measure(table(block, False), options=console.options.update_width(10_000)).maximum
                 console.print(table(block, width > console.width))
         return "\n".join(line.rstrip() for line in capture.get().splitlines())

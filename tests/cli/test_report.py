@@ -108,7 +108,32 @@ def test_alerts_and_watches_are_shown_with_no_experiment(capsys):
     print_report(report, as_json=False, markdown=False, by_segment=False, live=True)
 
     assert capsys.readouterr().out.splitlines()[2:5] == [
-        "! Alert since 2027-01-02 00:00 UTC: Success fell. Worst answers: e1.",
-        "- Watched, while the baseline is learnt (3 days so far): thumbs up.",
+        "! Alert, fired 2027-01-02 00:00 UTC. Success fell. Worst answers: e1.",
+        "- Watched, and still learning what is normal: thumbs up.",
         "",
     ]
+
+
+def test_a_metric_in_two_states_says_where_it_is_in_each_and_a_scorer_stands_for_its_parts(capsys):
+    watches = (
+        Watch(metric="thumbs", state="firing", arms=("tone=candidate",)),
+        Watch(metric="thumbs", state="waiting", segment="billing"),
+        *(Watch(metric=name, state="watching") for name in ("signals", "signals.no_loop", "signals.not_cut")),
+    )
+
+    print_report(Report(watches=watches), as_json=False, markdown=False, by_segment=False, live=True)
+
+    assert capsys.readouterr().out.splitlines()[2:5] == [
+        "- Worse than normal: thumbs up (in tone=candidate).",
+        "- Watched for silent drops: signals.",
+        "- Too little history to watch yet: thumbs up (in segment billing of unchanged traffic).",
+    ]
+
+
+def test_on_a_narrow_terminal_no_interval_is_split(run, monkeypatch):
+    monkeypatch.setattr("splitvane.cli.printing._PIPE_WIDTH", 80)
+
+    table = run("report").stdout.partition("──")[2].partition("\n\n")[0].splitlines()
+
+    assert max(map(len, table)) <= 80
+    assert all(line.count("(") == line.count(")") for line in table)
