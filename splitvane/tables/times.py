@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -12,11 +11,13 @@ from splitvane.tables.cells import CellError, plain
 DateOrder = Literal["day-first", "month-first"]
 
 _UNREADABLE = "is not a time. Write it like 2027-01-31T09:30:00Z, or as seconds since 1970."
+_EPOCH = datetime.fromisoformat("1970-01-01")
 _LATEST = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
 _SHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC).timestamp()
 _SHEET_DAYS = (25_569, 73_051)
 """A spreadsheet's numbers for 1970 and 2100."""
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_NUMBER = re.compile(r"\d+([.,]\d+)?(e\+?\d+)?")
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>[^:]{5,30}?)"
     r"(?:(?:,? +(?:at )?|t)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
@@ -33,7 +34,7 @@ def read_times(cells: Iterable[str], order: DateOrder | None = None) -> dict[str
     for cell in dict.fromkeys(cells):
         if not (text := plain(cell)):
             times[cell] = math.nan
-        elif re.fullmatch(r"\d+([.,]\d+)?(e\+?\d+)?", text):
+        elif _NUMBER.fullmatch(text):
             numbers[cell] = float(text.replace(",", "."))
         elif (seconds := _iso(text)) is not None:
             times[cell] = seconds
@@ -50,10 +51,11 @@ def read_times(cells: Iterable[str], order: DateOrder | None = None) -> dict[str
 
 
 def _iso(text: str) -> float | None:
-    with suppress(ValueError):
+    try:
         time = datetime.fromisoformat(text.upper())
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    return None
+    except ValueError:
+        return None
+    return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
 
 
 def _from_numbers(numbers: dict[str, float]) -> dict[str, float]:
