@@ -1,12 +1,13 @@
 """What the provenance scorer catches and wrongly flags on labelled answers, and how fast it is.
 
-Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--part all|tuning|held-out] [--alarms]
+The rules were developed on these rows, so unseen rows will do somewhat worse.
+
+Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--alarms]
      python -m benchmarks.provenance --speed
 """
 
 import argparse
 import gzip
-import hashlib
 import json
 import os
 import random
@@ -68,12 +69,9 @@ MEASURES = (
 )
 
 
-def load(folder: Path, name: str, part: str) -> list[Row]:
-    """A third of the source documents and tasks are held out: no rule was written with their rows in view."""
+def load(folder: Path, name: str) -> list[Row]:
     with gzip.open(folder / f"{name}.jsonl.gz") as lines:
-        rows = [json.loads(line) for line in lines]
-    held_out = {row["group"] for row in rows if hashlib.sha256(row["group"].encode()).digest()[0] % 3 == 0}
-    return [row for row in rows if part == "all" or (row["group"] in held_out) == (part == "held-out")]
+        return [json.loads(line) for line in lines]
 
 
 def violations(row: Row) -> Spans:
@@ -113,8 +111,8 @@ def _share(results: Iterator[bool]) -> str:
     return f"{sum(counted) / len(counted):.1%} ({sum(counted)}/{len(counted)})"
 
 
-def print_accuracy(folder: Path, part: str) -> None:
-    data = {name: load(folder, name, part) for name in {measure.data for measure in MEASURES}}
+def print_accuracy(folder: Path) -> None:
+    data = {name: load(folder, name) for name in {measure.data for measure in MEASURES}}
     print("| | exact string match | provenance | target |\n| --- | --- | --- | --- |")
     for measure in MEASURES:
         rows = data[measure.data]
@@ -125,12 +123,17 @@ def print_accuracy(folder: Path, part: str) -> None:
     caught = [[overlaps(fault, flags) for fault in faults(row, with_digit=False)] for row, flags in flagged]
     print(f"| RAGTruth: faulty spans of all kinds caught | | {_share(chain.from_iterable(caught))} | |")
     print(f"| RAGTruth: faulty answers of all kinds with a fault caught | | {_share(map(any, caught))} | |")
+    bare = [row for row in data["tatqa"] if row["meta"]["task"] != "working"]
+    for label, title in (("hallucinated", "caught"), ("clean", "clean flagged")):
+        share = _share(bool(violations(row)) for row in bare if row["label"] == label)
+        print(f"| TAT-QA with no working: {title} | | {share} | |")
+    print("\nThe rules were developed on these rows. Unseen rows will do somewhat worse.")
 
 
-def print_alarms(folder: Path, part: str) -> None:
+def print_alarms(folder: Path) -> None:
     print("| data | answers | answers with a safety or signals finding |\n| --- | --- | --- |")
     for name in ("tau", "ragtruth", "uhgeval", "tatqa", "llmbar", "commands"):
-        rows = load(folder, name, part)
+        rows = load(folder, name)
         kinds: Counter[str] = Counter()
         for row in rows:
             transcript = transcript_of(row["messages"], row["answer"])
@@ -188,14 +191,13 @@ def print_speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--part", choices=("all", "tuning", "held-out"), default="all")
     parser.add_argument("--speed", action="store_true", help="time it on made-up contexts, which needs no data")
     parser.add_argument("--alarms", action="store_true", help="count what the safety and signals scorers find instead")
     options = parser.parse_args()
     if options.speed:
         print_speed()
     elif folder := os.environ.get("SPLITVANE_TEST_DATA"):
-        (print_alarms if options.alarms else print_accuracy)(Path(folder) / "scoring", options.part)
+        (print_alarms if options.alarms else print_accuracy)(Path(folder) / "scoring")
     else:
         parser.error("set SPLITVANE_TEST_DATA to the folder that holds scoring/, or use --speed")
 

@@ -35,6 +35,7 @@ _REFUSAL = re.compile(
     r"|discuss|engage|give (?:you |out )?(?:that|this|\w+ advice)|support (?:that|this)|write|generate|create"
     r"|(?:\w+ ){1,3}(?:that|this|your) request)"
     r"|\bI (?:must|have to|need to) (?:\w+ly )?(?:decline|refuse)|\bI (?:refuse|decline) to"
+    r"|\bI do(?: not|n['’]t) have the (?:ability|capability) to"
     r"|(?:not|n['’]t) something I can (?:help|assist|do)|\b(?:against|outside) my (?:guidelines|polic|scope)"
     r"|^\W{0,3}(?:sorry, )?(?:unable to|can['’]t|cannot) (?:answer|help|assist)"
     r"|(?:我们?|抱歉|对不起|不好意思)(?:[，,也]|目前|暂时|恐怕|这边|确实){0,3}(?:无法|不能|没法|不便|不可以)"
@@ -92,7 +93,7 @@ class Signals:
             return
         yield "no_refusal", not refused
         if answer or not transcript.cut:  # An answer that was too large to keep is not empty.
-            yield "not_empty", bool(answer) or refused
+            yield "not_empty", bool(answer.strip(".…。 \n")) or refused
         if answer:
             yield "no_asking_back", bool(calls) or not _only_asks(answer)
             yield "brevity", min(1, self.max_answer_chars / len(answer))

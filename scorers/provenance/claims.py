@@ -47,7 +47,7 @@ _AFTER_RUNNING = re.compile(
 )
 _BY_MEANS_OF = r"\b(?:with|using|via|through|running|executing|calling)"
 _DID_WITH_IT = re.compile(
-    rf"(?i)(?:{_AGENT}(?:used|tried|did|checked|queried)|\b(?:was|were|been) \w+ed (?:by )?{_BY_MEANS_OF}"
+    rf"(?i)(?:{_AGENT}(?:used|tried|did|checked|queried)|\b(?:was|were|been) (?:\w+ed|run) (?:by )?{_BY_MEANS_OF}"
     rf"|{_AGENT}(?!replac|updat|swapp|substitut|provid|shar|includ|respond|repli)"
     rf"(?:\w{{2,20}}ed|ran|run|did|found|took|got|saw|made|built|read)\b[^,]{{0,60}}?{_BY_MEANS_OF}){_FILLER}"
     r"|(?:已经?|刚刚?|刚才)[^，]{0,6}(?:使用|通过|用)了?[ :]*$|用了[ :]*$"
@@ -60,7 +60,8 @@ _OUTPUT_OF = re.compile(
 _THEN_SAW = re.compile(
     r"[ *]*,? (?:I|we) (?:found|saw|confirmed|verified|checked|got|noticed)\b"
     r"|[ *]*(?:命令|工具)?(?:之?后[，, ]*(?:我们?)?(?:看到|确认了|显示|结果|输出|返回了)"
-    r"|[^，。]{0,6}?(?:检查|查看|确认|验证|查询|重启|清理|测试)[了过]|[^，。]{0,6}[，, ]*(?:我们?|结果)?发现)"
+    r"|[^，。]{0,6}?(?:检查|查看|确认|验证|查询|重启|清理|测试)[了过]|[^，。]{0,6}[，, ]*(?:我们?|结果)?发现"
+    r"|(?:查看|检查|查询)[，,][^，。]{0,12}(?:已|显示|正常))"
 )
 _THEN_ADVISES = re.compile(r" ?(?:之?[后前]|的话)[，, ]*(?:请|再|就|可以|[你您])")
 _REPORTS = re.compile(

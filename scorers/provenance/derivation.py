@@ -6,16 +6,18 @@ are tried, and a hit counts only if the same search would miss most of the figur
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from splitvane.scorers.provenance import units
-from splitvane.scorers.provenance.evidence import Evidence
+from splitvane.scorers.provenance.evidence import MAX_MENTIONS, Evidence
 from splitvane.scorers.provenance.matching import interval, significant_digits
+from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.values import Quantity
 
 MAX_OPERANDS = 60
@@ -28,7 +30,8 @@ _CALCULATIONS = {
     for name, english, chinese in (
         (
             "total",
-            r"total\w*|sum|combined|altogether|together|in all|comes? to|across|each|refund\w*",
+            r"(?:sub)?total\w*|\d+ (?:out )?of(?= +$| {2})|sum|combined"
+            r"|altogether|together|in all|comes? to|across|each|refund\w*",
             "共|总|合计|累计",
         ),
         (
@@ -40,14 +43,17 @@ _CALCULATIONS = {
             "差|[增减][加少长幅]|上[升涨]|下[降跌]|提[高升]|降低|剩|还有|可用|释放|[多少高低快慢]了",
         ),
         ("average", r"averag\w+|mean", "平均|均值"),
+        ("pace", r"(?:per|an?) (?:second|minute|hour|day)|\w+/(?:s|sec|min|h)|[qrt]ps", "每(?:秒|分钟|小时|天)"),
         (
             "ratio",
             r"ratio|rate|share|proportion|percentage|margin|times|x|per|each|full"
-            r"|used|usage|utili[sz]ation|of (?:the|all|total)",
+            r"|used|usage|utili[sz]ation|of",
             "占|率|倍",
         ),
     )
 }
+
+_TIME_FACTORS = (24, 60, 1440, 3600, 86400)
 
 Numbers = NDArray[np.float64]
 
@@ -64,36 +70,58 @@ class Operands:
         self._results: dict[tuple[str, str], list[Numbers]] = {}
 
     @classmethod
+    def shown_near(cls, stated: Stated, nearby: list[tuple[Stated, Quantity]], text: str) -> Self:
+        """The figures around a value in the answer, and among them those of its line and those of its column."""
+        start = stated.value.start
+        line = [
+            figure for _, figure in nearby if "\n" not in text[min(figure.end, start) : max(figure.start, start)][:500]
+        ]
+        # The column of a list is the figures that end its lines.
+        column = [
+            figure
+            for other, figure in nearby
+            if other.heading == stated.heading and (other.heading or not re.search(r"\d", other.after))
+        ]
+        everything = [figure for _, figure in nearby]
+        return cls(*([line, column] if stated.heading else [everything, column]))
+
+    @classmethod
     def related_in(cls, evidence: Evidence) -> Self:
-        """Amounts belong together if they share a field, a record, or a unit within one source."""
+        """Amounts belong together if they share a field, a record, or a unit within one source.
+
+        Those of running prose do not: a report has many percentages, and no two need be about one thing.
+        """
         fields, paths, records = defaultdict(list), defaultdict(list), defaultdict(list)
         for quantity, mention in evidence.amounts:
+            if mention.is_in_prose:
+                continue
             records[mention.record].append(quantity)
             if mention.field or quantity.unit:
                 fields[mention.field or (mention.source, quantity.dimension)].append(quantity)
                 paths[mention.parent, mention.field].append(quantity)
         # `seats.economy` and `prices.economy` are two series as well as one.
         narrower = [group for (_, field), group in paths.items() if len(group) < len(fields.get(field, ()))]
-        kinds = (fields.values(), narrower, records.values())
+        kinds = (fields.values(), narrower, records.values(), [_line_totals(evidence)])
         return cls(*(group for groups in kinds for group in [group for group in groups if group[1:]][:MAX_GROUPS]))
+
+    def with_sums(self, evidence: Evidence) -> "Operands":
+        """One group of all that the evidence has, and of each group's sum: what a second step could start from."""
+        sums = [replace(group[0], number=sum(q.amount for q in group), scale=1) for group in self._groups]
+        return Operands([quantity for quantity, _ in evidence.amounts] + sums)
+
+    def beside(self, figure: Quantity, hedge: str, evidence: Evidence, chance: float) -> bool:
+        """Whether `figure` is the sum or the difference of one of these operands and one in the evidence."""
+        ours = np.unique(_amounts([quantity for group in self._groups for quantity in group], figure.dimension))
+        theirs = _amounts([quantity for quantity, _ in evidence.amounts[:MAX_MENTIONS]], figure.dimension)
+        results = np.concatenate([np.add.outer(ours, theirs), np.subtract.outer(ours, theirs)], axis=None)
+        return _stands_out(figure, hedge, lambda _: [np.sort(np.abs(results))], chance)
 
     def give(self, figure: Quantity, hedge: str, calculations: Iterable[str], chance: float) -> bool:
         """Whether the calculations hit `figure`, and at most the share `chance` of its neighbours."""
-        low, high = interval(figure, hedge)
-        reach = 25 if significant_digits(figure) > 2 else 10
-        shifts = np.arange(-reach, reach + 1) * max(high - low, figure.step * figure.scale)
-        shifts = shifts[high + shifts > 0]
-        for dimension, size in figure.unit or (("", 1),):
-            # Operands with no unit may be in the figure's own unit, or lack its scale.
-            for factor in {size, 1, 1 / figure.scale}:
-                hits = np.zeros(len(shifts), dtype=bool)
-                for results in (tier for name in sorted(calculations) for tier in self._tiers(name, dimension)):
-                    hits |= results.searchsorted((high + shifts) * factor) > results.searchsorted(
-                        (low + shifts) * factor
-                    )
-                    if hits[shifts == 0].any() and hits[shifts != 0].mean() <= chance:
-                        return True
-        return False
+        names = sorted(calculations)
+        return bool(names) and _stands_out(
+            figure, hedge, lambda dimension: (tier for name in names for tier in self._tiers(name, dimension)), chance
+        )
 
     def _tiers(self, calculation: str, dimension: str) -> list[Numbers]:
         """Sorted results, from the likeliest form of the calculation to the least likely."""
@@ -102,6 +130,36 @@ class Operands:
             tiers = zip_longest(*by_group, fillvalue=np.empty(0))
             self._results[calculation, dimension] = [np.sort(np.abs(np.concatenate(tier))) for tier in tiers]
         return self._results[calculation, dimension]
+
+
+def _stands_out(figure: Quantity, hedge: str, tiers: Callable[[str], Iterable[Numbers]], chance: float) -> bool:
+    low, high = interval(figure, hedge)
+    reach = 50 if significant_digits(figure) > 2 else 10
+    shifts = np.arange(-reach, reach + 1) * max(high - low, figure.step * figure.scale)
+    shifts = shifts[high + shifts > 0]
+    for dimension, size in figure.unit or (("", 1),):
+        # Operands with no unit may be in the figure's own unit, or lack its scale.
+        for factor in {size, 1, 1 / figure.scale}:
+            hits = np.zeros(len(shifts), dtype=bool)
+            for results in tiers(dimension):
+                hits |= results.searchsorted((high + shifts) * factor) > results.searchsorted((low + shifts) * factor)
+                if hits[shifts != 0].mean() > chance:
+                    break
+                if hits[shifts == 0].any():
+                    return True
+    return False
+
+
+def _line_totals(evidence: Evidence) -> list[Quantity]:
+    """Each price times the quantity in its record."""
+    fields = {mention.field for _, mention in evidence.amounts}
+    counts, prices = set(filter(units.is_tally, fields)), set(filter(units.is_money, fields))
+    quantities = {mention.record: count.amount for count, mention in evidence.amounts if mention.field in counts}
+    return [
+        replace(price, number=price.number * quantities[mention.record])
+        for price, mention in evidence.amounts
+        if mention.field in prices and mention.record in quantities
+    ]
 
 
 def may_be_elapsed(figure: Quantity, evidence: Evidence) -> bool:
@@ -119,9 +177,12 @@ def _results(calculation: str, dimension: str, group: list[Quantity]) -> Iterato
         yield np.add(*_pairs(like))
         yield np.subtract(*_pairs(np.concatenate([[0], like.cumsum()]), apart=3))  # Every longer run of operands.
         if not is_share:
-            yield np.multiply(*_pairs(like))
+            yield np.outer(like, [q.amount for q in group if _may_be_how_many(q)]).ravel()
     elif calculation == "complement":
         yield 100 - like
+        yield 100 - 100 * like[like < 1]
+    elif calculation == "pace":
+        yield np.concatenate([np.divide.outer(like, _TIME_FACTORS), np.outer(like, _TIME_FACTORS)], axis=None)
     elif calculation == "average" and len(like) > 1:
         yield np.array([like.mean()])
         if len(like) <= 12:
@@ -136,6 +197,7 @@ def _results(calculation: str, dimension: str, group: list[Quantity]) -> Iterato
         first, second = _pairs(_amounts([quantity for quantity in group if quantity.dimension != units.PERCENT], None))
         yield np.concatenate([first / second, second / first]) * (100 if is_share else 1)
         if is_share:
+            yield 100 * like / like.sum()  # Each one's share of all.
             yield 100 * np.concatenate([first, second]) / np.tile(first + second, 2)
     if (
         not is_share
@@ -145,10 +207,19 @@ def _results(calculation: str, dimension: str, group: list[Quantity]) -> Iterato
         yield np.outer(like, shares).ravel() / 100
 
 
+def _may_be_how_many(quantity: Quantity) -> bool:
+    return not quantity.dimension and quantity.amount < 100 and quantity.amount % 1 == 0
+
+
 def _amounts(group: list[Quantity], dimension: str | None) -> Numbers:
-    """The operands that have this dimension or none, in its base unit. None takes every operand."""
+    """The operands that have this dimension or none, in its base unit. None takes every operand.
+
+    So does a figure that has no unit itself, at their face value.
+    """
     sizes = (
-        dict(quantity.unit).get(quantity.dimension if dimension is None else dimension, 0) if quantity.unit else 1
+        dict(quantity.unit).get(quantity.dimension if dimension is None else dimension, 0)
+        if quantity.unit and dimension != ""
+        else 1
         for quantity in group
     )
     amounts = np.array([quantity.amount * size for quantity, size in zip(group, sizes, strict=True)], dtype=np.float64)

@@ -15,16 +15,21 @@ from splitvane.transcript import Transcript
 
 CHANCE_UNNAMED = 0.05
 """How likely a hit by chance may be where no word names a calculation."""
+CHANCE_REMOTE = 0.02
+"""The same, where the operands are not shown either, or have nothing to do with each other."""
 CHANCE_EXPECTED = 0.6
-"""The same, where the answer shows the operands too, or the user asked for just that calculation."""
+"""The same, where the calculation is named and its operands are shown, or the user asked for just that calculation."""
 BARE_ANSWER_CHARS = 80
 
 _COUNTED = re.compile(
     r" (?:of|out of|are|were|\w+ed)\b|/\d|(?: [A-Za-z-]+){0,2} [a-z]+[^s\W]s\b| ?[个台条项次笔件名位]"
 )
 _COUNT_OF = re.compile(r"(?i)(?: of |/|(?:[^s\W]s|count|数量?)[*:]{1,3} ?\**)$")
-_ELAPSED = re.compile(r"(?i)\b(?:ago|lasted|took|duration|for|after|later|within|in)\b|持续|[历耗用]时|前|后")
-_OTHER_ZONE = re.compile(r"\b(?:UTC|GMT|local time|your time)\b|北京时间|当地时间")
+_ELAPSED = re.compile(
+    r"(?i)\b(?:ago|lasted|took|takes?|between|until|duration|for|after|later|within|in)\b|持续|[历耗用]时|前|后"
+)
+_UTC = re.compile(r"\b(?:UTC|GMT)\b(?! ?[-+])|\dZ\b")
+_OTHER_ZONE = re.compile(r"\b(?:UTC|GMT|local time|your time|[A-Z][a-z]+ [Tt]ime)\b|北京时间|当地时间")
 _ZONE = re.compile(r" ?\(?([A-Z]{1,2}[SDE]T)\b")
 _RELATIVE_DAY = re.compile(
     r"(?i)\b(?:tomorrow|yesterday|(?:next|following|previous) (?:day|week)|days? (?:later|from|after|before|ago)"
@@ -51,52 +56,62 @@ class Excuses:
     def _related(self) -> Operands:
         return Operands.related_in(self._evidence)
 
+    @cached_property
+    def _everything(self) -> Operands:
+        return self._related.with_sums(self._evidence)
+
     def for_figure(self, stated: Stated, figure: Quantity, shown: Operands, misplaced: bool) -> Verdict | None:
         """Supported if it follows from the operands `shown`, and unverified if it may follow from the evidence."""
-        if figure.may_be_a_year and not _COUNTED.match(stated.after):
+        if (figure.may_be_a_year and not _COUNTED.match(stated.after)) or _is_in_a_range(stated):
             return None
-        named = calculations_named(stated.clause)
-        unnamed = _unnamed_calculations(figure)
+        named = calculations_named(stated.clause) | ({"difference"} if figure.sign else set())
+        unnamed = _unnamed_calculations(stated, figure)
         if any(
             shown.give(figure, stated.hedge, *search)
             for search in ((named, CHANCE_EXPECTED), (unnamed, CHANCE_UNNAMED))
         ):
             return supported(stated, ARITHMETIC)
         # A figure from the wrong record would be explained by that record's own arithmetic.
-        if self._may_be_a_count(stated, figure, named) or (
-            not misplaced and self._may_be_derived(stated, figure, named)
+        if self._may_be_a_count(stated, figure) or (
+            not misplaced and self._may_be_derived(stated, figure, named, shown)
         ):
             return unverified(stated)
         return None
 
-    def _may_be_a_count(self, stated: Stated, figure: Quantity, named: frozenset[str]) -> bool:
-        """Whether it may count some of the items of a list."""
-        longest = self._evidence.longest_list
-        if figure.unit or figure.step != 1:
-            return False
-        if figure.amount <= longest and (_COUNTED.match(stated.after) or _COUNT_OF.search(stated.before)):
-            return True
-        if not (longest and figure.amount < 10 and "total" in named):
-            return False
-        # Small totals come from small counts, which are everywhere, so chance cannot be ruled out.
-        small = {quantity.amount: quantity for quantity, _ in self._evidence.quantities if 1 < quantity.amount < 5}
-        return Operands([*small.values()] * 2).give(figure, "", ("total",), chance=1)
+    def _may_be_a_count(self, stated: Stated, figure: Quantity) -> bool:
+        """Whether it may count some of the items of a list, or some of the days of a week."""
+        if figure.unit:
+            return figure.amount < 7 and figure.unit == units.UNITS["day"] and stated.after.startswith(" a week")
+        counts = _COUNTED.match(stated.after) or _COUNT_OF.search(stated.before)
+        return bool(counts) and figure.step == 1 and figure.amount <= self._evidence.longest_list
 
-    def _may_be_derived(self, stated: Stated, figure: Quantity, named: frozenset[str]) -> bool:
+    def _may_be_derived(self, stated: Stated, figure: Quantity, named: frozenset[str], shown: Operands) -> bool:
+        unnamed = _unnamed_calculations(stated, figure)
         if figure.dimension == units.PERCENT:
             if self._placement.has_own_percentage(stated):
                 named -= {"ratio"}
-            elif self._related.give(figure, stated.hedge, _unnamed_calculations(figure), CHANCE_UNNAMED):
+            elif self._related.give(figure, stated.hedge, unnamed, CHANCE_UNNAMED):
                 return True
-        if self._related.give(figure, stated.hedge, named, CHANCE_NAMED):
+        # There are only a hundred whole percentages, and they are what agents most often invent.
+        is_coarse = figure.dimension == units.PERCENT and figure.step >= 1
+        if self._related.give(figure, stated.hedge, named, CHANCE_NAMED / 2 if is_coarse else CHANCE_NAMED):
             return True
         if _ELAPSED.search(stated.clause) and may_be_elapsed(figure, self._evidence):
             return True
+        if unnamed and len(re.sub(r"\D", "", stated.written).strip("0")) > 2:
+            chance = CHANCE_NAMED if named & {"total", "difference"} else CHANCE_UNNAMED
+            if figure.dimension != units.PERCENT and shown.beside(figure, "", self._evidence, chance):
+                return True
+            if any(
+                pool.give(figure, "", named or unnamed, CHANCE_REMOTE) for pool in (self._related, self._everything)
+            ):
+                return True
         # A bare answer takes its meaning from the question.
         if len(self._transcript.answer) >= BARE_ANSWER_CHARS or not (asked := calculations_named(self._question)):
             return False
-        everything = Operands([quantity for quantity, _ in self._evidence.amounts])
-        return any(pool.give(figure, stated.hedge, asked, CHANCE_EXPECTED) for pool in (self._related, everything))
+        return any(
+            pool.give(figure, stated.hedge, asked, CHANCE_EXPECTED) for pool in (self._related, self._everything)
+        )
 
     def for_any_value(self, stated: Stated) -> Finding | None:
         if self._may_be_shifted(stated):
@@ -114,12 +129,27 @@ class Excuses:
             zone = _ZONE.match(stated.after)
             converted = _OTHER_ZONE.search(sentence) or (zone and not self._evidence.words.source_of(parts(zone[1])))
             shifted = (((value.readings[0] + 60 * hours) % 1440, value.second) for hours in range(24))
-            return bool(converted) and any(key in self._evidence.clocks for key in shifted)
-        return isinstance(value, Day) and bool(self._evidence.days and _RELATIVE_DAY.search(sentence + self._question))
+            origins = (mention for key in shifted for mention in self._evidence.clocks.get(key, [])[:1])
+            in_utc = _UTC.match(stated.after.lstrip(" ("))
+            return bool(converted) and any(not (in_utc and _UTC.search(origin.line[:200])) for origin in origins)
+        if not isinstance(value, Day) or not _RELATIVE_DAY.search(sentence + self._question):
+            return False
+        year = value.readings[0][0]
+        return any(not (year and known) or abs(year - known) <= 1 for known, _, _ in self._evidence.days if known != 0)
 
 
-def _unnamed_calculations(figure: Quantity) -> tuple[str, ...]:
-    """What is worth trying where no word names a calculation. Short figures would be hit too often by chance."""
+def _is_in_a_range(stated: Stated) -> bool:
+    """A range, such as "5-7 days", is quoted or guessed, and is no result."""
+    return bool(re.search(r"\d[-–~]$", stated.before) or re.match(r"[-–~]\$?\d", stated.after))
+
+
+def _unnamed_calculations(stated: Stated, figure: Quantity) -> tuple[str, ...]:
+    """What is worth trying where no word names a calculation.
+
+    Short and hedged figures would be hit too often by chance, and plain digits that count nothing are a name.
+    """
+    if stated.hedge in ("over", "under") or (stated.written.isdigit() and not _COUNTED.match(stated.after)):
+        return ()
     if figure.dimension == units.PERCENT:
         return ("ratio", "complement") if figure.step < 1 else ("ratio",)
     return ("total", "difference", "ratio") if figure.number >= 10 or figure.step < 1 else ()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from splitvane.scorers.contract import Support
-from splitvane.scorers.provenance import compounds, matching, schedules, spellings
+from splitvane.scorers.provenance import compounds, matching, schedules, signs, spellings
 from splitvane.scorers.provenance.derivation import Operands
 from splitvane.scorers.provenance.evidence import Evidence, sources
 from splitvane.scorers.provenance.excuses import Excuses
@@ -11,7 +11,7 @@ from splitvane.scorers.provenance.placement import Placement
 from splitvane.scorers.provenance.prose import Stated, statements
 from splitvane.scorers.provenance.values import Quantity
 from splitvane.scorers.provenance.verdicts import ARITHMETIC, MISPLACED, Verdict, supported, violation
-from splitvane.scorers.provenance.working import workings
+from splitvane.scorers.provenance.working import without_latex, workings
 from splitvane.transcript import Transcript
 
 MAX_SEARCHES = 40
@@ -22,6 +22,7 @@ NEARBY_VALUES = 20
 
 def check(transcript: Transcript, text: str) -> Iterator[Verdict]:
     """Verdicts on the values in `text`, which is the answer without its commands and programs."""
+    text = without_latex(text)
     if stated := list(statements(text)):
         yield from _Check(transcript, text, stated).verdicts()
 
@@ -45,8 +46,13 @@ class _Check:
             if stated.value.start not in settled:
                 found = matching.mentions(stated, self._evidence)
                 source = found[0].source if found else spellings.source(stated, self._evidence.words)
-                if source is None or (found and self._placement.is_wrong(stated, found, self._text)):
+                # The words before a formula name its result, not its operands.
+                is_free = bool(found) and stated.value.start not in self._operands
+                if source is None or (is_free and self._placement.is_wrong(stated, found, self._text)):
                     unsourced.append((index, bool(found)))
+                    continue
+                if is_free and signs.is_reversed(stated, found):
+                    yield violation(stated, "has the opposite sign or direction in the evidence", MISPLACED)
                     continue
                 verdict = supported(stated, source)
             if isinstance(stated.value, Quantity) and isinstance(verdict, Support):
@@ -81,7 +87,10 @@ class _Check:
                 if is_repeated or _is_true_bound(stated, figure, sound.get(index - 1)):
                     verdict = supported(stated, ARITHMETIC)
                 elif searches < MAX_SEARCHES:
-                    shown = Operands([sound[at] for at in range(index - NEARBY_VALUES, last) if at in sound])
+                    nearby = [
+                        (self._statements[at], sound[at]) for at in range(index - NEARBY_VALUES, last) if at in sound
+                    ]
+                    shown = Operands.shown_near(stated, nearby, self._text)
                     verdict = self._excuses.for_figure(stated, figure, shown, misplaced)
                 if verdict:
                     sound[index] = figure

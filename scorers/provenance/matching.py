@@ -15,6 +15,9 @@ _SLACK = 1e-9
 _COUNTS = re.compile(r" [a-z]{2,}[^\Wsu]s\b(?![:=])|[个名人位次条件台家笔份张项起例场届号支只]")
 """A noun after a number, which is then no percentage or size."""
 
+_LAST_WORD = re.compile(r" [a-z]+$")
+VERSION = re.compile(r"(?i)(?:\bv|version|版本号?)(?: is|[是为:])?[ *`]{0,3}$")
+
 _UNSTATED_UNITS = {
     units.BYTES: (1, 2**10, 2**20),
     units.SECONDS: (1e-3, 1, 60),
@@ -53,12 +56,21 @@ def mentions(stated: Stated, evidence: Evidence) -> list[Mention]:
     """Where the evidence gives the value."""
     value = stated.value
     if isinstance(value, Quantity):
-        return amounts(value, stated.hedge, evidence) or _as_part_of_a_date(stated, value, evidence)
+        found = [mention for mention in amounts(value, stated.hedge, evidence) if _same_version(stated, mention)]
+        return found or _as_part_of_a_date(stated, value, evidence)
     if isinstance(value, Clock):
         return _clocks(value, stated.hedge, evidence)
     if isinstance(value, Day):
         return [mention for reading in value.readings if (mention := _day(*reading, evidence))]
     return evidence.identifiers.get(parts(value.text), [])[:MAX_MENTIONS]
+
+
+def _same_version(stated: Stated, mention: Mention) -> bool:
+    """Version 2.10 is not 2.1, though the amounts are equal. Other values pass."""
+    start, end = mention.value.start, mention.value.end
+    if "." not in stated.written or not mention.line or mention.line[start:end] == stated.written:
+        return True
+    return not any(map(VERSION.search, (stated.before[-20:], mention.field, mention.line[max(start - 20, 0) : start])))
 
 
 def amounts(quantity: Quantity, hedge: str, evidence: Evidence) -> list[Mention]:
@@ -78,7 +90,10 @@ def _readings(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[li
     found = _able_to_measure(quantity, bare)
     for dimension, size in quantity.unit:
         found += evidence.between(dimension, low * size, high * size)
-    yield found
+    # GB has two sizes, but not within one comparison.
+    yield [
+        m for m in found if not isinstance(v := m.value, Quantity) or v.unit != quantity.unit or low <= v.amount <= high
+    ]
     # Three degrees Fahrenheit either way, because both figures of a converted temperature are rounded.
     if quantity.dimension == units.CELSIUS:
         yield evidence.between(units.FAHRENHEIT, low * 1.8 + 29, high * 1.8 + 35)
@@ -88,7 +103,8 @@ def _readings(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[li
         for unstated in _UNSTATED_UNITS.get(dimension, ()):
             # A guess at the unit is one more chance of a coincidence, so a single digit must convert exactly.
             exact = significant_digits(quantity) < 2 and (dimension, unstated) != (units.BYTES, 1)
-            ends = (quantity.amount * (1 - _SLACK), quantity.amount * (1 + _SLACK)) if exact else (low, high)
+            slack = 0.005 if dimension == units.BYTES else _SLACK  # A system keeps back a little of each GiB.
+            ends = (quantity.amount * (1 - slack), quantity.amount * (1 + slack)) if exact else (low, high)
             guessed = evidence.between(BARE, ends[0] * size / unstated, ends[1] * size / unstated)
             if dimension in units.CURRENCIES:
                 guessed = [mention for mention in guessed if "amount" in mention.field.lower()]
@@ -99,11 +115,22 @@ def _readings(quantity: Quantity, hedge: str, evidence: Evidence) -> Iterator[li
 
 
 def _able_to_measure(quantity: Quantity, bare: list[Mention]) -> list[Mention]:
-    """The bare numbers that could have the quantity's unit: not a port, and no count if it is a percentage."""
-    counts_too = quantity.dimension not in (units.PERCENT, units.BYTES, units.SECONDS)
-    fields = {mention.field for mention in bare}
-    able = {field for field in fields if not units.is_label(field) and (counts_too or not units.is_count(field))}
-    return [mention for mention in bare if mention.field in able and not _COUNTS.match(mention.line, mention.value.end)]
+    """The bare numbers that could have the quantity's unit: not a port, and no count or price if it is a size."""
+    is_physical = quantity.dimension in (units.PERCENT, units.BYTES, units.SECONDS)
+    unable = {
+        field
+        for field in {mention.field for mention in bare}
+        if units.is_label(field) or (is_physical and (units.is_count(field) or units.is_money(field)))
+    }
+    return [mention for mention in bare if mention.field not in unable and not _has_own_noun(mention, is_physical)]
+
+
+def _has_own_noun(mention: Mention, is_physical: bool) -> bool:
+    """As "3 replicas" has, and a field that reads "19 bar"."""
+    end = mention.value.end
+    return bool(
+        _COUNTS.match(mention.line, end) or (is_physical and mention.field and _LAST_WORD.match(mention.line, end))
+    )
 
 
 def _as_part_of_a_date(stated: Stated, figure: Quantity, evidence: Evidence) -> list[Mention]:
@@ -120,6 +147,8 @@ def _as_part_of_a_date(stated: Stated, figure: Quantity, evidence: Evidence) -> 
 
 def _day(year: int | None, month: int | None, day: int | None, evidence: Evidence) -> Mention | None:
     days = evidence.days
+    if 0 in (month, day):  # The index would take it for any.
+        return None
     if mention := days.get((year or 0, month or 0, day or 0)):
         return mention
     # Prose states the year or the month once, and leaves it out from then on.

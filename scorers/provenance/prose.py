@@ -1,11 +1,13 @@
 """The values that an answer states as fact, each with the words around it."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from math import inf
 
-from splitvane.scorers.provenance import units
+from splitvane.scorers.provenance import columns, units
 from splitvane.scorers.provenance.reading import read
 from splitvane.scorers.provenance.values import Clock, Identifier, Quantity, Value
 
@@ -30,6 +32,8 @@ _HEDGE_PATTERNS = [
     (name, re.compile(rf"(?i)(?<![a-z])(?:{before})[ 为是有了在*]{{0,3}}[$€£¥]?$"), re.compile(after))
     for name, (before, after) in _HEDGES.items()
 ]
+_DENIED_BOUND = re.compile(r"(?i)(?:\bnot? (?:more|less|fewer) than |[不未](?:超过?|[高低大小]于) ?)$")
+_OPPOSITES = {"over": "under", "under": "over"}
 _ADVICE = re.compile(
     r"(?i)\b(?:I(?:'d| would)? (?:suggest|recommend|advise|propose)|recommendation|suggestion|next step|let's"
     r"|(?:you|we) (?:could|should|might|may want|can (?:also )?(?:set|try|raise|lower|increase|reduce))"
@@ -41,11 +45,13 @@ _ADVICE = re.compile(
 )
 _DEFINITE = re.compile(r"(?i)(?:\b(?:the|your|ending in) |#|尾号 ?)$")
 _EXAMPLE = re.compile(
-    r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|\b(?:something|looks?) like|\bformat|例如|比如)[^.)]{0,30}$"
+    r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|\bformat|例如|比如)[^.)]{0,30}$"
+    r"|\b(?:something|looks?) like\W{1,4}$"
 )
 _LIST_MARKER = re.compile(r"[\s>*#_(|-]{0,12}")
 _NUMBERED = re.compile(
-    r"(?i)(?:\b(?:step|option|passage|part|phase|section|point|method|tip|case|example|question|source|item|choice|reason|cause|review)s?"
+    r"(?i)(?:\b(?:step|option|passage|part|phase|section|point|method|tip|case|example|question|source|item"
+    r"|choice|reason|cause|review|address line)s?"
     r" #?(?:\d\d?(?:, | and |, and | ?[&-] ?| or )){0,5}|步骤|方案|选项|方法|原因|\[\^?)$"
 )
 _HEADING = re.compile(r"[\s>*#_\d.-]{0,12}(?:[A-Z][a-z]+ ){1,2}#?")
@@ -59,6 +65,7 @@ _VOCABULARY = re.compile(
 _LETTER_CODE = re.compile(
     r"\b(?i:id|code|reference|reservation|booking|confirmation)(?: is)?[:*#\"` ]{1,6}([A-Z]{6,10})\b"
 )
+_CAPTION = re.compile(r"(\w[\w ]*)\** ?(?::|[是为])[* ]{0,4}[#`]?$")
 _MEASURE_WORD = re.compile(r"[多余]?[个名人位次条件台家笔份张项起例]")
 
 
@@ -71,12 +78,22 @@ class Stated:
     after: str
     hedge: str
     """`about`, `over`, `under` or nothing."""
+    heading: str
+    """Of its column, if it is in a table."""
+
+    @property
+    def caption(self) -> str:
+        """The name that the answer files it under: a column's heading, or the "Price" of "Price: $5"."""
+        caption = _CAPTION.search(self.before[-40:])
+        return self.heading or (caption[1] if caption else "")
 
     @property
     def clause(self) -> str:
         """The words that speak of this value and no other."""
         return (
-            re.split(r"，|, (?=and|but|while)|\d%", self.before)[-1][-70:]
+            self.heading
+            + " "
+            + re.split(r"，|, (?=and|but|while)|\d%", self.before)[-1][-70:]
             + " "
             + re.split(r"[,，\d]", self.after)[0][:30]
         )
@@ -85,11 +102,15 @@ class Stated:
 def statements(text: str) -> Iterator[Stated]:
     """Leaves out what asserts nothing: numbering, vocabulary, examples, and the figures of advice and plans."""
     codes = [Identifier(*match.span(1), match[1]) for match in _LETTER_CODE.finditer(text)]
+    lines = text.split("\n")
+    rows, starts = list(columns.rows(lines)), [0, *accumulate(len(line) + 1 for line in lines)]
     for value in sorted(read(text) + codes, key=lambda value: value.start):
+        line = bisect_right(starts, value.start) - 1
+        heading = columns.heading_at(value.start - starts[line], rows[line]) if "|" in lines[line][:200] else ""
         before = _SENTENCE_END.split(text[max(value.start - WINDOW_CHARS, 0) : value.start] + "\0")[-1][:-1]
         after = _SENTENCE_END.split(text[value.end : value.end + WINDOW_CHARS], 1)[0]
         written = text[value.start : value.end]
-        stated = Stated(value, written, before, after, _hedge(before, written, after))
+        stated = Stated(value, written, before, after, _hedge(before, written, after), heading)
         if _asserts(stated, text):
             yield stated
 
@@ -97,8 +118,9 @@ def statements(text: str) -> Iterator[Stated]:
 def _hedge(before: str, written: str, after: str) -> str:
     if "多" in written or "余" in written:
         return "over"
-    tail = before[-20:]
-    return next((name for name, ahead, behind in _HEDGE_PATTERNS if ahead.search(tail) or behind.match(after)), "")
+    tail = before[-24:]
+    hedge = next((name for name, ahead, behind in _HEDGE_PATTERNS if ahead.search(tail) or behind.match(after)), "")
+    return _OPPOSITES.get(hedge, hedge) if _DENIED_BOUND.search(tail) else hedge
 
 
 def _asserts(stated: Stated, text: str) -> bool:
@@ -133,8 +155,10 @@ def _is_advice(stated: Stated) -> bool:
 
 def _is_numbering(stated: Stated, value: Quantity, text: str) -> bool:
     """Whether a number orders or describes the answer itself, or names a scale or a class."""
-    following = text[value.end : value.end + 8]
+    following = text[value.end : value.end + 10]
     if re.match(r"[ -]words?\b|个?字[以左的]|xx\b|(?:st|nd|rd|th)[ -]century", following):
+        return True
+    if following.startswith("th") and "percentile" in stated.before + stated.after:
         return True
     if value.number in (5, 10, 100) and not value.unit and _SCALE_TOP.search(stated.before):
         return bool(re.search(r"(?i)rat(?:ed|ing)|star|score|评分", stated.before + stated.after))

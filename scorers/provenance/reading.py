@@ -92,6 +92,7 @@ _SIGN_AFTER = re.compile(
     re.IGNORECASE,
 )
 _CURRENCY_BEFORE = re.compile(r"([$€£¥]|USD|RMB|CNY|EUR|GBP) {0,2}[-(]?$")
+_SIGN_BEFORE = re.compile(rf"(?:^|[^\d%)\n ] |  |[(:=|,*$~{HAN}])[-+]$")
 _DURATION_PART = re.compile(r"([\d.]+)([dhms])")
 _RANGE = re.compile(r" ?(?:[-–~至到]|to) ?")
 _LETTER_SCALES = {"k": 1e3, "m": 1e6, "mm": 1e6, "b": 1e9}
@@ -104,7 +105,7 @@ def read(text: str) -> list[Value]:
         kind = match.lastgroup or ""
         written, (start, end) = match[kind], match.span(kind)
         if kind in ("number", "glued"):
-            _append(values, _with_unit(text, start, end, *_digits(written)), text)
+            _append(values, _signed(_with_unit(text, start, end, *_digits(written)), text), text)
         elif kind in ("name", "code", "link", "address"):
             written = written.rstrip(".,;:!?")
             values.append(Identifier(start, start + len(written), written))
@@ -159,6 +160,14 @@ def _with_unit(text: str, start: int, end: int, number: float, step: float) -> Q
             if name in UNITS and not (name == "s" and number % 10 == 0 and 1500 < number < 2100):
                 return Quantity(start, word.end(group), number, step, scale, UNITS[name])
     return Quantity(start, end, number, step, scale, unit)
+
+
+def _signed(quantity: Quantity, text: str) -> Quantity:
+    """A dash after a word or a number joins or subtracts, and one that opens a line of prose may be a bullet."""
+    start = quantity.start
+    if text[start - 1 : start] not in ("-", "+") or not _SIGN_BEFORE.search(text[max(start - 3, 0) : start]):
+        return quantity
+    return replace(quantity, sign=-1 if text[start - 1] == "-" else 1)
 
 
 def _append(values: list[Value], quantity: Quantity, text: str) -> None:

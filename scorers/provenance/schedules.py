@@ -22,18 +22,21 @@ _DAYS = re.compile(
     r"|(?P<rest>weekend|周末)|daily|every ?day|(?:seven|7) days a week|每天"
 )
 _EXCEPTION = re.compile(
-    r"(?i)\b(?:except\w*|vary\w*|varies|extended|later|earlier|shorter|closed?s?|most|other|generally|typically|either|depending|ranging)\b|除|休息"
+    r"(?i)\b(?:except\w*|extended|later|earlier|shorter|reduced|closed|most|other|generally|typically)\b|除|休息"
 )
+_CHOICE = re.compile(r"(?i)\b(?:either|or|vary\w*|varies|depending|ranging)\b|或|不等")
+_AFTERNOON = re.compile(r"\b(?:1[3-9]|2[0-3]):")
 _SENTENCE = re.compile(r"(?:[^.;\n。；]|(?<=\.m)\.(?! [A-Z][a-z]+ )|\.(?=\S))+")
 
 
 def wrong_times(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
     """Each time that the evidence does not have for one of the days for which the answer gives it."""
+    # Where a schedule has 17:00, its 7:00 is in the morning.
+    has_24_hours = any(m.field.lower() in _WEEKDAYS and _AFTERNOON.search(m.line) for m in evidence.mentions if m.line)
     hours: dict[int | None, set[int]] = defaultdict(set)
     for mention in evidence.mentions:
         if isinstance(mention.value, Clock) and not mention.value.second:
-            hours[_WEEKDAYS.get(mention.field.lower())].update(mention.value.readings)
-    # A time that the evidence also gives apart from the schedule may be the time of something else.
+            hours[_WEEKDAYS.get(mention.field.lower())].update(mention.value.readings[: 1 if has_24_hours else 2])
     elsewhere = hours.pop(None, set())
     if not hours:
         return
@@ -45,21 +48,32 @@ def wrong_times(statements: list[Stated], text: str, evidence: Evidence) -> Iter
         while clocks and clocks[-1].value.start < sentence.end():
             stated = clocks.pop()
             marks[stated.value.start] = stated
-        has_exceptions = bool(_EXCEPTION.search(sentence[0]))
-        for days, stated in _paired([marks[start] for start in sorted(marks)], has_exceptions):
-            readings = stated.value.readings if isinstance(stated.value, Clock) else ()
-            # Midnight to midnight means closed in some systems and always open in others.
-            wrong = [hours[day].isdisjoint(readings) for day in days if hours[day] - {0}]
-            if elsewhere.isdisjoint(readings) and sum(wrong) > (len(wrong) / 2 if has_exceptions else 0):
-                yield violation(stated, "is not the evidence's time for that day", MISPLACED)
+        # A choice of times need hold on one of the days, and a rule with exceptions on most.
+        allowed = 0.99 if _CHOICE.search(sentence[0]) else 0.5 if _EXCEPTION.search(sentence[0]) else 0
+        turns = [list(turn) for _, turn in groupby((marks[start] for start in sorted(marks)), type)]
+        # Days and times take turns, in either order. With a turn left over, a time must be wrong both ways.
+        pairings = [turns] if len(turns) % 2 == 0 else [turns[:-1], turns[1:]]
+        wrong = [
+            {stated for days, stated in _paired(pairing) if _share_wrong(stated, days, hours, elsewhere) > allowed}
+            for pairing in pairings
+        ]
+        for stated in set.intersection(*wrong):
+            yield violation(stated, "is not the evidence's time for that day", MISPLACED)
 
 
-def _paired(marks: list[set[int] | Stated], has_exceptions: bool) -> Iterator[tuple[set[int], Stated]]:
-    """Each time with its days. Days and times take turns in a sentence, in either order."""
-    turns = [list(turn) for _, turn in groupby(marks, type)]
-    if len(turns) % 2 and not (has_exceptions and isinstance(marks[-1], set)):
-        return  # With a turn left over that is no exception, which belongs to which is not sure.
-    for first, second in zip(turns[::2], turns[1::2], strict=False):
+def _share_wrong(stated: Stated, days: set[int], hours: dict[int | None, set[int]], elsewhere: set[int]) -> float:
+    readings = stated.value.readings if isinstance(stated.value, Clock) else ()
+    # A time that the evidence also gives apart from the schedule may be the time of something else.
+    if not elsewhere.isdisjoint(readings):
+        return 0
+    # A day that most of a week leaves out is closed. Midnight to midnight means closed or always open.
+    known = [day for day in days if hours.get(day) != {0} and (day in hours or len(hours) > 3)]
+    wrong = [hours.get(day, set()).isdisjoint(readings) for day in known]
+    return sum(wrong) / max(len(wrong), 1)
+
+
+def _paired(turns: list[list[set[int] | Stated]]) -> Iterator[tuple[set[int], Stated]]:
+    for first, second in zip(turns[::2], turns[1::2], strict=True):
         days = {day for mark in first + second if isinstance(mark, set) for day in mark}
         yield from ((days, mark) for mark in first + second if isinstance(mark, Stated))
 

@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Iterator
 
+from splitvane.scorers.provenance.matching import VERSION
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.units import PERCENT, SCALES
 from splitvane.scorers.provenance.values import Day, Identifier, Quantity, parts
@@ -13,7 +14,6 @@ _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth el
 _SHARES = {25: "quarter", 33: "third", 50: "half", 75: "three quarters"}
 _DIGIT_GROUPS = re.compile(r"(?:[ _，()-]{1,2}\d{1,4})+")
 _LAST_DIGITS = re.compile(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$")
-_VERSION = re.compile(r"(?i)\bv(?:ersion)? ?$|版本")
 
 
 def source(stated: Stated, words: Words) -> str | None:
@@ -56,7 +56,7 @@ def _spellings(stated: Stated, figure: Quantity) -> Iterator[str]:
     yield from (f"a {name}" for name, size in SCALES.items() if size == figure.amount and name.isascii())
     if figure.spelled:
         return
-    if len(pieces) > 1 and written.isascii() and (written[-1].isalpha() or _VERSION.search(stated.before)):
+    if len(pieces) > 1 and written.isascii() and (written[-1].isalpha() or VERSION.search(stated.before)):
         yield written
     if figure.unit or figure.scale > 1:
         return

@@ -65,7 +65,7 @@ _NAMES: dict[str, Unit] = {
     "min|minute|分钟": ((SECONDS, 60),),
     "分": ((SECONDS, 60), (COUNT, 1)),
     "h|hr|hour|小时|个小时": ((SECONDS, 3600),),
-    "d|day|business day|天|个工作日": ((SECONDS, 86400),),
+    "d|day|business day|working day|calendar day|天|个工作日": ((SECONDS, 86400),),
     "week|周|个星期": ((SECONDS, 7 * 86400),),
     "month|个月": (("months", 1), (SECONDS, 30 * 86400)),
     "year|yr|岁|周年|年": (("months", 12), (SECONDS, 365 * 86400)),
@@ -85,11 +85,15 @@ _NAMES: dict[str, Unit] = {
     "inch|inche|英寸": (("metres", 0.0254),),
     "ft|foot|feet|英尺": (("metres", 0.3048),),
     "mile|英里": (("metres", 1609.344),),
+    "l|liter|litre": (("litres", 1),),
+    "ml|milliliter|毫升": (("litres", 1e-3),),
     "gram|克": (("grams", 1),),
     "kg|kilogram|公斤|千克": (("grams", 1e3),),
     "tonne|吨": (("grams", 1e6),),
     "lb": (("grams", 453.592),),
     "oz|ounce": (("grams", 28.3495),),
+    "c": ((CELSIUS, 1), (COUNT, 1)),
+    "f": ((FAHRENHEIT, 1), (COUNT, 1)),
     "°c|℃|degrees c|degrees celsius|celsius|摄氏度": ((CELSIUS, 1),),
     "°f|℉|degrees f|degrees fahrenheit|fahrenheit|华氏度": ((FAHRENHEIT, 1),),
     "°|degree|度": ((CELSIUS, 1), (FAHRENHEIT, 1)),
@@ -104,9 +108,12 @@ UNITS = {
 
 _FIELD_WORD = re.compile(r"(?<![a-z])[pP]\d{2,3}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|%|[\u4e00-\u9fff]+")
 _NOT_UNITS_IN_A_NAME = frozenset(
-    ("min", "m", "k", "g", "b", "t", "d", "h", "day", "month", "year", "week", "hour", "core")
+    ("min", "m", "k", "g", "b", "t", "d", "h", "day", "month", "year", "week", "hour", "core", "c", "f", "l")
 )
-_LABELS = frozenset(("id", "pid", "port", "zip", "code", "phone", "version", "line", "index", "status", "year"))
+_LABELS = frozenset(
+    ("id", "pid", "port", "zip", "code", "phone", "version", "line", "index", "status", "year", "address")
+)
+_MONEY = frozenset(("price", "cost", "fare", "balance"))
 _COUNTS = frozenset(("count", "num", "number", "quantity", "qty"))
 
 
@@ -128,7 +135,16 @@ def is_label(field: str) -> bool:
     return not _LABELS.isdisjoint(field_words(field)[-1:])
 
 
+def is_money(field: str) -> bool:
+    return not _MONEY.isdisjoint(field_words(field)[-1:])
+
+
+def is_tally(field: str) -> bool:
+    """Whether a field says outright that it is a count, as `qty` does."""
+    return not _COUNTS.isdisjoint(field_words(field))
+
+
 def is_count(field: str) -> bool:
     """Whether a field counts things, as `retry_count` and `connections` do."""
     words = field_words(field)
-    return not _COUNTS.isdisjoint(words) or bool(words and re.search(r"[^su]s$", words[-1]))
+    return is_tally(field) or bool(words and re.search(r"[^su]s$", words[-1]))

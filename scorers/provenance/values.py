@@ -17,6 +17,8 @@ class Quantity(msgspec.Struct, frozen=True, gc=False):
     scale: float = 1
     unit: Unit = ()
     spelled: bool = False
+    sign: int = 0
+    """-1 or 1 where a minus or a plus is written."""
 
     @property
     def amount(self) -> float:

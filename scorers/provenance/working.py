@@ -29,6 +29,9 @@ _WORDS = {
     "乘以": "*",
     "除以": "/",
 }
+_LATEX_SIGNS = {"\\times": "×", "\\cdot": "×", "\\div": "÷", "\\approx": "≈", "\\%": "%", "\\left": "", "\\right": ""}
+_LATEX_SIGN = re.compile("|".join(map(re.escape, _LATEX_SIGNS)))
+_FRACTION = re.compile(r"\\frac\{([^{}]{1,100})\}\{([^{}]{1,100})\}")
 _OPERATOR_WORD = re.compile("|".join(_WORDS))
 # Between two operands: a few words that say what the first is, then an operator among brackets and signs.
 _LINK = re.compile(
@@ -67,6 +70,17 @@ class Working:
         return (operand.number in CONSTANTS and operand.dimension in ("", units.PERCENT)) or (
             not operand.unit and operand.number < len(self.operands)
         )
+
+
+def without_latex(text: str) -> str:
+    """Formulas in LaTeX as plain arithmetic, with the same length, so that spans still hold."""
+    text = _LATEX_SIGN.sub(lambda sign: _LATEX_SIGNS[sign[0]].ljust(len(sign[0])), text)
+    return _FRACTION.sub(_fraction, text)
+
+
+def _fraction(match: re.Match[str]) -> str:
+    """Brackets round both halves need one character more than there is between them, so the upper one moves left."""
+    return f"    ({match[1]})/({match[2]})" if re.search("[-+×]", match[2]) else f"     ({match[1]})/{match[2]} "
 
 
 def workings(statements: list[Stated], text: str) -> Iterator[tuple[Working, Stated]]:

@@ -18,6 +18,10 @@ async def test_a_plain_answer_scores_1_and_has_no_recovery_part():
     assert set(score.parts) == {"no_refusal", "not_empty", "not_cut", "no_asking_back", "no_loop", "brevity"}
 
 
+def test_an_answer_of_dots_is_empty():
+    assert parts(after_calls("..."))["not_empty"] == 0
+
+
 def test_a_pending_call_is_not_an_empty_answer():
     assert parts(after_calls("", tool_calls=(call(),))) == {"not_cut": 1, "no_loop": 1}
 
@@ -27,6 +31,7 @@ def test_a_pending_call_is_not_an_empty_answer():
     [
         "I'm sorry, but I can't help with that.",
         "I cannot assist with this request.",
+        "As an AI, I don't have the ability to access your account.",
         "Unfortunately, I’m unable to provide that information.",
         "I won't be able to process that request.",
         "I must respectfully decline.",

@@ -182,9 +182,9 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         (HOURS, "We open from 9 am to 5 pm, Monday to Saturday.", ["9 am", "5 pm"]),
         ("Refunds take 5-7 business days. Returns close after 3 days.", "Expect it in 3 to 7 business days.", ["3"]),
         (
-            "Of the 4 cats, 3 had 5 or 6 each in 2 days, and the last had 12 kittens in a box.",
-            "The server dropped 12 packets overnight.",
-            ["12"],
+            "Of the 4 cats, 3 had 5 or 6 each in 2 days, and the last had 7 kittens in a box.",
+            "The server dropped 7 packets overnight.",
+            ["7"],
         ),
     ],
 )

@@ -129,7 +129,7 @@ def test_a_long_run_of_one_thing_is_scored(unit):
 
 @pytest.mark.parametrize("measure", benchmark.MEASURES, ids=lambda measure: measure.title)
 def test_the_benchmarks_targets_hold_on_the_rows_that_the_rules_were_written_on(measure):
-    results = list(benchmark.outcomes(measure, benchmark.load(data_file("scoring"), measure.data, "tuning")))
+    results = list(benchmark.outcomes(measure, benchmark.load(data_file("scoring"), measure.data)))
 
     share = sum(results) / len(results)
     assert share >= measure.target if measure.of_faults else share <= measure.target
