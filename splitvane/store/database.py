@@ -27,7 +27,8 @@ FILE_NAME = "store.duckdb"
 READERS = 4
 PATIENCE_SECONDS = 60
 """How long a hub waits for a command that is reading the file."""
-_FILE_FORMAT = "STORAGE_VERSION 'v1.4.0'"
+# At the default of 122,880 rows, one row group of transcripts is gigabytes, which DuckDB spills and copies whole.
+_FILE_FORMAT = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
 
 log = structlog.get_logger()
 

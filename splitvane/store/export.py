@@ -1,6 +1,8 @@
 """Writes stored records as Parquet, JSON Lines or CSV."""
 
 import json
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,18 +16,13 @@ Format = Literal["parquet", "jsonl", "csv"]
 Subject = Literal["exchanges", "feedback", "scores", "transcripts"]
 
 _OPTIONS = {"parquet": "FORMAT parquet, COMPRESSION zstd", "jsonl": "FORMAT json", "csv": "FORMAT csv, HEADER"}
-_TEXTS_AT_ONCE = 200
+_PART_BYTES = 2**20
+_ROW_BYTES = 2**10
+"""Counted for each transcript beside its packed size, as a repetitive one packs to almost nothing."""
 
 
 def _time(column: str) -> str:
     return f"make_timestamp(({column} * 1e6)::BIGINT)"
-
-
-def _arm(experiment: str | None) -> str:
-    """For one experiment, the run and arm in which an exchange is compared, so that `analyze` can read the file."""
-    if experiment is None:
-        return ""
-    return ", split_part(entry, '=', 1) AS run, split_part(entry, '=', 2) AS arm"
 
 
 def _exchanges(db: Connection, experiment: str | None, since: float) -> str:
@@ -36,9 +33,17 @@ def _exchanges(db: Connection, experiment: str | None, since: float) -> str:
     return f"(SELECT *, {entry} AS entry FROM exchanges WHERE started_at >= {since} AND {entry} <> '')"
 
 
-def _query(db: Connection, subject: Subject, experiment: str | None, since: float) -> str:
+def _context(experiment: str | None) -> str:
+    """For one experiment it has the run and arm in which an exchange is compared, so `analyze` can read the file."""
+    compared = ", split_part(entry, '=', 1) AS run, split_part(entry, '=', 2) AS arm" if experiment else ""
+    return f'e.user_id AS "user", e.task, e.segment, e.arms {compared}'
+
+
+def _query(
+    db: Connection, subject: Literal["exchanges", "feedback", "scores"], experiment: str | None, since: float
+) -> str:
     exchanges = _exchanges(db, experiment, since)
-    context = f'e.user_id AS "user", e.task, e.segment, e.arms {_arm(experiment)}'
+    context = _context(experiment)
     match subject:
         case "exchanges":
             return f"""SELECT id, {_time("started_at")} AS time, {context}, e.* EXCLUDE (
@@ -56,40 +61,37 @@ def _query(db: Connection, subject: Subject, experiment: str | None, since: floa
                 FROM observations o LEFT JOIN memory.feedback f USING (arrival)
                 LEFT JOIN comments ON ref = o.id LEFT JOIN {_exchanges(db, experiment, 0)} e ON e.id = f.exchange_id
                 WHERE o.observed_at >= {since} {"AND e.id IS NOT NULL" if experiment else ""} ORDER BY o.arrival"""
-        case "transcripts":
-            _unpack_transcripts(db, exchanges)
-            return f"""SELECT id, {_time("started_at")} AS time, {context}, question, answer, transcript
-                FROM unpacked JOIN {exchanges} e USING (id)"""
-
-
-def _append(db: Connection, table: str, columns: dict[str, list[str]]) -> None:
-    query, parameters = as_table(columns, dict.fromkeys(columns, "VARCHAR"))
-    db.execute(f"INSERT INTO {table} {query}", parameters)
 
 
 def _unpack_comments(db: Connection) -> None:
     found = db.execute("SELECT ref, body FROM texts WHERE kind = 'comment'").fetchall()
-    db.execute("CREATE TEMP TABLE comments (ref VARCHAR, comment VARCHAR)")
-    _append(
-        db, "comments", {"ref": [ref for ref, _ in found], "comment": [json.loads(unpack(body)) for _, body in found]}
-    )
+    columns = {"ref": [ref for ref, _ in found], "comment": [json.loads(unpack(body)) for _, body in found]}
+    query, parameters = as_table(columns, dict.fromkeys(columns, "VARCHAR"))
+    db.execute(f"CREATE TEMP TABLE comments AS {query}", parameters)
 
 
-def _unpack_transcripts(db: Connection, exchanges: str) -> None:
-    db.execute("CREATE TEMP TABLE unpacked (id VARCHAR, question VARCHAR, answer VARCHAR, transcript JSON)")
-    query = (
-        f"SELECT exchange_id FROM texts SEMI JOIN {exchanges} ON id = exchange_id WHERE kind = 'transcript' ORDER BY 1"
-    )
-    ids = [key for (key,) in db.execute(query).fetchall()]
-    for start in range(0, len(ids), _TEXTS_AT_ONCE):
-        found = texts.transcripts(db, ids[start : start + _TEXTS_AT_ONCE])
+def _transcripts(db: Connection, experiment: str | None, since: float) -> Iterator[str]:
+    """Queries for a few transcripts each, and at least one. DuckDB works on 2,048 rows at once, which may not fit."""
+    exchanges = _exchanges(db, experiment, since)
+    parts = db.execute(
+        f"""SELECT list(exchange_id) FROM (
+            SELECT exchange_id, sum(size + {_ROW_BYTES}) OVER (ORDER BY exchange_id) // {_PART_BYTES} AS part
+            FROM texts SEMI JOIN {exchanges} ON id = exchange_id WHERE kind = 'transcript'
+        ) GROUP BY part ORDER BY part"""
+    ).fetchall()
+    for (ids,) in parts or [([],)]:
+        found = texts.transcripts(db, ids)
         columns = {
             "id": list(found),
             "question": [each.question for each in found.values()],
             "answer": [each.answer for each in found.values()],
             "transcript": [msgspec.json.encode(each).decode() for each in found.values()],
         }
-        _append(db, "unpacked", columns)
+        unpacked, parameters = as_table(columns, dict.fromkeys(columns, "VARCHAR"))
+        db.execute(f"CREATE OR REPLACE TEMP TABLE unpacked AS {unpacked}", parameters)
+        yield f"""SELECT id, {_time("started_at")} AS time, {_context(experiment)}, question, answer,
+                transcript::JSON AS transcript
+            FROM unpacked JOIN (FROM {exchanges} WHERE {texts.one_of("id", ids)}) e USING (id)"""
 
 
 def _as_text(name: str, kind: str, form: Format) -> str:
@@ -101,9 +103,33 @@ def _as_text(name: str, kind: str, form: Format) -> str:
     return f'"{name}"'
 
 
+def _write(db: Connection, query: str, path: Path, form: Format) -> int:
+    columns = ", ".join(_as_text(name, kind, form) for name, kind in column_types(db, f"({query})").items())
+    written: int = scalar(db, f"COPY (SELECT {columns} FROM ({query})) TO {literal(path)} ({_OPTIONS[form]})")
+    return written
+
+
+def _join(db: Connection, parts: Sequence[Path], path: Path, form: Format) -> None:
+    if form == "parquet":
+        options = f"{_OPTIONS[form]}, PRESERVE_ORDER false, ROW_GROUP_SIZE 100"
+        db.execute(f"COPY (FROM read_parquet([{', '.join(map(literal, parts))}])) TO {literal(path)} ({options})")
+        return
+    with path.open("wb") as whole:
+        for part in parts:
+            with part.open("rb") as lines:
+                if form == "csv" and whole.tell():
+                    lines.readline()
+                shutil.copyfileobj(lines, whole)
+            part.unlink()
+
+
 def export(db: Connection, path: Path, subject: Subject, form: Format, experiment: str | None, since: float) -> int:
-    """Write the file, and return its number of rows."""
-    query = f"({_query(db, subject, experiment, since)})"
-    columns = ", ".join(_as_text(name, kind, form) for name, kind in column_types(db, query).items())
-    written: int = scalar(db, f"COPY (SELECT {columns} FROM {query}) TO {literal(path)} ({_OPTIONS[form]})")
+    """Write the file, and return its number of rows. Others may be left beside it."""
+    if subject != "transcripts":
+        return _write(db, _query(db, subject, experiment, since), path, form)
+    parts, written = list[Path](), 0
+    for query in _transcripts(db, experiment, since):
+        parts.append(path.with_name(f"part-{len(parts)}"))
+        written += _write(db, query, parts[-1], form)
+    _join(db, parts, path, form)
     return written

@@ -27,8 +27,11 @@ def add(db: Connection, texts: Iterable[Text]) -> None:
 
 
 def one_of(column: str, values: Sequence[str]) -> str:
-    """A condition on constants, which unlike a list parameter lets DuckDB skip blocks."""
-    return f"{column} IN ({', '.join(map(literal, values))})" if values else "false"
+    """A condition on constants. The range lets DuckDB skip blocks, and the other columns of rows outside it."""
+    if not values:
+        return "false"
+    span = f"{column} BETWEEN {literal(min(values))} AND {literal(max(values))}"
+    return f"({span} AND {column} IN ({', '.join(map(literal, values))}))"
 
 
 def with_evidence(transcript: Transcript, evidence: Iterable[Evidence]) -> Transcript:

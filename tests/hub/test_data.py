@@ -237,6 +237,18 @@ async def test_an_experiment_s_export_names_each_row_s_arm(local, subject, tmp_p
     assert await export(local, subject="scores", format="jsonl", since="2030-01-01T00:00:00Z") == b""
 
 
+@pytest.mark.parametrize(("form", "reader"), [("csv", "read_csv"), ("jsonl", "read_json"), ("parquet", "read_parquet")])
+async def test_transcripts_are_exported_in_parts_that_make_one_file(local, tmp_path, form, reader):
+    assert b"ada" not in await export(local, subject="transcripts", format=form)
+    answers = [f"x{random.Random(n).randbytes(150_000).hex()}\n" for n in range(16)]
+    await local.add(*(local.exchange("ada", transcript=Transcript(answer)) for answer in answers))
+
+    (tmp_path / "talk").write_bytes(await export(local, subject="transcripts", format=form))
+
+    found = duckdb.connect().execute(f"SELECT answer FROM {reader}(?) ORDER BY id", [str(tmp_path / "talk")])
+    assert [answer for (answer,) in found.fetchall()] == answers
+
+
 async def test_a_backup_opens_as_the_same_store(local, tmp_path):
     exchange = local.exchange("ada", "candidate")
     await local.add(exchange, local.feedback("thumbs", 1, id=exchange.id))
