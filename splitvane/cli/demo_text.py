@@ -1,7 +1,10 @@
 """What the demo says: what is simulated, how far it has got, and what was found."""
 
 import shlex
+import shutil
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Self
 
 import click
@@ -102,17 +105,26 @@ def _verdict(outcome: Outcome) -> Iterator[Block]:
             yield block
 
 
+def _program() -> str:
+    """How to run this install from a shell. After `make demo` it is not on the path."""
+    script, found = Path(sys.executable).with_name("splitvane"), shutil.which("splitvane")
+    if not script.exists():
+        return f"{shlex.quote(sys.executable)} -m splitvane"
+    return "splitvane" if found and script.samefile(found) else shlex.quote(str(script))
+
+
 def _farewell(outcome: Outcome, *, kept: bool, stay: bool) -> Iterator[str]:
     dashboard, config = outcome.config.admin_address.url, shlex.quote(str(outcome.config_path))
+    program = _program()
     if stay:
         yield "It goes on serving until you press Ctrl-C. In another terminal, try:"
-        yield from (f"  splitvane {command} -c {config}" for command in ("report", "probe"))
+        yield from (f"  {program} {command} -c {config}" for command in ("report", "probe"))
         yield f"\nAnswers that made things up: {dashboard}/answers?finding=hard"
         yield click.style(f"Dashboard: {dashboard}", bold=True)
     elif kept:
-        yield f"The demo has stopped. `splitvane serve -c {config}` brings its dashboard back at {dashboard}"
+        yield f"The demo has stopped. `{program} serve -c {config}` brings its dashboard back at {dashboard}"
     else:
-        yield f"The demo has stopped. `splitvane demo --stay` keeps up the dashboard, which was at {dashboard}"
+        yield f"The demo has stopped. `{program} demo --stay` keeps up the dashboard, which was at {dashboard}"
 
 
 def conclude(outcome: Outcome, *, kept: bool, stay: bool) -> None:

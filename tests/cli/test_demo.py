@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -47,12 +48,15 @@ def test_the_better_prompt_ships_and_the_incident_is_one_alert(tmp_path):
 
 
 def test_without_a_terminal_it_ends_by_itself_and_leaves_nothing(tmp_path):
-    done = run("demo", "--users", 20, TMPDIR=str(tmp_path))
+    done = run("demo", "--users", 20, TMPDIR=str(tmp_path), PATH=str(tmp_path))
 
     assert (done.returncode, list(tmp_path.iterdir()), processes_in(tmp_path)) == (0, [], [])
     assert "simulated" in done.stdout
     assert "min_days = 0" in done.stdout
-    assert done.stdout.splitlines()[-1].startswith("The demo has stopped.")
+    before, suggested, _ = done.stdout.splitlines()[-1].split("`")
+    assert before == "The demo has stopped. "
+    # As after `make demo`, splitvane is not on the path.
+    assert subprocess.run([*shlex.split(suggested), "--help"], env={"PATH": str(tmp_path)}).returncode == 0
 
 
 async def test_even_a_killed_demo_leaves_no_server(tmp_path):
