@@ -108,7 +108,7 @@ class Client:
         # With no other handlers, a redirect cannot turn the POST into a GET or carry the key elsewhere.
         opener = OpenerDirector()
         opener.add_handler(HTTPSHandler() if self._url.startswith("https") else HTTPHandler())
-        request = Request(f"{self._url}/splitvane/{path}", json.dumps(content).encode(), self._headers)
+        request = Request(f"{self._url}/splitvane/{path}", json.dumps(content, default=str).encode(), self._headers)
         try:
             with opener.open(request, timeout=self._timeout_seconds) as response:
                 status, body = response.status, response.read(4096)

@@ -1,7 +1,9 @@
 import asyncio
 import subprocess
 import sys
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
+from uuid import uuid4
 
 import anthropic
 import openai
@@ -91,3 +93,15 @@ def test_importing_it_loads_nothing_heavy():
 
     assert loaded - sys.stdlib_module_names == {"splitvane"}
     assert not loaded & {"asyncio", "ssl", "http"}
+
+
+async def test_ids_and_tool_results_that_json_lacks_are_sent_as_text():
+    task = uuid4()
+    async with mock_upstream() as proxy:
+        client = AsyncClient(proxy.url)
+        proxy.reply({}, status=202)
+        await client.feedback("task_success", True, task=task)
+        proxy.reply({}, status=202)
+        await client.evidence("an-id", tool_calls=[{"name": "refund", "result": [Decimal("12.50"), date(2027, 1, 2)]}])
+    assert proxy.seen[0].json["task"] == str(task)
+    assert proxy.seen[1].json["tool_calls"][0]["result"] == ["12.50", "2027-01-02"]
