@@ -71,7 +71,8 @@ def _last_result(run: history.Run) -> ExperimentResult | None:
         return None
     result = msgspec.json.decode(run.result, type=ExperimentResult)
     closed_at = datetime.fromtimestamp(run.closed_at, UTC) if run.closed_at else None
-    return msgspec.structs.replace(result, closed_at=closed_at, serving=None)
+    reason = "It closed with no verdict." if result.verdict == "keep_running" else result.reason
+    return msgspec.structs.replace(result, closed_at=closed_at, serving=None, reason=reason)
 
 
 def plan_changes(entries: Iterable[AuditEntry]) -> list[Event]:

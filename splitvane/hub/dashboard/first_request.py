@@ -4,10 +4,12 @@ import json
 import os
 import re
 import shlex
+from fnmatch import fnmatchcase
 from typing import Any
 
 from splitvane.config.root import API_KEY_VARIABLE, Config
-from splitvane.plan import Match, Plan
+from splitvane.plan import Agent, Match, Plan
+from splitvane.protocols.body import merge
 
 QUESTION = "Hello! What can you do?"
 
@@ -22,10 +24,10 @@ def request_command(config: Config, plan: Plan) -> str:
         headers["X-Splitvane-Segment"] = match.segments[0]
 
     body: Any
-    if plan.agents:
-        path, key, body = _example(plan.agents[0].path), None, QUESTION
-        for step in reversed(re.findall(r"\[[^]]*\]|\w+", plan.agents[0].question)):
-            body = [body] if step.startswith("[") else {step: body}
+    if agent := next((agent for agent in plan.agents if _takes_part(agent, match)), None):
+        path, key, body = _example(agent.path), None, _nested(agent.question, QUESTION)
+        if agent.prompt and isinstance(body, dict):
+            merge(body, _nested(agent.prompt, prompt))
     elif "anthropic" in config.upstream or any(path.endswith("/messages") for path in match.paths):
         path, key = "/v1/messages", "X-Api-Key: $ANTHROPIC_API_KEY"
         headers["Anthropic-Version"] = "2023-06-01"
@@ -41,6 +43,19 @@ def request_command(config: Config, plan: Plan) -> str:
 
 def feedback_command(config: Config) -> str:
     return _curl(config, "/splitvane/feedback", {}, {"id": "THE-X-SPLITVANE-ID", "metric": "thumbs", "value": "up"})
+
+
+def _takes_part(agent: Agent, match: Match) -> bool:
+    on_path = not match.paths or any(fnmatchcase(_example(agent.path), pattern) for pattern in match.paths)
+    return on_path and not match.models and (agent.prompt is not None or not match.passages)
+
+
+def _nested(expression: str, text: str) -> Any:
+    """A document in which a path such as `turns[-1].text` finds `text`."""
+    document: Any = text
+    for step in reversed(re.findall(r"\[[^]]*\]|\w+", expression)):
+        document = [document] if step.startswith("[") else {step: document}
+    return document
 
 
 def _example(pattern: str) -> str:

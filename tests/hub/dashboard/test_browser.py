@@ -35,7 +35,7 @@ async def test_a_walk_through_the_demo(demo, tmp_path):
         await tab.get_by_role("link", name="See it over time").first.click()
         await expect(tab.get_by_role("img", name="task success by day").first).to_contain_text("Incident")
         await expect(tab.get_by_role("img", name="daily probe").first).to_be_visible()
-        await expect(tab.get_by_role("heading", name="failing case").first).to_be_visible()
+        await expect(tab.get_by_role("heading", name="failed at least one attempt").first).to_be_visible()
         failing = await tab.locator("details[id^=probe] p").first.text_content()
         saved = html.unescape(await (await tab.request.get("/report.html")).text())
         assert ("Daily probes" in saved, failing in saved) == (True, False)

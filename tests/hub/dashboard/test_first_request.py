@@ -10,6 +10,7 @@ from tests.support.proxy import local_proxy
 from tests.support.upstream import mock_upstream
 
 ARMS = "[experiments.tone]\narms.current = {}\narms.candidate.body.temperature = 0\n"
+BOT = '[agents.bot]\npath = "/ask"\nquestion = "input.turns[-1].text"\nanswer = "reply"\n'
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,11 @@ ARMS = "[experiments.tone]\narms.current = {}\narms.candidate.body.temperature =
         ("""match = { prompt_contains = "It's $HOME \\"here\\"", model = "gpt-*", segment = "billing" }""", "chat"),
         ('match = { path = "*/messages", header = { X-App = "shop-*" }, prompt_contains = "Hi" }', "messages"),
         ('match = { path = "/v1/responses", prompt_contains = "Hi" }', "responses"),
-        ('[agents.bot]\npath = "/ask"\nquestion = "input.turns[-1].text"\nanswer = "reply"', "agent"),
+        (BOT, "agent"),
+        (f'match.prompt_contains = "Hi"\n{BOT}prompt = "input.system"', "agent"),
+        (f'match.prompt_contains = "Hi"\n{BOT}', "chat"),
+        (f'match.model = "gpt-*"\n{BOT}', "chat"),
+        (f'match.path = "/v1/responses"\n{BOT}', "responses"),
     ],
 )
 async def test_the_request_to_copy_enters_the_experiment_when_pasted_into_a_shell(tmp_path, more, protocol):

@@ -77,7 +77,10 @@ async def test_an_invalid_experiment_calls_no_arm_better(tmp_path):
 
 async def test_an_earlier_run_keeps_its_own_result_and_prompt_and_has_no_controls(tmp_path):
     async with local_hub(tmp_path) as hub:
-        earlier = (await add_votes(hub, current=0.6, candidate=0.8)).experiments["tone"]
+        await add_votes(hub, 300, current=0.5, candidate=0.9)
+        hub.clock.time += 8 * 86400
+        earlier = (await add_votes(hub, 300, current=0.5, candidate=0.9)).experiments["tone"]
+        assert earlier.verdict == "ship"
         hub.clock.time += 60
         await hub.reconfigure(TWO_ARMS.replace("Be brief.", "Be thorough."))
         current, past = await text(hub, "/experiments/tone"), await text(hub, f"/experiments/tone?run={earlier.run}")
@@ -85,6 +88,17 @@ async def test_an_earlier_run_keeps_its_own_result_and_prompt_and_has_no_control
     assert earlier.reason in past.partition("Other runs")[0]
     assert ("Be thorough." in current, "Roll back" in current) == (True, True)
     assert ("Be brief." in past, "Be thorough." in past, "Roll back" in past) == (True, False, False)
+
+
+async def test_an_earlier_run_with_no_verdict_does_not_say_to_keep_running(tmp_path):
+    async with local_hub(tmp_path) as hub:
+        earlier = (await hub.look()).experiments["tone"]
+        hub.clock.time += 60
+        await hub.reconfigure(TWO_ARMS.replace("Be brief.", "Be thorough."))
+        current, past = await text(hub, "/experiments/tone"), await text(hub, f"/experiments/tone?run={earlier.run}")
+    assert earlier.reason.startswith("Keep running")
+    for part in (current.partition("Earlier runs")[2], past.partition("Other runs")[0]):
+        assert ("It closed with no verdict." in part, "Keep running" in part) == (True, False)
 
 
 async def test_an_unsupported_number_is_marked_where_it_stands(tmp_path):
