@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from splitvane.cli.options import config_option, json_option, print_json
-from splitvane.config.keys import missing_keys
+from splitvane.config.keys import missing_judge_keys, missing_keys
 from splitvane.config.loading import load, validate
 from splitvane.config.root import Config
 from splitvane.errors import UserError
@@ -34,7 +34,8 @@ def init(upstream: str, config_path: Path) -> None:
     except OSError as error:
         raise UserError(f"{config_path} cannot be written: {error.strerror}. Name another file with -c.") from None
     option = "" if config_path == Path("splitvane.toml") else f" -c {config_path}"
-    click.echo(f"Wrote {config_path}. Put your own change in its candidate arm, then run `splitvane serve{option}`.")
+    click.echo(f"Wrote {config_path}. It relays to {upstream}: change `upstream` for another provider or your agent.")
+    click.echo(f"Put your own change in its candidate arm, then run `splitvane serve{option}`.")
 
 
 @click.command()
@@ -50,7 +51,7 @@ def check(config_path: Path, as_json: bool) -> None:
             print_json({"ok": False, "errors": str(error).splitlines()})
         raise
     experiments = {planned.name: _arms(planned) for planned in config.planned().experiments}
-    warnings = missing_keys(config)
+    warnings = missing_keys(config) + missing_judge_keys(config)
     if as_json:
         print_json({"ok": True, "experiments": experiments, "scorers": list(config.scorers), "warnings": warnings})
         return

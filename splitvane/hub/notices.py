@@ -1,11 +1,16 @@
 """Likely mistakes in the set-up, each with what to do about it. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from splitvane.analysis.report import Notice, Report
 from splitvane.analysis.results import ExperimentResult
 from splitvane.records import EVENTS
+from splitvane.store.tallies import Recent
 
+RECENT = 500
+"""A mistake that none of the last so many exchanges shows has been mended."""
+_FAILING_OF = 20
 _ENOUGH_REQUESTS = 3
 _ENOUGH_USERS = 60
 
@@ -24,12 +29,16 @@ _ADVICE = {
 }
 
 
-def notices(report: Report, requests_seen: Mapping[str, int], config_problem: str | None) -> tuple[Notice, ...]:
+def notices(
+    report: Report, requests_seen: Mapping[str, int], recent: Sequence[Recent], config_problem: str | None
+) -> tuple[Notice, ...]:
     """`requests_seen` is the number of exchanges of any kind since each run began."""
     found = [Notice("config", config_problem)] if config_problem else []
+    found += _of_upstream(recent[:_FAILING_OF])
+    all_named = all(each.has_user for each in recent)
     for name, result in report.experiments.items():
         if result.state == "running":
-            found += _of_experiment(name, result, requests_seen.get(result.run, 0))
+            found += _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
     if report.feedback.unmatched:
         advice = "It counts once its exchange arrives. If none does, check the ids and task names that you send."
         found.append(
@@ -51,7 +60,18 @@ def notices(report: Report, requests_seen: Mapping[str, int], config_problem: st
     return tuple(found)
 
 
-def _of_experiment(name: str, result: ExperimentResult, requests_seen: int) -> Iterator[Notice]:
+def _of_upstream(latest: Sequence[Recent]) -> Iterator[Notice]:
+    failed = Counter(each.status for each in latest if each.result == "upstream_error")
+    if failed.total() >= _ENOUGH_REQUESTS and failed.total() > len(latest) / 2:
+        status = failed.most_common(1)[0][0]
+        yield Notice(
+            "upstream_failing",
+            f"{failed.total()} of the last {len(latest)} requests failed upstream"
+            f"{f', most often with status {status}' if status else ''}. Check `upstream`, the key and the model.",
+        )
+
+
+def _of_experiment(name: str, result: ExperimentResult, requests_seen: int, all_named: bool) -> Iterator[Notice]:
     arms = result.arms.values()
     matched = sum(arm.exchanges for arm in arms) + sum(result.outside.values())
     if not matched and requests_seen >= _ENOUGH_REQUESTS:
@@ -60,7 +80,7 @@ def _of_experiment(name: str, result: ExperimentResult, requests_seen: int) -> I
             f"{name} matched none of the {requests_seen:,} requests since its run began. Check its `match`, and that "
             "every passage to swap is in the prompt, to the letter.",
         )
-    if anonymous := result.outside.get("no_user"):
+    if (anonymous := result.outside.get("no_user")) and not all_named:
         yield Notice(
             "no_user",
             f"{anonymous:,} of {matched:,} requests in {name} named no user, so they got {result.control} and are not "

@@ -18,7 +18,7 @@ from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.context import Hub
 from splitvane.hub.monitor import Monitor
-from splitvane.hub.notices import MONITOR_FAILING, notices
+from splitvane.hub.notices import MONITOR_FAILING, RECENT, notices
 from splitvane.hub.probing import Probing
 from splitvane.hub.runs import Standing
 from splitvane.hub.scoring import Scoring
@@ -109,7 +109,8 @@ class Reporter:
                 generated_at=datetime.fromtimestamp(now, UTC),
             )
             seen = {run: each.data.requests_seen for run, each in self._runs.items()}
-            report = replace(report, notices=notices(report, seen, hub.control.problem))
+            recent = await hub.store.read(tallies.recent, report.exchanges, RECENT)
+            report = replace(report, notices=notices(report, seen, recent, hub.control.problem))
             try:
                 report = await self._monitor.review(report)
             except Exception:

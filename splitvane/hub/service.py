@@ -7,9 +7,11 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
+from splitvane.config.keys import missing_judge_keys
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub import access, labels, metrics, sizing
@@ -28,6 +30,8 @@ from splitvane.hub.transport import Transport
 from splitvane.hub.web import errors, own_project
 from splitvane.store import targets
 from splitvane.store.database import Store
+
+log = structlog.get_logger()
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -94,6 +98,8 @@ async def run_hub(
         stack.push_async_callback(runner.cleanup)
         await _listen(runner, path, config)
         ready()
+        for problem in missing_judge_keys(config):
+            log.warning("key_not_set", problem=problem)
         parts = (service.transport, service.scoring, service.probing, service.monitor, service.reporter, service.data)
         async with asyncio.TaskGroup() as group:
             jobs = [group.create_task(part.run()) for part in (*parts, reloader)]

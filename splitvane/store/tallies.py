@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitvane.config.metrics import MetricConfig
+from splitvane.records import Result
 from splitvane.store.database import Connection, literal, scalar
 
 MAX_EXPLORATORY_SEGMENTS = 12
@@ -262,3 +263,15 @@ def sizes(db: Connection) -> tuple[int, ...]:
     tables = ("exchanges", "observations", "forgotten", "scores")
     counted = ", ".join(f"(SELECT count(*) FROM {table})" for table in tables)
     return db.execute(f"SELECT {counted}, (SELECT coalesce(max(scored_at), 0) FROM scores)").fetchall()[0]
+
+
+class Recent(NamedTuple):
+    result: Result
+    status: int | None
+    has_user: bool
+
+
+def recent(db: Connection, stored: int, count: int) -> list[Recent]:
+    """The last few of the `stored` exchanges, newest first."""
+    query = "SELECT result, status, user_id IS NOT NULL FROM exchanges WHERE rowid >= ? ORDER BY rowid DESC LIMIT ?"
+    return [Recent(*row) for row in db.execute(query, [stored - count, count]).fetchall()]

@@ -24,6 +24,12 @@ def test_init_writes_a_working_config_whose_arm_appends(run, tmp_path):
     assert "candidate  50%, appends to the prompt" in run("check").stdout
 
 
+def test_check_names_a_judge_s_key_that_is_not_set(run, tmp_path):
+    judge = '[scorers.quality]\nkind = "judge"\nbase_url = "http://127.0.0.1:9"\nmodel = "m"\napi_key_env = "NOT_SET"'
+    (tmp_path / "splitvane.toml").write_text(f'upstream = "http://127.0.0.1:9"\n{judge}')
+    assert "names NOT_SET, which is not set" in run("check").stdout
+
+
 def test_init_leaves_an_existing_file_alone(run, tmp_path):
     (tmp_path / "splitvane.toml").write_text("mine")
     assert run("init").exit_code == 2

@@ -143,6 +143,19 @@ async def test_requests_with_no_user_are_counted_beside_the_comparison(local):
     assert report.experiments["tone"].outside == {"no_user": 1}
     assert [notice.name for notice in report.notices] == ["no_user"]
 
+    await local.add(*(local.exchange("ada", "current") for _ in range(500)))
+    report = await local.look()
+    assert (report.experiments["tone"].outside, report.notices) == ({"no_user": 1}, ())
+
+
+async def test_an_upstream_that_mostly_fails_is_pointed_out_until_it_recovers(local):
+    await local.add(*(local.exchange("ada", "current", result="upstream_error", status=404) for _ in range(31)))
+    (notice,) = (await local.look()).notices
+    assert "20 of the last 20" in notice.message and "404" in notice.message
+
+    await local.add(*(local.exchange("ada", "current") for _ in range(10)))
+    assert (await local.look()).notices == ()
+
 
 async def test_a_target_that_matches_nothing_is_pointed_out(local):
     await local.add(*(local.exchange("ada") for _ in range(5)))
