@@ -91,7 +91,7 @@ def _arm_result(
 ) -> ArmResult:
     """An arm's figures: for a challenger, each with the interval of the test that it is subject to."""
     goal, gates = tests or (None, [])
-    gate_boundaries = {(gate.rule.metric.name, gate.rule.segment): gate.boundary for gate in gates}
+    gate_on = {(gate.rule.metric.name, gate.rule.segment): gate for gate in gates}
     # The other metrics share one alpha, and their segments another, so that identical arms seldom differ in any.
     others = max(1, sum(1 for name in design.metrics if name != design.goal and control.summary(name).count))
 
@@ -104,8 +104,11 @@ def _arm_result(
         if (name, segment) == (design.goal, None):
             return figures.with_difference(design, metric, result, pair, goal.interval)
         alpha = design.arm_alpha / (others if segment is None else (others + 1) * len(segments))
-        boundary = gate_boundaries.get((name, segment)) or figures.plain_boundary(design, pair.users, alpha)
+        gate = gate_on.get((name, segment))
+        boundary = gate.boundary if gate else figures.plain_boundary(design, pair.users, alpha)
         interval = figures.difference_interval(metric, pair, boundary)
+        if gate and interval:
+            interval = gate.shown(interval)
         return figures.with_difference(design, metric, result, pair, interval)
 
     def within(segment: str) -> SegmentResult:

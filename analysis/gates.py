@@ -10,7 +10,7 @@ from splitvane.analysis import boundaries
 from splitvane.analysis.design import DAY_SECONDS, Design, Group, Settled
 from splitvane.analysis.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.goal import GoalTest, likely_variance
-from splitvane.analysis.results import Gate, GateStatus, Metric
+from splitvane.analysis.results import Gate, GateStatus, Interval, Metric
 
 PEOPLE_MARGIN = 0.05
 """What people's feedback must clear when a judge sets the goal and no guardrail names such feedback."""
@@ -36,10 +36,19 @@ class GateTest(msgspec.Struct, frozen=True):
     """The standard errors that prove harm."""
     growth: float
     """How many times the present data a harmless arm needs to clear it."""
+    least_gain: float
+    """The bound that must pass the margin for it to clear."""
 
     @property
     def result(self) -> Gate:
         return Gate(self.rule.metric.name, self.rule.segment, self.margin, self.status)
+
+    def shown(self, interval: Interval) -> Interval:
+        """While it is open, its interval reaches the bound that holds it open, and so past the margin."""
+        if self.status in ("cleared", "harmed"):
+            return interval
+        worst = self.rule.metric.sign * self.least_gain
+        return min(interval[0], worst), max(interval[1], worst)
 
 
 def gate_rules(design: Design, control: Group) -> list[Rule]:
@@ -109,17 +118,18 @@ def _test(design: Design, rule: Rule, pair: Contrast, gates: int) -> GateTest:
     margin, gain = in_units(metric, rule.margin, pair), metric.sign * pair.difference
     floor = variance_floor(metric, margin, pair.challenger.effective_users)
     cautious, harm_boundary = max(pair.variance, floor), boundary(pair.variance, alpha / gates)
+    least_gain = gain - boundary(cautious, 2 * alpha) * math.sqrt(cautious)
     status: GateStatus = "pending"
     if pair.ready and gain + harm_boundary * pair.std_error < 0 and gain < -margin:
         status = "harmed"
-    elif pair.users >= MIN_USERS and gain - boundary(cautious, 2 * alpha) * math.sqrt(cautious) >= -margin:
+    elif pair.users >= MIN_USERS and least_gain >= -margin:
         status = "cleared"
 
     growth = MIN_USERS / pair.users if pair.users else math.inf
     if margin * margin:
         variance = max(likely_variance(metric, pair) or 0.0, floor)
         growth = max(growth, clearing_information(alpha) * variance / (margin * margin))
-    return GateTest(rule, pair, margin, status, harm_boundary, growth)
+    return GateTest(rule, pair, margin, status, harm_boundary, growth, least_gain)
 
 
 def _standing(test: GateTest, earlier: tuple[Settled, ...]) -> GateStatus:

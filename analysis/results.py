@@ -10,6 +10,8 @@ State = Literal["running", "paused", "rolled_back", "promoted"]
 GateStatus = Literal["cleared", "pending", "harmed", "too_little_data"]
 Interval = tuple[float, float]
 
+UNIT_ENDINGS = ("_seconds", "_usd")
+"""A metric so named is a quantity and never a rate, however small its values."""
 COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
 """In a user's own table, columns with these names, which the live report uses, should fall."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,15 +14,15 @@ from splitvane.analysis.comparison import decide, look
 from splitvane.analysis.design import ALPHA, MDE, ArmMemory, Design, Group, Memory
 from splitvane.analysis.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
 from splitvane.analysis.replay import Integers, accumulate
-from splitvane.analysis.results import COSTS, ExperimentResult, Interval, Metric
+from splitvane.analysis.results import COSTS, UNIT_ENDINGS, ExperimentResult, Interval, Metric
 from splitvane.errors import UserError, choices
 
 MAX_ARMS = 100
 MAX_SEGMENTS = 100
 MAX_LOOKS = 1000
 ROWS_PER_LOOK = 10
-LOPSIDED = 1.75
-"""With no weights given, arms this far apart in size were planned so: 2:1 is, and 60/40 is taken for lost users."""
+LOPSIDED = 2.5
+"""With no weights given, arms this far apart in size were planned so: 3:1 is, and 2:1 is taken for lost users."""
 
 Mask = NDArray[np.bool_]
 
@@ -191,9 +192,9 @@ def _metric(name: str, values: Floats, lower_is_better: bool, bounds: Interval |
         raise UserError(f"{name} has an infinite value. Correct it, or leave it out.")
     if bounds and not (low < high and inside):
         raise UserError(f"The range of {name} is given as {low:g} to {high:g}, which does not hold all its values.")
-    return Metric(
-        name, better="lower" if lower_is_better or name in COSTS else "higher", bounds=(low, high) if inside else None
-    )
+    is_rate = inside and not name.endswith(UNIT_ENDINGS)
+    better: Literal["higher", "lower"] = "lower" if lower_is_better or name in COSTS else "higher"
+    return Metric(name, better=better, bounds=bounds or ((low, high) if is_rate else None))
 
 
 def _usable(users: _Labels, arms: _Labels, times: Floats | None) -> tuple[Mask, dict[str, int], list[str]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from splitvane.analysis.results import Interval, Metric
+from splitvane.analysis.results import UNIT_ENDINGS, Interval, Metric
 
 UNKNOWN = "–"
 VERDICTS = {
@@ -34,7 +34,7 @@ def label(name: str) -> str:
 
 def number(amount: float) -> str:
     """Three significant digits, or all the whole ones."""
-    if amount == 0 or not 1e-7 < abs(amount) < 1e15:
+    if amount == 0 or not 1e-10 < abs(amount) < 1e15:
         return f"{amount + 0.0:.3g}"
     return f"{amount:,.{max(0, 2 - math.floor(math.log10(abs(amount))))}f}"
 
@@ -52,7 +52,7 @@ def percent(share: float | None) -> str:
 
 
 def _is_rate(metric: Metric) -> bool:
-    return metric.bounds == (0, 1)
+    return metric.bounds == (0, 1) and not metric.name.endswith(UNIT_ENDINGS)
 
 
 def _sign(amount: float) -> str:

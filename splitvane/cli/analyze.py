@@ -12,9 +12,8 @@ from splitvane.analysis.design import ALPHA as DEFAULT_ALPHA
 from splitvane.analysis.design import MDE
 from splitvane.analysis.estimates import RHO
 from splitvane.analysis.report import Report
-from splitvane.analysis.results import Interval
 from splitvane.analysis.rows import compare
-from splitvane.cli.numbers import ALPHA, NUMBER, POSITIVE, SHARE
+from splitvane.cli.numbers import ALPHA, POSITIVE, SHARE, read_range
 from splitvane.cli.options import json_option
 from splitvane.cli.printing import markdown_option, print_report, segments_option
 from splitvane.cli.table_options import dates_option
@@ -31,11 +30,6 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
         return {name: read(value) for name, _, value in pairs}
 
     return callback
-
-
-def _range(text: str) -> Interval:
-    low, _, high = text.partition("..")
-    return NUMBER(low), NUMBER(high)
 
 
 @click.command()
@@ -68,7 +62,7 @@ def _range(text: str) -> Interval:
     "--range",
     "ranges",
     multiple=True,
-    callback=_named(_range),
+    callback=_named(read_range),
     metavar="COL=LOW..HIGH",
     help="A metric's range, where it is not 0..1.",
 )

@@ -13,6 +13,7 @@ from splitvane.analysis.degradation.detector import LEAST_WEIGHT
 from splitvane.analysis.degradation.series import Integers, Series
 from splitvane.analysis.results import COSTS, Interval
 from splitvane.cli.escapes import printable
+from splitvane.cli.numbers import read_range
 from splitvane.cli.options import json_option, print_json
 from splitvane.cli.table_options import dates_option
 from splitvane.errors import UserError
@@ -34,9 +35,7 @@ MOST_GROUPS = 50
     type=click.Choice(["higher", "lower"]),
     help="Which way is good.  [default: higher, but lower for errors, latency_seconds and the like]",
 )
-@click.option(
-    "--range", "bounds", type=(float, float), metavar="LOW HIGH", help="The lowest and highest possible value."
-)
+@click.option("--range", "bounds", type=read_range, metavar="LOW..HIGH", help="The lowest and highest possible value.")
 @dates_option
 @json_option
 def backtest(
@@ -63,7 +62,7 @@ def backtest(
     if len(undated := np.flatnonzero(valued & np.isnan(times))):
         raise UserError(f"{table.where(undated[0])}: {time} is empty. Give the row a time, or remove it.")
     if bounds and not -np.inf < bounds[0] < bounds[1] < np.inf:
-        raise UserError("--range takes the lowest value and then the highest, such as --range 1 5.")
+        raise UserError("--range takes the lowest value and then the highest, such as --range 1..5.")
     if bounds and len(beyond := np.flatnonzero((values < bounds[0]) | (values > bounds[1]))):
         raise UserError(f"{table.where(beyond[0])}: {metric} is {values[beyond[0]]:g}, which is outside --range.")
 

@@ -24,3 +24,9 @@ NUMBER = Number(-1e100, 1e100)
 POSITIVE = Number(1e-9, 1e100)
 SHARE = Number(0, 1)
 ALPHA = Number(1e-9, 0.2)
+
+
+def read_range(text: str) -> tuple[float, float]:
+    """`1..5`"""
+    low, _, high = text.partition("..")
+    return NUMBER(low), NUMBER(high)

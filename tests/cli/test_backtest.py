@@ -84,8 +84,8 @@ def test_rows_with_no_value_are_left_out_and_rows_with_no_user_stand_alone(tmp_p
     [
         ([("u", START, 1), ("u", "", 1)], (), "line 3: time is empty"),
         ([("u", START, "")], (), "ok has no values"),
-        ([("u", START, 7)], ("--range", "1", "5"), "line 2: ok is 7, which is outside --range"),
-        ([("u", START, 1)], ("--range", "5", "1"), "the lowest value and then the highest"),
+        ([("u", START, 7)], ("--range", "1..5"), "line 2: ok is 7, which is outside --range"),
+        ([("u", START, 1)], ("--range", "5..1"), "the lowest value and then the highest"),
         ([(f"u{n}", START, 1) for n in range(60)], ("--segment", "user"), "user has 60 different values"),
     ],
 )
