@@ -1,5 +1,6 @@
 """Sends the caller an upstream's reply as it comes, or an error of the proxy's own."""
 
+import asyncio
 import socket
 import struct
 from collections.abc import Callable, Mapping
@@ -72,17 +73,9 @@ class Return:
             await self._begin(response)
         else:
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=onward)
-            write = (await self._begin(response)).write
-            piece = first or await content.readany()
-            while piece:
-                watch.quiet_sweeps = 0
-                try:
-                    await write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
-                except ConnectionError:
-                    raise CallerLeftError from None
-                if passed:
-                    passed(piece)
-                piece = await content.readany()
+            writer, piece = await self._begin(response), b""
+            # As a task of its own, each piece wakes it directly and not through every caller above.
+            await asyncio.create_task(_pump(content, writer, first, watch, passed))
         try:
             await response.write_eof()
         except ConnectionError:
@@ -115,3 +108,23 @@ class Return:
             raise CallerLeftError from None
         assert writer is not None
         return writer
+
+
+async def _pump(
+    content: aiohttp.StreamReader,
+    writer: AbstractStreamWriter,
+    first: bytes,
+    watch: Watch,
+    passed: Callable[[bytes], None] | None,
+) -> None:
+    read, write = content.readany, writer.write
+    piece = first or await read()
+    while piece:
+        watch.quiet_sweeps = 0
+        try:
+            await write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
+        except ConnectionError:
+            raise CallerLeftError from None
+        if passed:
+            passed(piece)
+        piece = await read()

@@ -4,10 +4,11 @@ import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
+from http.cookies import SimpleCookie
 from typing import Any
 
 import aiohttp
@@ -46,6 +47,20 @@ class Outgoing:
             self.headers.popall(name, None)
 
 
+class _Request(aiohttp.ClientRequest):
+    def update_auto_headers(self, skip_auto_headers: Iterable[str] | None) -> None:
+        # Every default is to be skipped, and only `Content-Type` would still be added later.
+        if hdrs.CONTENT_TYPE not in self.headers:
+            super().update_auto_headers(skip_auto_headers)
+
+
+class _NoCookies(aiohttp.DummyCookieJar):
+    _none = SimpleCookie()
+
+    def filter_cookies(self, request_url: URL) -> SimpleCookie:
+        return self._none
+
+
 class Upstreams:
     def __init__(self, config: HttpConfig) -> None:
         self._config = config
@@ -65,7 +80,8 @@ class Upstreams:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=self._new_socket, **pooling),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._config.connect_timeout_seconds),
-            cookie_jar=aiohttp.DummyCookieJar(),
+            cookie_jar=_NoCookies(),
+            request_class=_Request,
             auto_decompress=False,
             skip_auto_headers=_NOT_ADDED,
             middlewares=middlewares,
