@@ -94,6 +94,8 @@ class Store:
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
+                # Merging row groups at a checkpoint can double the file at a stroke. `rewrite` compacts it instead.
+                "max_vacuum_tasks": 0,
                 "memory_limit": f"{memory_megabytes}MB",
                 "temp_directory": str(self.scratch / f"spill-{os.getpid()}"),
             }

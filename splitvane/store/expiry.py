@@ -20,7 +20,7 @@ def _text_bytes(db: Connection) -> int:
 def expire(db: Connection, now: float, keep_days: float, max_bytes: float, disk_bytes: int) -> int:
     """Delete text that is too old, then text past the cap. Returns the bytes that went.
 
-    The cap holds on disk, where deleted text and DuckDB's copies of what it merges take room until a rewrite.
+    The cap holds on disk, where deleted text takes room until a rewrite.
     """
     stored = _text_bytes(db)
     db.execute("DELETE FROM texts WHERE created_at < ?", [now - keep_days * 86_400])
