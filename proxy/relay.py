@@ -25,6 +25,11 @@ from splitvane.records import Result
 
 log = structlog.get_logger()
 
+LARGE_BYTES = 2 * MEGABYTE
+"""Decoding more than this on the event loop would be felt in other callers' streams."""
+MAX_FINISHING = 4
+"""Each holds a large body. Past this many the loop does the work itself, which holds back further requests."""
+
 
 class Relay:
     def __init__(self, config: HttpConfig, upstreams: Upstreams, silence: Silence, recorder: Recorder) -> None:
@@ -35,6 +40,7 @@ class Relay:
         self._silence = silence
         self._recorder = recorder
         self._loop = asyncio.get_running_loop()
+        self._finishing: set[asyncio.Task[None]] = set()
         self.stopping = False
         """When set, each reply tells its caller that the connection will close."""
 
@@ -62,7 +68,11 @@ class Relay:
         self, request: web.BaseRequest, target: str, api: Api, router: Router
     ) -> tuple[Outgoing, Return, Tape]:
         sent, plain = await read_body(request, self._request_limit, self._config.idle_timeout_seconds)
-        route = router.route(api, target.partition("?")[0], request.headers, plain, time.time())
+        asked = (api, target.partition("?")[0], request.headers, plain, time.time())
+        is_large = plain is not None and len(plain) > LARGE_BYTES
+        route = await asyncio.to_thread(router.route, *asked) if is_large else router.route(*asked)
+        if route.event:
+            self._recorder.count(route.event)
         record = route.record
         tape = Tape(api, record, self._copy_limit)
         added: dict[str, str] = {headers.ID: record.id}
@@ -123,7 +133,19 @@ class Relay:
                 self._loop.call_soon(self._record, tape)
 
     def _record(self, tape: Tape) -> None:
-        self._recorder.exchange(tape.finish())
+        if tape.unparsed_bytes > LARGE_BYTES and len(self._finishing) < MAX_FINISHING:
+            self._finishing.add(task := asyncio.create_task(self._record_large(tape)))
+            task.add_done_callback(self._finishing.discard)
+        else:
+            self._recorder.exchange(tape.finish())
+
+    async def _record_large(self, tape: Tape) -> None:
+        self._recorder.exchange(await asyncio.to_thread(tape.finish))
+
+    async def recorded(self) -> None:
+        """Wait until the recorder has every exchange that has ended."""
+        await asyncio.sleep(0)
+        await asyncio.gather(*self._finishing)
 
 
 async def _upload(request: web.BaseRequest, watch: Watch) -> AsyncIterator[bytes]:

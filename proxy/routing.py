@@ -1,6 +1,6 @@
 """Decides what becomes of one model or agent request under a plan: who is calling, their arms, and what is sent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -35,12 +35,15 @@ class Route:
     changes: Sequence[Change] = ()
     body: bytes | None = None
     """What to send. None where the request could not be read."""
+    event: str | None = None
+    """Why it is in no comparison, where that is one of `records.EVENTS`."""
 
 
 class Router:
-    def __init__(self, plan: Plan, count: Callable[[str], None]) -> None:
+    """It changes nothing of its own, so any thread may use it."""
+
+    def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._count = count
         self._entries = [
             _Entry(
                 experiment,
@@ -66,9 +69,8 @@ class Router:
         except Exception as error:  # Whatever the fault, the request itself can still go as it came.
             if not isinstance(error, UNREADABLE):
                 log.exception("routing_failed")
-            self._count("unparsed")
             record.user_id = record.user_id or self._user(headers, None, None)
-            route = Route(record)
+            route = Route(record, event="unparsed")
         record.draw = sampling.draw(record.user_id, record.task, record.id)
         return route
 
@@ -107,8 +109,4 @@ class Router:
                 record.model = arm.change.model or record.model
         body = request.apply(changes)
         record.arms, record.runs, record.versions = ",".join(arms), ",".join(runs), ",".join(versions)
-        if anonymous:
-            self._count("no_user")
-        elif not experiments:
-            self._count("unmatched")
-        return Route(record, changes, body)
+        return Route(record, changes, body, "no_user" if anonymous else None if experiments else "unmatched")

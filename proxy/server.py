@@ -48,7 +48,7 @@ class ProxyServer:
 
     def use(self, plan: Plan) -> None:
         """Requests that have begun keep the plan that they began with."""
-        self._router, self._upstream = Router(plan, self._recorder.count), plan.upstream
+        self._router, self._upstream = Router(plan), plan.upstream
 
     async def start(self, listening: socket.socket) -> None:
         if hasattr(socket, "TCP_USER_TIMEOUT"):
@@ -70,6 +70,7 @@ class ProxyServer:
             if connection.transport:
                 connection.transport.abort()
         await self._server.shutdown(timeout=2)
+        await self._relay.recorded()
         self._sweep.cancel()
         await self._upstreams.close()
 

@@ -59,6 +59,11 @@ class Tape:
         self.record.result = ending
         self.record.latency_seconds = time.perf_counter() - self._started
 
+    @property
+    def unparsed_bytes(self) -> int:
+        """How much is left for `finish` to decode."""
+        return len(self._request or b"") + (self._reading.unparsed_bytes if self._reading else 0)
+
     def finish(self) -> Exchange:
         record = self.record
         reading = self._reading or Reading(self._api.reply(), None, self._limit)

@@ -40,6 +40,11 @@ class Reading:
         return self._events is not None
 
     @property
+    def unparsed_bytes(self) -> int:
+        """How much is left for `end` to decode."""
+        return self._size if self._whole else 0
+
+    @property
     def cut(self) -> bool:
         return self.lost or self._size > self._limit
 
@@ -90,7 +95,7 @@ class Reading:
         reply, document = self.reply, table(decode(request))
         history = api.history(document)
         prompt = caller_prompt = joined(api.prompt(document, leading=False))
-        if change_prompt(api, document, changes):
+        if document and change_prompt(api, document, changes):
             prompt = joined(api.prompt(document, leading=False))
         messages = history.messages
         kept = _latest(messages, self._limit) if len(request) > self._limit else messages

@@ -4,13 +4,16 @@ import asyncio
 import gzip
 import hashlib
 import json
+import threading
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from splitvane.proxy.routing import Router
+from splitvane.proxy.tape import Tape
 from tests.support.needs import eventually
-from tests.support.proxy import EXPERIMENT, local_proxy, proxied, question, raw_post
+from tests.support.proxy import EXPERIMENT, local_proxy, proxied, question, raw_post, transcript_in
 from tests.support.upstream import chat_stream, completion, serve
 
 MB = 2**20
@@ -161,3 +164,26 @@ async def test_a_caller_who_stops_in_the_middle_of_a_request_is_not_waited_for(t
         assert (await reader.readline()).startswith(b"HTTP/1.1 408")
         writer.close()
     assert upstream.seen == []
+
+
+@pytest.mark.parametrize("step", [(Router, "route"), (Tape, "finish")], ids=["routing", "recording"])
+async def test_other_callers_are_served_while_a_large_request_is_worked_on(tmp_path, monkeypatch, step):
+    work, begun, release = getattr(*step), threading.Event(), threading.Event()
+
+    def slow_the_first_time(*arguments):
+        if not begun.is_set():
+            begun.set()
+            assert release.wait(5)
+        return work(*arguments)
+
+    monkeypatch.setattr(*step, slow_the_first_time)
+    async with proxied(tmp_path) as (_, proxy):
+        large = asyncio.create_task(proxy.post(question("x" * 3 * MB)))
+        await eventually(begun.is_set)
+        assert (await proxy.record(await proxy.post())).result == "ok"
+        stopping = asyncio.create_task(proxy.server.stop())
+        asyncio.get_running_loop().call_later(0.1, release.set)
+        await stopping
+
+        record = proxy.records.exchanges[(await large).headers["X-Splitvane-Id"]]
+        assert len(transcript_in(record).caller_prompt) == 3 * MB
