@@ -1,6 +1,7 @@
 """Values out of JSON that anyone may have written. A value of the wrong type reads as absent, and never raises."""
 
 import hashlib
+import json
 import re
 from typing import Any
 
@@ -38,7 +39,8 @@ def decode(data: bytes) -> Any:
         pass
     try:
         mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
-        return msgspec.json.decode(mended.decode("utf-8-sig", "replace"))
+        # The SDKs read with this, and so take the NaN and Infinity that servers in Python write.
+        return json.loads(mended.decode("utf-8-sig", "replace"))
     except UNREADABLE:
         return None
 

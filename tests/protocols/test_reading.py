@@ -236,3 +236,15 @@ def test_a_value_of_any_type_in_any_place_never_stops_the_reading(api, odd):
 
         for reply in (whole, b"".join(b"data: %b\n\n" % event for event in events)):
             assert pack(read_exchange(api, request, reply)[0])
+
+
+@pytest.mark.parametrize("number", [b"1e999", b"-Infinity", b"NaN"])
+def test_a_number_that_only_lenient_readers_take_hides_nothing_beside_it(number):
+    def with_number(document):
+        return json.dumps(document | {"logprob": 0.125}).encode().replace(b"0.125", number)
+
+    request = with_number({"messages": [{"role": "user", "content": "Hi"}]})
+    transcript, reply = read_exchange(CHAT, request, with_number(completion("Hello.")))
+
+    assert (reply.final, reply.input_tokens) == (True, 12)
+    assert (transcript.question, transcript.answer, transcript.cut) == ("Hi", "Hello.", False)
