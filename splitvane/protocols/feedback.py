@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
 
 from splitvane.config.base import SettingError
-from splitvane.protocols.values import identifier
+from splitvane.protocols.values import identifier, mask_surrogates
 from splitvane.records import TargetKind
 
 MAX_COMMENT_CHARS = 10_000
@@ -20,20 +20,20 @@ _WORDS = {
     **dict.fromkeys(("up", "thumbs_up", "👍", "true", "yes", "success"), True),
     **dict.fromkeys(("down", "thumbs_down", "👎", "false", "no", "failure"), False),
 }
+_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?")
 
 
 def _whole_characters(given: object) -> object:
     """JavaScript that shortens a text can cut an emoji in two, and the half cannot be stored."""
-    return given.encode(errors="replace").decode() if isinstance(given, str) else given
+    return _HALF_CHARACTER.sub("\ufffd", given) if isinstance(given, str) else given
 
 
 def _name(given: object) -> str:
-    if (
-        isinstance(given, bool)
-        or not isinstance(given, str | int)
-        or not (name := identifier(_whole_characters(given)))
-    ):
+    if isinstance(given, str) and _HALF_CHARACTER.search(given):
+        # The form that it took when a request's body named it.
+        given = json.loads(mask_surrogates(json.dumps(given).encode()))
+    if isinstance(given, bool) or not isinstance(given, str | int) or not (name := identifier(given)):
         raise ValueError("must be text that is not empty, or a whole number.")
     return name
 
@@ -129,7 +129,15 @@ class FeedbackBody(_Posted):
         return self
 
 
-class ToolCallBody(_Posted):
+class _Evidence(_Posted):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: object) -> object:
+        """Many serialisers write null for a field that was never set, and Go does for an empty list."""
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class ToolCallBody(_Evidence):
     name: Text
     arguments: AnyAsText | None = None
     """Text, or any JSON."""
@@ -140,7 +148,7 @@ class ToolCallBody(_Posted):
     """The tool reported an error."""
 
 
-class SourceBody(_Posted):
+class SourceBody(_Evidence):
     """Retrieved text or recalled memory. Plain text is short for `{"text": ...}`."""
 
     text: Text
@@ -151,7 +159,7 @@ def _source(given: object) -> object:
     return {"text": given} if isinstance(given, str) else given
 
 
-class EvidenceBody(_Posted):
+class EvidenceBody(_Evidence):
     """What an agent ran and recalled inside one exchange."""
 
     id: Name

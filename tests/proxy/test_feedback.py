@@ -153,7 +153,7 @@ async def test_a_list_is_on_disk_when_it_is_acknowledged(tmp_path):
 
     assert (response.status, await response.json()) == (202, {"accepted": 4})
     assert [(o.target_kind, o.target, o.user_id, o.value, o.has_value, o.comment) for o in written] == [
-        ("id", ID, None, None, False, "too long ?"),
+        ("id", ID, None, None, False, "too long \ufffd"),
         ("task", "t-17", "42", 1.0, True, None),
         ("response_id", "chatcmpl-1", None, 5.0, True, None),
         ("user", "ada", None, None, True, None),
@@ -265,3 +265,20 @@ def test_an_allowance_comes_back_with_time():
     assert limit.wait_seconds("ada") == pytest.approx(3)
     now[0] += 3.1
     assert limit.wait_seconds("ada") == 0
+
+
+def test_half_an_emoji_becomes_the_character_that_it_is_in_a_transcript():
+    vote = observations.observation({"task": "t", "comment": "Too long \ud83d"}, PLAN, 0)
+    posted = EVIDENCE | {"tool_calls": [{"name": "find", "result": ["\ude00"]}]}
+
+    assert vote.comment == "Too long \ufffd"
+    assert observations.evidence(posted, PLAN, 0).tool_calls[0].result == '["\ufffd"]'
+
+
+def test_null_in_evidence_means_that_there_is_none():
+    bare = observations.evidence({"id": ID, "tool_calls": None, "sources": None}, PLAN, 0)
+    call, source = {"name": "find", "id": None, "failed": None}, {"text": "A note.", "id": None}
+    unnamed = observations.evidence({"id": ID, "tool_calls": [call], "sources": [source]}, PLAN, 0)
+
+    assert bare.tool_calls == bare.sources == ()
+    assert (unnamed.tool_calls[0].id, unnamed.tool_calls[0].failed, unnamed.sources[0].id) == ("", False, "")

@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from splitvane.protocols.feedback import FeedbackBody
 from tests.support.needs import free_port
 from tests.support.proxy import ADDED, EXPERIMENT, TESTER, proxied, question, raw_exchange, raw_post
 from tests.support.upstream import mock_upstream
@@ -211,3 +212,10 @@ async def test_with_no_plan_everything_is_relayed_untouched(tmp_path):
 
     assert (response.status, upstream.seen[0].json, proxy.records.exchanges) == (200, question(), {})
     assert not [name for name in (*response.headers, *upstream.seen[0].headers) if "splitvane" in name.lower()]
+
+
+async def test_a_user_id_with_half_an_emoji_is_the_user_that_feedback_names(tmp_path):
+    async with proxied(tmp_path) as (_, proxy):
+        response = await proxy.post(json.dumps(question(user="ada\ud83d")).encode(), headers={})
+
+        assert (await proxy.record(response)).user_id == FeedbackBody(user="ada\ud83d", comment="Fine.").user
