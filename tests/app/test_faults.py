@@ -215,9 +215,10 @@ async def test_memory_levels_off_while_the_hub_is_down_for_5000_large_requests(t
     async with (
         mock_upstream() as upstream,
         redis_server(tmp_path) as redis,
-        serving(tmp_path / "hub", upstream.url, settings, "--role", "hub", redis=redis.url) as hub,
-        serving(tmp_path / "proxy", upstream.url, settings, "--role", "proxy", redis=redis.url) as replica,
+        serving(tmp_path / "hub", upstream.url, settings, "--role", "hub", start=False, redis=redis.url) as hub,
+        serving(tmp_path / "proxy", upstream.url, settings, "--role", "proxy", start=False, redis=redis.url) as replica,
     ):
+        await asyncio.gather(hub.start(), replica.start())
         await hub.stop(signal.SIGKILL)
         arms, memory = set(), []
         for _ in range(5):
