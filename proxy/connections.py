@@ -1,0 +1,33 @@
+"""Connections to upstreams on which a reply that broke off is always an error."""
+
+from functools import partial
+from typing import Any
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+
+
+class _Handler(ResponseHandler):
+    """Left to itself, aiohttp takes a reset for the end of a reply that has no stated length.
+
+    It also leaves the reader of a reply with a malformed chunk waiting for ever.
+    """
+
+    _peer_finished = False
+
+    def eof_received(self) -> None:
+        self._peer_finished = True
+        super().eof_received()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        broken = self.exception() or (exc and not self._peer_finished)
+        if broken and self._payload is not None and not self._payload.is_eof():
+            self._payload.set_exception(aiohttp.ClientPayloadError("The reply broke off."))
+        super().connection_lost(exc)
+
+
+class Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        handler: type[ResponseHandler] = _Handler
+        self._factory = partial(handler, loop=self._loop)
