@@ -9,11 +9,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Wit
 
 from splitvane.config.base import SettingError
 from splitvane.protocols.values import identifier, mask_surrogates
-from splitvane.records import TargetKind
+from splitvane.records import MAX_MAGNITUDE, TargetKind
 
 MAX_COMMENT_CHARS = 10_000
-MAX_MAGNITUDE = 1e15
-"""Far above any real value, and low enough that sums of squares stay finite."""
 
 TARGETS: tuple[TargetKind, ...] = ("id", "response_id", "task", "user")
 _WORDS = {

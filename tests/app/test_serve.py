@@ -184,4 +184,5 @@ async def test_odd_records_are_stored_and_a_forgotten_user_leaves_no_bytes(tmp_p
         await served.feedback({"user": user, "comment": "One more."})
         assert await served.api("/api/forget", {"user": user})
 
-        assert not [path.name for path in served.data.iterdir() if user.encode() in path.read_bytes()]
+        files = [path for path in served.data.rglob("*") if path.is_file()]
+        assert not [path.name for path in files if user.encode() in path.read_bytes()]
