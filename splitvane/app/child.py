@@ -28,6 +28,8 @@ def _hub(path: str) -> Job:
     from splitvane.config.loading import load
     from splitvane.hub.service import run_hub
 
+    # Where they share a core, traffic goes before scoring and reports.
+    os.nice(5)
     # It reads the file afresh, since the config that `serve` began with would undo every edit since.
     return lambda _, stop, ready: run_hub(Path(path), load(Path(path)), stop, ready=ready, has_workers=True)
 

@@ -18,7 +18,7 @@ from splitvane.bus.folder import locked
 from splitvane.bus.journal import Journal, Origin
 from splitvane.records import Batch, Exchange
 
-HALF_BYTES = 256 * 2**10
+HALF_BYTES = 2**20
 
 _LENGTH = struct.Struct("<I")
 _Entry = tuple[int, bool, Exchange]

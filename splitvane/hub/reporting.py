@@ -23,6 +23,7 @@ from splitvane.hub.probing import Probing
 from splitvane.hub.runs import Standing
 from splitvane.hub.scoring import Scoring
 from splitvane.hub.summaries import RunData, design_of, summarise_run
+from splitvane.hub.transport import Transport
 from splitvane.records import EVENTS
 from splitvane.store import history, state, tallies, targets
 from splitvane.store.database import Connection
@@ -48,8 +49,9 @@ class _Run:
 
 
 class Reporter:
-    def __init__(self, hub: Hub, scoring: Scoring, probing: Probing, monitor: Monitor) -> None:
-        self._hub, self._scoring, self._probing, self._monitor = hub, scoring, probing, monitor
+    def __init__(self, hub: Hub, transport: Transport, scoring: Scoring, probing: Probing, monitor: Monitor) -> None:
+        self._hub, self._transport = hub, transport
+        self._scoring, self._probing, self._monitor = scoring, probing, monitor
         self._runs: dict[str, _Run] = {}
         self._feedback, self._feedback_as_of = FeedbackCounts(), object()
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
@@ -74,6 +76,7 @@ class Reporter:
         if hub.report.revision is None:
             await self._recall()
         if hub.report.revision is None or (fresh and hub.report.exchanges < LARGE_STORE_EXCHANGES):
+            await self._transport.catch_up()
             await self.look()
         return hub.report
 

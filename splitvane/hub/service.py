@@ -43,7 +43,7 @@ class Service:
         self.scoring = Scoring(hub)
         self.probing = Probing(hub)
         self.monitor = Monitor(hub)
-        self.reporter = Reporter(hub, self.scoring, self.probing, self.monitor)
+        self.reporter = Reporter(hub, self.transport, self.scoring, self.probing, self.monitor)
         self.data = Data(hub, self.reporter, self.transport)
 
     async def look(self) -> None:

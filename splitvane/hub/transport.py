@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-GATHER_SECONDS = 0.5
+GATHER_SECONDS = 1.0
 """A transaction costs the same for one delivery as for many, so they are left to gather."""
 GATHER_BYTES = 8 * 2**20
 GATHER_ENTRIES = 24
@@ -110,6 +110,12 @@ class Transport:
                     pass
             except UserError as error:
                 log.warning("journal_not_drained", problem=str(error))
+
+    async def catch_up(self) -> None:
+        """Store what has gathered in the folder's journal now, for a reader who waits. The loop tells of failures."""
+        if self._opened:
+            with suppress(UserError, duckdb.Error):
+                await self._ingest_folder()
 
     async def _store(self, deliveries: Sequence[Delivery]) -> dict[str, int]:
         """Commit deliveries, and return the marks of their journals."""
