@@ -20,13 +20,14 @@ from splitvane.config.http import HttpConfig
 from splitvane.plan import Upstream
 from splitvane.protocols.api import Api
 from splitvane.protocols.outbound import authorize, url_for
+from splitvane.proxy.connections import Connector
 from splitvane.proxy.headers import BODY_DESCRIPTIONS
 
 HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 512}
 # Below the 5 s after which uvicorn, Node and llama.cpp close an idle connection.
 KEEPALIVE_SECONDS = 4
 # A connection that was already dead fails within a round trip. A later failure may follow real work.
-STALE_WITHIN_SECONDS = 1.0
+STALE_WITHIN_SECONDS = 0.4
 _NOT_ADDED = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
 
 
@@ -78,7 +79,7 @@ class Upstreams:
     ) -> aiohttp.ClientSession:
         """A session that adds nothing to a request, keeps nothing from a reply and limits no stream."""
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=self._new_socket, **pooling),
+            connector=Connector(limit=0, ssl=self._tls, socket_factory=self._new_socket, **pooling),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._config.connect_timeout_seconds),
             cookie_jar=_NoCookies(),
             request_class=_Request,
