@@ -71,7 +71,8 @@ CREATE TABLE texts (
     ref VARCHAR,
     created_at DOUBLE NOT NULL,
     size INTEGER NOT NULL,
-    body BLOB NOT NULL
+    -- It is compressed already, and trying again would take 40% of the time to store it.
+    body BLOB NOT NULL USING COMPRESSION uncompressed
 );
 
 -- The contiguous high-water mark of each journal.
