@@ -1,5 +1,6 @@
-"""A JSON object that is decoded only where it is touched. Everything else is written back byte for byte."""
+"""A JSON object that is decoded only where it is touched. All else is written back as it came, to the digit."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +10,29 @@ from msgspec import Raw
 from splitvane.protocols.values import Json
 
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_OPENED_FIELDS = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None])
+_NUMBER = re.compile(rb"\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)")
+_MOST_SEARCHES = 64
 _ITEMS = msgspec.json.Decoder(list[Raw])
 _VALUE = msgspec.json.Decoder(float_hook=Raw)
 _OBJECT, _ARRAY = b"{["
 
 
-def fields(data: bytes | Raw) -> Json:
-    return _FIELDS.decode(data)
+def fields(data: bytes) -> Json:
+    """A whole body. Its own values are opened in the same pass, which spares reading a long conversation twice."""
+    try:
+        body: Json = _OPENED_FIELDS.decode(data)
+    except msgspec.ValidationError:  # A number out of a float's range.
+        return _FIELDS.decode(data)
+    for key, value in body.items():
+        if type(value) is float:
+            # A float may hold fewer digits than the caller wrote, so their own spelling is what goes on.
+            name = f'"{key}"'.encode()
+            spelt = _NUMBER.match(data, data.rfind(name) + len(name)) if len(body) <= _MOST_SEARCHES else None
+            if not spelt or float(spelt[1]) != value:
+                return _FIELDS.decode(data)
+            body[key] = Raw(spelt[1])
+    return body
 
 
 def opened(holder: Any, key: str | int) -> Any:

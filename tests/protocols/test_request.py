@@ -117,7 +117,7 @@ def test_a_swap_never_acts_on_what_another_arm_added():
 
 
 def test_numbers_and_half_emoji_are_written_back_as_they_came():
-    odd = rb'[1e999, 0.10000000000000000001, 340282366920938463463374607431768211457, "cut \ud83d", "\\ud83d"]'
+    odd = rb'[1e999,0.10000000000000000001,340282366920938463463374607431768211457,"cut \ud83d","\\ud83d"]'
     body = b'{"x":%b,"messages":[{"role":"system","content":"A \\udc00","y":%b}]}' % (odd, odd)
 
     assert Request(CHAT, body).apply([APPEND]) == body.replace(b"udc00", rb"udc00\n\nAfter.")
@@ -174,3 +174,10 @@ def test_a_great_many_system_messages_become_one():
     turns = [system("A"), system([block("B"), block("C")])] * 5000
 
     assert changed(CHAT, {"messages": [*turns, USER]}, REPLACE) == {"messages": [system("New."), USER]}
+
+
+@pytest.mark.parametrize("number", [b"0.10000000000000000001", b"1e999", b"1e-999", b"1.50", b"-0.0", b"9" * 40])
+@pytest.mark.parametrize("after", [b"", b',"tools":[{"n":2.5}]', b',"name":"n"'])
+def test_a_number_at_the_top_keeps_every_digit(number, after):
+    body = b'{"messages":[],"n" : %b%b}' % (number, after)
+    assert b'"n":%b%b}' % (number, after) in Request(CHAT, body).apply([Change(append="More.")])
