@@ -50,7 +50,8 @@ def sections(model, path, title):
             heading = f"[[{name}]]" if get_origin(field.annotation) is tuple else f"[{name}]"
             inner += sections(table, name, f"`{heading}`{kind}")
     about = f"{prose(model.__doc__)}\n\n" if path else ""
-    return [f"## {title}\n\n{about}| Key | Default | Meaning |\n| --- | --- | --- |\n" + "\n".join(lines) + "\n", *inner]
+    table = "\n".join(["| Key | Default | Meaning |", "| --- | --- | --- |", *lines])
+    return [f"## {title}\n\n{about}{table}\n", *inner]
 
 
 def render():

@@ -1,5 +1,6 @@
-"""Connections to upstreams on which a reply that broke off is always an error."""
+"""Connections to upstreams that tell when something happens, and on which a reply that broke off is an error."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,13 +8,20 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 
 
-class _Handler(ResponseHandler):
+class Handler(ResponseHandler):
     """Left to itself, aiohttp takes a reset for the end of a reply that has no stated length.
 
     It also leaves the reader of a reply with a malformed chunk waiting for ever.
     """
 
     _peer_finished = False
+    on_event: Callable[[], None] | None = None
+    """Called once bytes that came have been parsed, and when the connection ends."""
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if data and self.on_event:
+            self.on_event()
 
     def eof_received(self) -> None:
         self._peer_finished = True
@@ -24,10 +32,12 @@ class _Handler(ResponseHandler):
         if broken and self._payload is not None and not self._payload.is_eof():
             self._payload.set_exception(aiohttp.ClientPayloadError("The reply broke off."))
         super().connection_lost(exc)
+        if self.on_event:
+            self.on_event()
 
 
 class Connector(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        handler: type[ResponseHandler] = _Handler
+        handler: type[ResponseHandler] = Handler
         self._factory = partial(handler, loop=self._loop)

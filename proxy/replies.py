@@ -1,6 +1,5 @@
 """Sends the caller an upstream's reply as it comes, or an error of the proxy's own."""
 
-import asyncio
 import socket
 import struct
 from collections.abc import Callable, Mapping
@@ -8,7 +7,7 @@ from contextlib import suppress
 
 import aiohttp
 import msgspec
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import HttpProcessingError
 
@@ -16,6 +15,7 @@ from splitvane.errors import UserError
 from splitvane.protocols.api import Api
 from splitvane.protocols.chat import CHAT
 from splitvane.proxy import headers
+from splitvane.proxy.flow import flow
 from splitvane.proxy.silence import Watch
 
 UPSTREAM_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, UserError)
@@ -73,9 +73,19 @@ class Return:
             await self._begin(response)
         else:
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=onward)
-            writer, piece = await self._begin(response), b""
-            # As a task of its own, each piece wakes it directly and not through every caller above.
-            await asyncio.create_task(_pump(content, writer, first, watch, passed))
+            writer = await self._begin(response)
+            piece = first or await content.readany()
+            while piece:
+                watch.quiet_sweeps = 0
+                try:
+                    await writer.write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
+                except ConnectionError:
+                    raise CallerLeftError from None
+                if passed:
+                    passed(piece)
+                if response.headers.get(hdrs.TRANSFER_ENCODING) == "chunked":
+                    await flow(reply, self._request.transport, watch, passed)
+                piece = await content.readany()
         try:
             await response.write_eof()
         except ConnectionError:
@@ -108,23 +118,3 @@ class Return:
             raise CallerLeftError from None
         assert writer is not None
         return writer
-
-
-async def _pump(
-    content: aiohttp.StreamReader,
-    writer: AbstractStreamWriter,
-    first: bytes,
-    watch: Watch,
-    passed: Callable[[bytes], None] | None,
-) -> None:
-    read, write = content.readany, writer.write
-    piece = first or await read()
-    while piece:
-        watch.quiet_sweeps = 0
-        try:
-            await write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
-        except ConnectionError:
-            raise CallerLeftError from None
-        if passed:
-            passed(piece)
-        piece = await read()
