@@ -62,6 +62,8 @@ class Relay:
             return own_error(api, 413, "request_too_large", f"The request is over {limit} (http.max_request_mb).")
         except (TimeoutError, web.RequestPayloadError):
             return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
+        # Requests that came together are all routed and then all sent, which suits the processor's caches.
+        await asyncio.sleep(0)
         return await self._carry(outgoing, back, Watch(request.transport), tape)
 
     async def _prepare(
