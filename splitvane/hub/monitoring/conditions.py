@@ -21,7 +21,7 @@ SILENT_MINUTES = 30
 """A silence is an alert once it covers this many minutes that are usually busy."""
 _EVENT_SECONDS = 3600
 """How long an alert stays open for something that happened and is over."""
-_LOSSES = ("exchanges_dropped", "transcripts_dropped", "batches_lost")
+_LOSSES = ("exchanges_dropped", "transcripts_dropped", "records_invalid", "batches_lost")
 _FLOOR_USERS = 30
 
 

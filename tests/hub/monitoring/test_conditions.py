@@ -120,6 +120,13 @@ async def test_dropped_records_alert_with_the_number_lost_this_time(tmp_path):
             assert not firing(await local.look())
 
 
+async def test_a_record_with_an_impossible_time_alerts_as_dropped(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        await local.add(counts={"records_invalid": 3})
+        report = await local.look()
+    assert firing(report) == ["records_dropped"] and report.alerts[0].summary.endswith("impossible: 3.")
+
+
 async def test_a_config_that_is_not_in_force_alerts(tmp_path):
     async with local_hub(tmp_path) as local:
         local.hub.control.problem = "splitvane.toml: mde is wrong."
