@@ -128,9 +128,7 @@ class Control:
                 actor=entry.actor,
             )
         if changed:
-            self._unsaved.append(
-                (saved, entries or [AuditEntry(self._now(), "config", "reload", "The config changed.")])
-            )
+            self._unsaved.append((saved, entries or [AuditEntry(self._now(), "config", *_describe_read(saved))]))
         await self.save()
 
     async def save(self) -> None:
@@ -145,6 +143,13 @@ class Control:
                         "would undo it. The hub keeps trying. Check its disk."
                     ) from None
                 del self._unsaved[0]
+
+
+def _describe_read(saved: _Saved) -> tuple[str, str]:
+    """For a reading of the config that moved no experiment."""
+    if saved.revision == 1:
+        return "start", "The config was read for the first time."
+    return "reload", "The config changed."
 
 
 def _describe_edit(before: Standing | None, after: Standing) -> tuple[str, str]:

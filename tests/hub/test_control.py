@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from splitvane.hub.reload import Reloader
+from tests.support.history import NO_EXPERIMENT
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.needs import eventually
 
@@ -89,6 +90,16 @@ async def test_a_ramp_stands_until_traffic_itself_is_edited(local):
     assert planned(local).traffic == 0.25
     await local.reconfigure(with_setting("traffic = 0.5"))
     assert planned(local).traffic == 0.5
+
+
+async def test_a_first_start_with_no_experiment_is_audited_as_a_start_and_an_edit_as_a_change(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        await local.reconfigure(NO_EXPERIMENT.replace(":9", ":10"))
+        audit = (await (await local.client.get("/api/audit")).json())["audit"]
+    assert [(entry["action"], entry["detail"]) for entry in audit] == [
+        ("reload", "The config changed."),
+        ("start", "The config was read for the first time."),
+    ]
 
 
 async def test_the_report_and_audit_trail_show_an_action_at_once(local):
