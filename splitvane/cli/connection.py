@@ -15,12 +15,13 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
+from splitvane.clock import HOUR
 from splitvane.config.loading import load, read_toml, validate
 from splitvane.config.root import ADMIN_TOKEN_VARIABLE, HOME_HEADER, Config
 from splitvane.config.secrets import secret_in
 from splitvane.errors import UserError
 
-TIMEOUT_SECONDS = 3600
+TIMEOUT_SECONDS = HOUR
 PATIENCE_SECONDS = 10
 """How long a hub that has opened the store may take to listen."""
 Query = Mapping[str, object] | None

@@ -12,9 +12,9 @@ import click
 import msgspec
 import uvloop
 
-from splitvane.analysis.alerts import utc
 from splitvane.cli import demo_text
 from splitvane.cli.options import json_option, print_json
+from splitvane.clock import utc
 from splitvane.demo import story
 from splitvane.errors import UserError
 

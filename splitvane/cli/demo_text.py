@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn
 
-from splitvane.analysis.alerts import utc
 from splitvane.analysis.report import Report
 from splitvane.analysis.wording import duration, moment
 from splitvane.cli.layout import Block, Grid, Line, Row, blocks
 from splitvane.cli.printing import for_terminal
+from splitvane.clock import utc
 from splitvane.demo.install import EXPERIMENT
 from splitvane.demo.story import Outcome
 from splitvane.demo.world import GROUNDING

@@ -6,6 +6,7 @@ from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
+from splitvane.clock import DAY
 from splitvane.config.root import Config
 from splitvane.demo import model
 from splitvane.demo.users import MODEL, Reaction, react
@@ -19,7 +20,6 @@ from splitvane.store.database import Store
 from splitvane.store.ingest import store_batch
 from splitvane.transcript import Message, ToolCall, Transcript, pack
 
-DAY = 86_400
 STEADY_DAYS = 15
 INCIDENT_DAYS = 3
 TASKS_A_DAY = 1500

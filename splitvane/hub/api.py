@@ -1,13 +1,11 @@
 """The admin API's routes for the report, exchanges and control."""
 
-from datetime import UTC, datetime
-from functools import partial
-
 import msgspec
 from aiohttp import web
 from pydantic import Field
 
 from splitvane.analysis.results import State
+from splitvane.clock import utc
 from splitvane.errors import NotFoundError
 from splitvane.hub.context import Hub
 from splitvane.hub.control import Action
@@ -84,8 +82,7 @@ class Api:
     async def _audit(self, request: web.Request) -> web.Response:
         """The latest changes to the plan, newest first."""
         entries = await self._hub.store.read(history.audit, request.query.get("experiment"))
-        as_date = partial(datetime.fromtimestamp, tz=UTC)
-        return reply({"audit": [msgspec.structs.asdict(entry) | {"at": as_date(entry.at)} for entry in entries]})
+        return reply({"audit": [msgspec.structs.asdict(entry) | {"at": utc(entry.at)} for entry in entries]})
 
     async def _plan(self, _request: web.Request) -> web.Response:
         """The plan that workers serve, without its secret."""

@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 from pydantic import Field, model_validator
 
+from splitvane.clock import DAY
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.errors import NotFoundError, UserError
@@ -64,7 +65,7 @@ def case_file(config: Config) -> Path:
 
 
 def _drafts(db: Connection, asked: DraftsBody, config: Config, now: float) -> Drafts:
-    since = now - asked.days * 86_400 if asked.days else 0.0
+    since = now - asked.days * DAY if asked.days else 0.0
     found, repeated, incomplete = dict[str, dict[str, Any]](), 0, 0
     for exchange_id in probes.candidates(db, asked.sources, since, asked.seed, asked.limit * LOOKED_AT_PER_DRAFT):
         if len(found) == asked.limit:

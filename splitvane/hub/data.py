@@ -12,6 +12,7 @@ import structlog
 from aiohttp import web
 
 from splitvane.bus.folder import replace
+from splitvane.clock import HOUR
 from splitvane.errors import NotFoundError, UserError, choices
 from splitvane.hub.cases import case_file
 from splitvane.hub.context import Hub
@@ -27,7 +28,7 @@ log = structlog.get_logger()
 TEND_SECONDS = 10
 RETRY_SECONDS = 300
 """A rewrite that fails for want of disk would otherwise keep filling what is left of it."""
-SWEEP_SECONDS = 3600
+SWEEP_SECONDS = HOUR
 """For this long after an erasure, work that was under way may still write about it."""
 
 _CASE_ID = re.compile(rb'"id"\s*:\s*"([0-9a-f]{32})"')

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from aiohttp import web
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import Alert, utc
+from splitvane.analysis.alerts import Alert
 from splitvane.analysis.degradation import incidents
 from splitvane.analysis.degradation.panel import Findings
 from splitvane.analysis.report import Report
+from splitvane.clock import utc
 from splitvane.hub.context import Hub
 from splitvane.hub.monitoring import acceptance, conditions
 from splitvane.hub.monitoring.acceptance import Accepted, AcceptRequest

@@ -1,11 +1,12 @@
 """What an exchange cost: by the config's prices, or else by the list that genai-prices ships."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
+from splitvane.clock import utc
 from splitvane.config.storage import PriceConfig
 from splitvane.records import Exchange
 
@@ -41,7 +42,7 @@ class Prices:
         for pattern in (model, *self.overrides):
             if pattern in self.overrides and (pattern == model or fnmatchcase(model, pattern)):
                 return [(-1, self.overrides[pattern])]
-        return _listed(model, datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC))
+        return _listed(model, utc(period * _PERIOD_SECONDS))
 
 
 def _listed(model: str, when: datetime) -> Tiers:

@@ -8,9 +8,9 @@ import structlog
 from aiohttp import web
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import utc
 from splitvane.analysis.probe_results import CaseRun, failures
 from splitvane.analysis.probes import FailedCase, ProbeHistory, ProbePoint, ProbeStatus
+from splitvane.clock import utc
 from splitvane.config.probes import ProbesConfig
 from splitvane.errors import UserError
 from splitvane.hub import cases

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from splitvane.analysis.comparison import decide
 from splitvane.analysis.design import Memory
 from splitvane.analysis.report import FeedbackCounts, Report
 from splitvane.analysis.results import ExperimentResult
+from splitvane.clock import HOUR, utc
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.context import Hub
@@ -31,7 +31,7 @@ from splitvane.store.database import Connection
 CORE_SHARE = 0.1
 LARGE_STORE_EXCHANGES = 2_000_000
 """From here on a pass takes too long for a reader to wait."""
-LOOK_SECONDS = 3600
+LOOK_SECONDS = HOUR
 LOOK_GROWTH = 1.2
 """The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
 
@@ -109,7 +109,7 @@ class Reporter:
                 exchanges=sizes[0],
                 events={event: counters.get(event, 0) for event in EVENTS},
                 revision=hub.control.plan.revision,
-                generated_at=datetime.fromtimestamp(now, UTC),
+                generated_at=utc(now),
             )
             seen = {run: each.data.requests_seen for run, each in self._runs.items()}
             recent = await hub.store.read(tallies.recent, report.exchanges, RECENT)
@@ -191,8 +191,8 @@ def _with_standing(result: ExperimentResult, standing: Standing) -> ExperimentRe
     result = replace(
         result,
         state=standing.state,
-        started_at=datetime.fromtimestamp(standing.started_at, UTC),
-        closed_at=None if closed_at is None else datetime.fromtimestamp(closed_at, UTC),
+        started_at=utc(standing.started_at),
+        closed_at=None if closed_at is None else utc(closed_at),
         traffic=planned.traffic,
         serving=planned.held,
     )

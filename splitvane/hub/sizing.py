@@ -8,11 +8,12 @@ from pydantic import Field
 from splitvane.analysis import sizing, wording
 from splitvane.analysis.estimates import MIN_USERS
 from splitvane.analysis.results import ExperimentResult
+from splitvane.clock import DAY, HOUR
 from splitvane.errors import NotFoundError, UserError, choices
 from splitvane.hub.context import Hub
 from splitvane.hub.web import Body, read_body, reply
 
-MIN_PACE_SECONDS = 3600
+MIN_PACE_SECONDS = HOUR
 """Less traffic than this says nothing of how many users a day brings."""
 _STATE_RATES = "Wait for more traffic, or state the figures, as in `splitvane size --rate 0.8 --coverage 0.1`."
 
@@ -72,4 +73,4 @@ def _size(hub: Hub, asked: SizeBody) -> sizing.Size:
 def _users_per_day(result: ExperimentResult, now: float) -> float | None:
     ended = result.closed_at.timestamp() if result.closed_at else now
     seconds = ended - result.started_at.timestamp() if result.started_at else 0
-    return _users(result) * 86_400 / seconds if seconds >= MIN_PACE_SECONDS else None
+    return _users(result) * DAY / seconds if seconds >= MIN_PACE_SECONDS else None

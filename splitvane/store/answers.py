@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from splitvane.clock import HOUR
 from splitvane.records import Result
 from splitvane.store import texts
 from splitvane.store.database import Connection, literal, scalar
@@ -13,7 +14,7 @@ from splitvane.transcript import Transcript
 
 PAGE_SIZE = 25
 MOST_SEGMENTS = 100
-RECENT_SECONDS = 6 * 3600
+RECENT_SECONDS = 6 * HOUR
 
 _VOTES = "memory.outcomes WHERE metric = 'thumbs'"
 _COMMENTS = "memory.feedback WHERE has_comment"

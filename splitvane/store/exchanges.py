@@ -1,11 +1,12 @@
 """All that is stored about one exchange."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from splitvane.clock import utc
 from splitvane.records import Result
 from splitvane.store import texts
 from splitvane.store.database import Connection, literal, rows
@@ -78,7 +79,7 @@ def describe(db: Connection, exchange_id: str) -> ExchangeDetail | None:
         return None
     record, transcript = found[0], texts.transcripts(db, [exchange_id]).get(exchange_id)
     record |= {
-        "started_at": datetime.fromtimestamp(record["started_at"], UTC),
+        "started_at": utc(record["started_at"]),
         "arms": dict(pair.split("=") for pair in record["arms"].split(",") if pair),
         "answer": transcript and transcript.answer,
         "tool_calls": transcript
@@ -107,7 +108,7 @@ def _feedback(db: Connection, exchange_id: str, task_key: int) -> list[GivenFeed
     ).fetchall()
     comments = _texts(db, f"kind = 'comment' AND {texts.one_of('ref', [row[0] for row in found])}")
     return [
-        GivenFeedback(metric, value, has_value and value is None, comments.get(key), datetime.fromtimestamp(at, UTC))
+        GivenFeedback(metric, value, has_value and value is None, comments.get(key), utc(at))
         for key, metric, value, has_value, at in found
     ]
 

@@ -2,12 +2,13 @@
 
 import math
 
+from splitvane.clock import DAY
 from splitvane.store import state
 from splitvane.store.database import Connection, scalar
 
 # Text is cut to this share of the cap, so that rewrites are far apart.
 _HEADROOM = 0.75
-_LINGER_SECONDS = 86_400
+_LINGER_SECONDS = DAY
 # Beside the cap, the file may hold its numbers, with room for them to grow and for the write-ahead log.
 _NUMBERS_GROWTH = 1.25
 _SLACK_BYTES = 8 * 2**20
@@ -23,7 +24,7 @@ def expire(db: Connection, now: float, keep_days: float, max_bytes: float, disk_
     The cap holds on disk, where deleted text takes room until a rewrite.
     """
     stored = _text_bytes(db)
-    db.execute("DELETE FROM texts WHERE created_at < ?", [now - keep_days * 86_400])
+    db.execute("DELETE FROM texts WHERE created_at < ?", [now - keep_days * DAY])
     left = _text_bytes(db)
     swollen = disk_bytes > max_bytes + state.load(db, "numbers_bytes", int, 0) * _NUMBERS_GROWTH + _SLACK_BYTES
     if left > max_bytes * (_HEADROOM if swollen else 1):

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.store.database import Connection, literal, scalar
 
-_DAY = 86_400
-_LEAST_WINDOW_SECONDS = 3600
+_LEAST_WINDOW_SECONDS = HOUR
 _UNIT = "coalesce(user_key, task_key)"
 _GIVEN_AT = "least(observed_at, accepted_at)"
 
@@ -31,14 +31,14 @@ class Source:
 
     @property
     def window_seconds(self) -> float:
-        return self.config.window_hours * 3600
+        return self.config.window_hours * HOUR
 
     def rows(self, since: float, until: float) -> str:
         """SQL for `time`, `unit`, `value`, `versions`, `segment` and `exchange_id`."""
         if self.scorer_version:
             found = f"""SELECT started_at AS time, {_UNIT} AS unit, value, versions, segment, exchange_id
                 FROM {self.stored} JOIN exchanges ON id = exchange_id
-                WHERE scored_at >= {_number(since - _DAY)}"""
+                WHERE scored_at >= {_number(since - DAY)}"""
         elif self.config.missing is None:
             found = f"""SELECT {_GIVEN_AT} AS time, {_UNIT} AS unit, value, versions, segment, exchange_id
                 FROM {self.stored}"""
@@ -57,7 +57,7 @@ class Source:
         # How far back to look for a target's first exchange.
         key, theirs, eligible, reach = {
             "exchange": ("id", "exchange_id", "final", 0),
-            "task": ("task_key", "task_key", "true", _DAY),
+            "task": ("task_key", "task_key", "true", DAY),
             "user": ("user_key", "user_key", "user_key IS NOT NULL", math.inf),
         }[self.config.per]
         anchor = "started_at + 1e10 * (arms = '')::INT"
@@ -167,6 +167,6 @@ def extent(db: Connection) -> Extent:
     query = "SELECT count(*), coalesce(min(started_at), 0), coalesce(max(started_at), 0) FROM exchanges"
     count, first_at, last_at = db.execute(query).fetchall()[0]
     unchanged = scalar(
-        db, "SELECT true FROM exchanges WHERE started_at >= ? AND versions = '' LIMIT 1", [last_at - _DAY]
+        db, "SELECT true FROM exchanges WHERE started_at >= ? AND versions = '' LIMIT 1", [last_at - DAY]
     )
     return Extent(first_at, last_at, bool(unchanged) or not count)

@@ -3,10 +3,10 @@
 import statistics
 from typing import NamedTuple
 
+from splitvane.clock import DAY
 from splitvane.store.database import Connection, literal, scalar
 
-_DAY = 86_400
-_WEEK = 7 * _DAY
+_WEEK = 7 * DAY
 
 
 class Silence(NamedTuple):
@@ -25,7 +25,7 @@ def silence(db: Connection, metric: str | None, now: float, least_seconds: float
     if scalar(db, f"SELECT true FROM {times} WHERE time > ? LIMIT 1", [now - least_seconds]):
         return None
     first, last = db.execute(f"SELECT min(time), max(time) FROM {times}").fetchall()[0]
-    if first is None or last - first < _DAY:
+    if first is None or last - first < DAY:
         return None
 
     def busy_minutes(back: float, longest: float) -> int:
@@ -34,7 +34,7 @@ def silence(db: Connection, metric: str | None, now: float, least_seconds: float
             scalar(db, f"SELECT count(DISTINCT floor(time / 60)) FROM {times} WHERE time > ? AND time < ?", span)
         )
 
-    days = min(7, int((last - first) / _DAY))
-    usual = statistics.median(busy_minutes(back * _DAY, _DAY) for back in range(1, days + 1))
+    days = min(7, int((last - first) / DAY))
+    usual = statistics.median(busy_minutes(back * DAY, DAY) for back in range(1, days + 1))
     # A weekend is quiet only by the measure of the last one.
     return Silence(last, min(usual, busy_minutes(_WEEK, _WEEK)) if days == 7 else usual)

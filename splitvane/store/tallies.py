@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from splitvane.clock import HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.records import Result
 from splitvane.store.database import Connection, literal, scalar
@@ -160,7 +161,7 @@ class RunTallies:
             yield name, self._split(Tally(counts, sums, tried, tried - counts))
 
     def feedback(self, name: str, metric: MetricConfig, now: float) -> Iterator[Group]:
-        old_enough = "true" if metric.missing is None else f"started_at <= {now - metric.window_hours * 3600}"
+        old_enough = "true" if metric.missing is None else f"started_at <= {now - metric.window_hours * HOUR}"
         mine = f"(FROM memory.outcomes WHERE metric = {literal(name)})"
         # A task id may be used again in a later run, which must not inherit its outcome.
         counts, sums = self._by_unit(
@@ -208,7 +209,7 @@ class RunTallies:
             return None
         entered_at = np.full(users, np.inf)
         np.minimum.at(entered_at, self._unit_user, self._column("entered_at"))
-        due = entered_at <= (np.inf if metric.missing is None else (closed_at or now) - metric.window_hours * 3600)
+        due = entered_at <= (np.inf if metric.missing is None else (closed_at or now) - metric.window_hours * HOUR)
         user = np.searchsorted(self._user_keys, keys).clip(max=users - 1)
         counted = (self._user_keys[user] == keys) & (observed_at >= entered_at[user]) & due[user]
         counts, sums, none = np.zeros((3, users))

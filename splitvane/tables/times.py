@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Literal
 
+from splitvane.clock import DAY
 from splitvane.tables.cells import CellError, plain
 
 DateOrder = Literal["day-first", "month-first"]
@@ -61,7 +62,7 @@ def _iso(text: str) -> float | None:
 def _from_numbers(numbers: dict[str, float]) -> dict[str, float]:
     """A spreadsheet's day numbers, dates such as 20270131, or seconds or thousandths of them since 1970."""
     if all(_SHEET_DAYS[0] <= number < _SHEET_DAYS[1] for number in numbers.values()):
-        return {cell: round(_SHEET_EPOCH + number * 86_400, 3) for cell, number in numbers.items()}
+        return {cell: round(_SHEET_EPOCH + number * DAY, 3) for cell, number in numbers.items()}
     if all(19_700_101 <= number < 21_000_000 for number in numbers.values()):
         dates = {cell: seconds for cell, number in numbers.items() if (seconds := _iso(f"{number:.0f}")) is not None}
         if len(dates) == len(numbers):

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from splitvane.clock import HOUR
 from splitvane.records import Exchange
 from tests.support.hub import local_hub
 
-HOUR = 3600
 ARMS = ("current", "candidate")
 SEGMENTS = ("billing", "search")
 METRICS = {

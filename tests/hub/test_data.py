@@ -7,14 +7,13 @@ import random
 import duckdb
 import pytest
 
+from splitvane.clock import DAY
 from splitvane.hub.cases import case_file
 from splitvane.records import Evidence
 from splitvane.store import probes
 from splitvane.store.database import scalar
 from splitvane.transcript import Message, Source, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
-
-DAY = 86_400
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from splitvane.clock import DAY
 from tests.support.hub import Clock, local_hub
 from tests.support.upstream import mock_upstream
 
-DAY = 86_400
 CASES = 20
 
 

@@ -2,9 +2,8 @@ import random
 
 import pytest
 
+from splitvane.clock import DAY
 from tests.support.hub import TWO_ARMS, local_hub
-
-DAY = 86_400
 
 
 def config(settings="", tables=""):

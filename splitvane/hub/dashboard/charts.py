@@ -7,16 +7,15 @@ and letters keep their size.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
 from splitvane.analysis.results import Interval
+from splitvane.clock import DAY, HOUR, utc
 
 MOST_POINTS = 160
 MOST_TICKS = 5
 LEAST_SECONDS = 5
-HOUR, DAY = 3600, 86400
 _TIME_STEPS = (1, 5, 15, 60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY)
 
 
@@ -160,7 +159,7 @@ def _times(x: Scale) -> list[Placed]:
     step = next((step for step in _TIME_STEPS if step >= rough), math.ceil(rough / DAY) * DAY)
     clock = "%H:%M" if step >= 60 else "%H:%M:%S"
     return [
-        Placed(datetime.fromtimestamp(at, UTC).strftime(clock if at % DAY else "%-d %b"), x(at))
+        Placed(utc(at).strftime(clock if at % DAY else "%-d %b"), x(at))
         for at in range(math.ceil(x.start / step) * step, math.floor(x.end) + 1, step)
     ]
 
@@ -170,7 +169,7 @@ def _notes(points: Sequence[Point], x: Scale) -> list[Placed]:
     places = [x(point.at) for point in points]
     cuts = [0.0, *(round((left + right) / 2, 2) for left, right in pairwise(places)), 100.0]
     return [
-        Placed(f"{datetime.fromtimestamp(point.at, UTC):%-d %b %H:%M} UTC: {point.note}", start, end)
+        Placed(f"{utc(point.at):%-d %b %H:%M} UTC: {point.note}", start, end)
         for point, (start, end) in zip(points, pairwise(cuts), strict=True)
         if point.note
     ]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 
 from splitvane.analysis import wording
 from splitvane.analysis.results import ExperimentResult, Metric
+from splitvane.clock import utc
 from splitvane.errors import NotFoundError
 from splitvane.hub.dashboard.changes import Changes, changes
 from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
@@ -70,7 +70,7 @@ def _last_result(run: history.Run) -> ExperimentResult | None:
     if run.result is None:
         return None
     result = msgspec.json.decode(run.result, type=ExperimentResult)
-    closed_at = datetime.fromtimestamp(run.closed_at, UTC) if run.closed_at else None
+    closed_at = utc(run.closed_at) if run.closed_at else None
     reason = "It closed with no verdict." if result.verdict == "keep_running" else result.reason
     return msgspec.structs.replace(result, closed_at=closed_at, serving=None, reason=reason)
 

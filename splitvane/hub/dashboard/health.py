@@ -10,9 +10,10 @@ from splitvane.analysis import wording
 from splitvane.analysis.alerts import Alert, Watch
 from splitvane.analysis.probes import ProbeHistory
 from splitvane.analysis.results import Metric
+from splitvane.clock import DAY
 from splitvane.hub import probing
 from splitvane.hub.context import Hub
-from splitvane.hub.dashboard.charts import DAY, Chart, Event, Point, time_chart
+from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
 from splitvane.hub.dashboard.experiments import plan_changes
 from splitvane.hub.summaries import metric_of
 from splitvane.store import history

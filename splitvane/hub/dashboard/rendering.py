@@ -10,6 +10,7 @@ import jinja2
 from aiohttp import web
 
 from splitvane.analysis import wording
+from splitvane.clock import utc
 from splitvane.hub.dashboard.comparing import comparisons
 
 _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
@@ -26,8 +27,8 @@ def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def _utc(at: float | datetime) -> datetime:
-    return at.astimezone(UTC) if isinstance(at, datetime) else datetime.fromtimestamp(at, UTC)
+def _in_utc(at: float | datetime) -> datetime:
+    return at.astimezone(UTC) if isinstance(at, datetime) else utc(at)
 
 
 class Renderer:
@@ -43,7 +44,7 @@ class Renderer:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.filters |= {"utc": _utc, "counted": wording.count, "asides": _ASIDES.split}
+        self._templates.filters |= {"utc": _in_utc, "counted": wording.count, "asides": _ASIDES.split}
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,

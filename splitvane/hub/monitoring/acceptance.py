@@ -6,8 +6,8 @@ import msgspec
 
 from splitvane.analysis import wording
 from splitvane.analysis.degradation.detector import LEARNING_DAYS
-from splitvane.analysis.degradation.series import DAY
 from splitvane.analysis.report import Report
+from splitvane.clock import DAY
 from splitvane.config.root import Config
 from splitvane.errors import NotFoundError, choices
 from splitvane.hub.context import Hub

@@ -9,17 +9,18 @@ import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis import wording
-from splitvane.analysis.alerts import Alert, AlertName, stamped, subject_of, utc
+from splitvane.analysis.alerts import Alert, AlertName, stamped, subject_of
 from splitvane.analysis.probes import ProbeStatus
 from splitvane.analysis.report import Report
 from splitvane.analysis.results import ExperimentResult, Metric
+from splitvane.clock import HOUR, utc
 from splitvane.config.monitor import MonitorConfig
 from splitvane.records import EVENTS
 from splitvane.store.silence import Silence
 
 SILENT_MINUTES = 30
 """A silence is an alert once it covers this many minutes that are usually busy."""
-_EVENT_SECONDS = 3600
+_EVENT_SECONDS = HOUR
 """How long an alert stays open for something that happened and is over."""
 _LOSSES = ("exchanges_dropped", "transcripts_dropped", "records_invalid", "batches_lost")
 _FLOOR_USERS = 30

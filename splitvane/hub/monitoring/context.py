@@ -5,9 +5,9 @@ import math
 from msgspec.structs import replace
 
 from splitvane.analysis import wording
-from splitvane.analysis.alerts import Alert, utc
+from splitvane.analysis.alerts import Alert
 from splitvane.analysis.degradation import incidents
-from splitvane.analysis.degradation.series import DAY, HOUR
+from splitvane.clock import DAY, HOUR, utc
 from splitvane.hub.monitoring.watching import Watching
 from splitvane.store import history, series
 from splitvane.store.database import Connection

@@ -6,8 +6,8 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import Alert, utc
-from splitvane.analysis.degradation.series import DAY
+from splitvane.analysis.alerts import Alert
+from splitvane.clock import DAY, utc
 from splitvane.hub.context import Hub
 from splitvane.hub.monitoring.webhooks import Webhooks
 from splitvane.store import alerts

@@ -13,9 +13,10 @@ import numpy as np
 
 from splitvane.analysis.alerts import Watch
 from splitvane.analysis.degradation.panel import Findings, Panel
-from splitvane.analysis.degradation.series import DAY, HOUR, SCALE_SAMPLE, Scale, Series
+from splitvane.analysis.degradation.series import SCALE_SAMPLE, Scale, Series
 from splitvane.analysis.report import FeedbackCounts
 from splitvane.analysis.results import Metric
+from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.config.root import Config
 from splitvane.plan import Plan

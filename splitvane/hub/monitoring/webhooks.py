@@ -12,6 +12,7 @@ from yarl import URL
 
 from splitvane.analysis.alerts import Alert
 from splitvane.analysis.report import Notice
+from splitvane.clock import DAY
 from splitvane.config.root import is_loopback
 from splitvane.hub.context import Hub
 from splitvane.hub.monitoring import messages
@@ -24,7 +25,7 @@ FORMS = {"webhook": messages.as_json, "slack": messages.for_slack}
 RESULTS = ("delivered", "failed", "abandoned")
 TIMEOUT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 300
-GIVE_UP_SECONDS = 86_400
+GIVE_UP_SECONDS = DAY
 _REFUSALS = 5
 """A message that is refused for its content this often is dropped, so that it does not hold up those behind it."""
 

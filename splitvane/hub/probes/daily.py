@@ -7,14 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis import probe_detector
-from splitvane.analysis.alerts import utc
 from splitvane.analysis.probe_detector import MIN_RUNS, Memory
 from splitvane.analysis.probe_results import CaseRun, problems, summarise
 from splitvane.analysis.probes import ProbeStatus
 from splitvane.analysis.wording import count, listing, moment, percent
+from splitvane.clock import DAY, HOUR, utc
 
-DAY_SECONDS = 86_400
-RETRY_SECONDS = 3_600
+RETRY_SECONDS = HOUR
 """After a run in which every call failed."""
 USUALLY = 0.7
 NAMED_CASES = 5
@@ -70,7 +69,7 @@ def advance(series: Series, runs: Sequence[CaseRun], now: float) -> Series:
     )
     watched_rate = fmean(results[key] for key in usual) if usual else None
     status = replace(status, summary=_describe(status, watched_rate, len(usual)))
-    return replace(series, status=status, memory=memory, last=results, due_at=now + DAY_SECONDS)
+    return replace(series, status=status, memory=memory, last=results, due_at=now + DAY)
 
 
 def _describe(status: ProbeStatus, watched_rate: float | None, watched: int) -> str:

@@ -9,6 +9,7 @@ from aiohttp import web
 from pydantic import Field
 
 from splitvane.analysis.report import ScorerStatus
+from splitvane.clock import DAY
 from splitvane.config.base import Positive
 from splitvane.errors import NotFoundError, UserError, choices
 from splitvane.hub.context import Hub
@@ -17,7 +18,6 @@ from splitvane.hub.scoring.worker import Worker
 from splitvane.hub.submissions import Answer, scored
 from splitvane.hub.web import Body, read_body, reply
 from splitvane.scorers import registry
-from splitvane.scorers.judge.allowance import DAY_SECONDS
 from splitvane.store import score_queue, scores
 from splitvane.store.score_queue import Backlog
 
@@ -130,7 +130,7 @@ class Scoring:
         if not registry.share(asked.scorer, tables):
             raise UserError(f"scorers.{asked.scorer}.sample is 0, so there is nothing to score. Raise it.")
         names = list(dict.fromkeys([*registry.inputs(asked.scorer, tables), asked.scorer]))
-        since = now - asked.days * DAY_SECONDS if asked.days else 0.0
+        since = now - asked.days * DAY if asked.days else 0.0
         costs = [await store.read(rescore.estimate, name, tables, since, self._worker.price, now) for name in names]
         if asked.confirm:
             await store.write(score_queue.add_stored, names, since)

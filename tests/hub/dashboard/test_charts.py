@@ -3,7 +3,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from splitvane.hub.dashboard.charts import DAY, MOST_POINTS, Event, Point, interval_bar, time_chart
+from splitvane.clock import DAY
+from splitvane.hub.dashboard.charts import MOST_POINTS, Event, Point, interval_bar, time_chart
 
 
 def places(path):

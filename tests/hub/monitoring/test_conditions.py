@@ -4,10 +4,9 @@ import pytest
 
 from splitvane.analysis.probes import ProbeStatus
 from splitvane.analysis.report import Report, ScorerStatus
+from splitvane.clock import HOUR
 from tests.support.history import DAY, NO_EXPERIMENT, History, firing, named
 from tests.support.hub import TWO_ARMS, local_hub
-
-HOUR = 3600
 
 
 def experiment(settings):
