@@ -1,4 +1,4 @@
-"""A JSON object that is decoded only where it is touched. All else is written back as it came, to the digit."""
+"""A JSON object that is decoded only where it is touched. All else is written back with the value it came with."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from splitvane.protocols.values import Json
 
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _OPENED_FIELDS = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None])
-_NUMBER = re.compile(rb"\s*:\s*(-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)")
+_FLOAT = re.compile(rb"\s*:\s*(-?(?:0|[1-9]\d*)(?=[.eE])(?:\.\d+)?(?:[eE][+-]?\d+)?)")
 _MOST_SEARCHES = 64
 _ITEMS = msgspec.json.Decoder(list[Raw])
 _VALUE = msgspec.json.Decoder(float_hook=Raw)
@@ -27,8 +27,9 @@ def fields(data: bytes) -> Json:
     for key, value in body.items():
         if type(value) is float:
             # A float may hold fewer digits than the caller wrote, so their own spelling is what goes on.
+            # The search may find a deeper field of this name instead, which is taken only if it is the same float.
             name = f'"{key}"'.encode()
-            spelt = _NUMBER.match(data, data.rfind(name) + len(name)) if len(body) <= _MOST_SEARCHES else None
+            spelt = _FLOAT.match(data, data.rfind(name) + len(name)) if len(body) <= _MOST_SEARCHES else None
             if not spelt or float(spelt[1]) != value:
                 return _FIELDS.decode(data)
             body[key] = Raw(spelt[1])

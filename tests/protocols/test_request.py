@@ -181,3 +181,8 @@ def test_a_great_many_system_messages_become_one():
 def test_a_number_at_the_top_keeps_every_digit(number, after):
     body = b'{"messages":[],"n" : %b%b}' % (number, after)
     assert b'"n":%b%b}' % (number, after) in Request(CHAT, body).apply([Change(append="More.")])
+
+
+@pytest.mark.parametrize("field", [b'"n":1.0,"tools":{"n":1}', b'",":1.5,"stop":["a",":01.5"]'])
+def test_a_number_at_the_top_is_not_respelt_as_a_later_lookalike(field):
+    assert field in Request(CHAT, b'{"messages":[],%b}' % field).apply([Change(append="More.")])
