@@ -1,4 +1,4 @@
-"""Passes a stream's pieces on as they are read. Waking a task for each would take an eighth of a stream's cost."""
+"""Passes a stream's pieces on as they are read, which spares waking a task for each."""
 
 import asyncio
 from collections.abc import Callable

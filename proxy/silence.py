@@ -1,4 +1,4 @@
-"""Times out silent upstreams with one sweep, as a timer that every read resets would cost a fifth of a stream."""
+"""Times out silent upstreams with one sweep, which spares resetting a timer at every read."""
 
 import asyncio
 

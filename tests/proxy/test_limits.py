@@ -114,6 +114,24 @@ async def test_a_slow_reader_holds_the_upstream_back_and_is_not_taken_for_its_si
         assert sum([len(piece) async for piece in response.content.iter_any()]) == total * MB
 
 
+async def test_a_slow_reader_that_catches_up_gets_every_byte_in_order(tmp_path):
+    pieces = [b"%07d," % number * (MB // 8 if number % 1000 == 0 else 1) for number in range(16_000)]
+
+    async def flood(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        for piece in pieces:
+            await response.write(piece)
+        return response
+
+    async with serve(flood) as url, local_proxy(tmp_path, url) as proxy:
+        response = await proxy.session.get(proxy.url + "/v1/files/large")
+        await asyncio.sleep(0.2)
+        start = await response.content.readexactly(6 * MB)
+        await asyncio.sleep(0.2)
+        assert hashlib.sha256(start + await response.read()).digest() == hashlib.sha256(b"".join(pieces)).digest()
+
+
 async def test_500_streams_are_open_at_once(tmp_path):
     first, *rest = chat_stream("Hello")
     all_open = asyncio.Event()
