@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median
+from statistics import fmean, median
 from typing import Literal
 
 import msgspec
 
+from splitvane.analysis.boundaries import z_above
 from splitvane.analysis.probes import FailedCase
 from splitvane.analysis.wording import count, listing, percent
 
@@ -158,7 +159,7 @@ def compare(control: Mapping[str, float], challenger: Mapping[str, float], alpha
     if not gaps:
         return None
     size, total, squares = len(gaps) + 2, sum(gaps.values()), 1 + sum(gap**2 for gap in gaps.values())
-    margin = NormalDist().inv_cdf(1 - alpha / 2) * math.sqrt(squares - total**2 / size)
+    margin = z_above(alpha / 2) * math.sqrt(squares - total**2 / size)
     low, high = (total - margin) / size, (total + margin) / size
     return Comparison(
         verdict="better" if low > 0 else "worse" if high < 0 else "no_difference",

@@ -36,10 +36,6 @@ class Reading:
                 self.lost = True
 
     @property
-    def streamed(self) -> bool:
-        return self._events is not None
-
-    @property
     def unparsed_bytes(self) -> int:
         """How much is left for `end` to decode."""
         return self._size if self._whole else 0
@@ -126,11 +122,3 @@ def _latest(messages: Sequence[Message], chars: int) -> tuple[Message, ...]:
             break
         start -= 1
     return tuple(messages[start:])
-
-
-def read_exchange(api: Api, request: bytes, reply: bytes) -> tuple[Transcript, Reply]:
-    """Read a request and its whole reply, plain or streamed, neither of them compressed."""
-    reading = Reading(api.reply())
-    reading.feed(reply)
-    reading.end()
-    return reading.transcript(api, request), reading.reply

@@ -8,10 +8,17 @@ from splitvane.plan import Agent
 from splitvane.protocols.agent import AgentApi
 from splitvane.protocols.chat import CHAT, transcript_of
 from splitvane.protocols.messages import MESSAGES
-from splitvane.protocols.reading import Reading, read_exchange
+from splitvane.protocols.reading import Reading
 from splitvane.protocols.responses import RESPONSES
 from splitvane.transcript import Message, Source, Tool, ToolCall, Transcript, pack
 from tests.support.upstream import chat_stream, chunk, completion, sse
+
+
+def read_exchange(api, request, reply):
+    reading = Reading(api.reply())
+    reading.feed(reply)
+    reading.end()
+    return reading.transcript(api, request), reading.reply
 
 
 def read(api, reply, request=None):
