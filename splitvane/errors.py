@@ -1,6 +1,6 @@
-"""The one error that is shown to people as it stands."""
+"""The errors that are shown to people as they stand, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -21,3 +21,9 @@ def choices(given: str, valid: Iterable[str]) -> str:
     if not names:
         return "There are none."
     return "Choose from " + ", ".join(f'"{name}"' for name in names) + "."
+
+
+def require_experiment(name: str | None, known: Collection[str]) -> None:
+    """None asks for no experiment in particular, and passes."""
+    if name is not None and name not in known:
+        raise NotFoundError(f'There is no experiment "{name}". {choices(name, known)}')

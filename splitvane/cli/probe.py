@@ -9,18 +9,17 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 from pydantic import ValidationError
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from splitvane import logs
 from splitvane.analysis.probe_results import ExperimentProbe, ProbeReport, assess, conclude
 from splitvane.cli import probe_text
 from splitvane.cli.options import config_option, json_option, print_json
 from splitvane.cli.printing import as_markdown, for_terminal, markdown_option
+from splitvane.cli.progress import progress_bar
 from splitvane.config.loading import describe, load
 from splitvane.config.probes import MAX_REPEATS, ProbesConfig
 from splitvane.config.root import Config
-from splitvane.errors import UserError, choices
+from splitvane.errors import UserError, require_experiment
 from splitvane.hub.prices import Prices
 from splitvane.hub.probes.runner import AS_IT_IS, Prober
 from splitvane.plan import Experiment
@@ -87,8 +86,7 @@ def _settings(config: Config, config_path: Path, given: dict[str, object]) -> Pr
 
 
 def _experiments(config: Config, name: str | None) -> list[Experiment]:
-    if name is not None and name not in config.experiments:
-        raise UserError(f'There is no experiment "{name}". {choices(name, config.experiments)}')
+    require_experiment(name, config.experiments)
     return [
         replace(planned, arms=tuple(sorted(planned.arms, key=lambda arm: arm.name != planned.control)))
         for planned in config.planned().experiments
@@ -101,9 +99,8 @@ async def _run(
 ) -> ProbeReport:
     selections = [(experiment, prober.select(experiment)) for experiment in experiments]
     calls = settings.repeats * sum(len(experiment.arms) * len(chosen.cases) for experiment, chosen in selections)
-    console, results = Console(stderr=True), {}
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+    results = {}
+    with progress_bar() as progress:
         bar = progress.add_task("Probing", total=calls)
         async with Bench(config.scorers, Prices(config.prices), retry=True) as bench:
             for experiment, chosen in selections:

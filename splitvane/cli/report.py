@@ -1,6 +1,5 @@
 """`splitvane report`: which arm is winning, and what to do."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import click
@@ -11,7 +10,7 @@ from splitvane.cli.connection import NoHubError, fetch
 from splitvane.cli.options import config_option, json_option
 from splitvane.cli.printing import markdown_option, print_report, segments_option
 from splitvane.config.loading import load
-from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.errors import UserError, require_experiment
 
 
 @click.command()
@@ -33,7 +32,7 @@ def report(
         _save_page(config_path, experiment, html)
         return
     latest = _latest(config_path, reads=True)
-    _require(experiment, latest.experiments)
+    require_experiment(experiment, latest.experiments)
     if experiment is not None:
         latest = msgspec.structs.replace(latest, experiments={experiment: latest.experiments[experiment]})
     print_report(latest, as_json=as_json, markdown=markdown, by_segment=by_segment, live=True)
@@ -43,17 +42,12 @@ def _latest(config_path: Path, *, reads: bool) -> Report:
     return msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=reads), type=Report)
 
 
-def _require(experiment: str | None, known: Collection[str]) -> None:
-    if experiment is not None and experiment not in known:
-        raise NotFoundError(f'There is no experiment "{experiment}". {choices(experiment, known)}')
-
-
 def _save_page(config_path: Path, experiment: str | None, html: Path) -> None:
     try:
-        _require(experiment, _latest(config_path, reads=False).experiments)
+        require_experiment(experiment, _latest(config_path, reads=False).experiments)
     except NoHubError:
         # The page is then made from the store, by a pass of its own.
-        _require(experiment, load(config_path).experiments)
+        require_experiment(experiment, load(config_path).experiments)
     page = fetch(config_path, "/report.html", query={"experiment": experiment}, reads=True)
     try:
         html.write_bytes(page)

@@ -10,13 +10,12 @@ from pathlib import Path
 import click
 import msgspec
 from pydantic import ValidationError
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from splitvane import logs
 from splitvane.analysis import wording
 from splitvane.cli.escapes import printable
 from splitvane.cli.options import config_option, json_option
+from splitvane.cli.progress import progress_bar
 from splitvane.config.loading import describe, load
 from splitvane.errors import UserError
 from splitvane.hub.prices import Prices
@@ -93,19 +92,16 @@ def _lines(result: Scored) -> Iterator[str]:
 
 async def _run(bench: Bench, scorer: str, path: Path, total: int | None, as_json: bool) -> int:
     """Print each result, then a summary. Returns the exit status."""
-    console, values, reasons, failed = Console(stderr=True), Counter[float](), Counter[str](), 0
+    values, reasons, failed = Counter[float](), Counter[str](), 0
     first_fault = ""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     on_screen = sys.stdout.isatty()
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    ) as bar:
+    with progress_bar() as bar:
         task = bar.add_task("Scoring", total=total)
         async with bench:
             async for result in _results(bench, scorer, path):
                 text = msgspec.json.encode(result).decode() if as_json else "\n".join(map(printable, _lines(result)))
-                if on_screen and console.is_terminal:
-                    console.out(text, highlight=False)  # Above the bar.
+                if on_screen and bar.console.is_terminal:
+                    bar.console.out(text, highlight=False)  # Above the bar.
                 else:
                     click.echo(text)
                 bar.advance(task)

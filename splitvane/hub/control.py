@@ -10,7 +10,7 @@ import structlog
 
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
-from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.errors import UserError, require_experiment
 from splitvane.hub import runs
 from splitvane.hub.runs import Standing
 from splitvane.store import history, state
@@ -55,8 +55,7 @@ class Control:
         )
 
     def standing(self, name: str) -> Standing:
-        if name not in self.standings:
-            raise NotFoundError(f'There is no experiment "{name}". {choices(name, self.standings)}')
+        require_experiment(name, self.standings)
         return self.standings[name]
 
     def set_problem(self, problem: str | None) -> None:

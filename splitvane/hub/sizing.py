@@ -9,7 +9,7 @@ from splitvane.analysis import sizing, wording
 from splitvane.analysis.estimates import MIN_USERS
 from splitvane.analysis.results import ExperimentResult
 from splitvane.clock import DAY, HOUR
-from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.errors import NotFoundError, UserError, choices, require_experiment
 from splitvane.hub.context import Hub
 from splitvane.hub.web import Body, read_body, reply
 
@@ -48,8 +48,7 @@ def _size(hub: Hub, asked: SizeBody) -> sizing.Size:
     if not results:
         raise UserError(f"There is no experiment whose traffic could be measured. {_STATE_RATES}")
     name = asked.experiment or max(results, key=lambda each: _users(results[each]))
-    if name not in results:
-        raise NotFoundError(f'There is no experiment "{name}". {choices(name, results)}')
+    require_experiment(name, results)
     result, table = results[name], hub.config.experiments[name]
     metric = asked.metric or result.goal
     if metric not in result.metrics:
