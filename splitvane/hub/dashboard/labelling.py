@@ -9,7 +9,8 @@ from splitvane.hub import labels
 from splitvane.hub.context import Hub
 
 LABELS_BEFORE_A_BREAK = 60
-LARGE_STORE_EXCHANGES = 1_000_000
+SLOW_CALIBRATION_EXCHANGES = 1_000_000
+"""From here on a calibration takes too long to follow each label."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,6 @@ class Labelling:
         """It reads every score, so in a large store it follows the hub's passes and not each key press."""
         report = self._hub.report
         as_of = (scorer, report.generated_at)
-        if self._last is None or self._last[0] != as_of or report.exchanges < LARGE_STORE_EXCHANGES:
+        if self._last is None or self._last[0] != as_of or report.exchanges < SLOW_CALIBRATION_EXCHANGES:
             self._last = as_of, await labels.calibration(self._hub, scorer)
         return self._last[1]
