@@ -7,26 +7,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cached_property
-from itertools import count, pairwise
+from itertools import pairwise
 
 import msgspec
 
-from splitvane.scorers.provenance import columns, units
-from splitvane.scorers.provenance.reading import is_range, narrow, read, whole_durations
-from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, Value, parts
+from splitvane.scorers.provenance import units
+from splitvane.scorers.provenance.mentions import Mention, Mentions
+from splitvane.scorers.provenance.reading import is_range, narrow
+from splitvane.scorers.provenance.values import Clock, Day, Identifier, Quantity, parts
 from splitvane.scorers.provenance.words import Words
-from splitvane.scorers.turns import parsed
 from splitvane.transcript import Transcript
 
 BARE, FACE = units.COUNT, "face"
 """Two shelves beside the dimensions: numbers with no unit, and the others by the number as it was written."""
 
-MAX_NAME_CHARS = 60
 MAX_MENTIONS = 200
 """Looked at for one value, so that a long answer and a long context do not multiply."""
 
-_KEY_BACKWARDS = re.compile(r"""[-+]?["'$]? ?[:=] ?["']?((?:\)\w{1,8}\( ?|%)?[\w-]*[^\W\d][\w-]*)""")
-"""The `name: ` or `name (unit)=` before a value. Matching the reversed text spares a search for where it starts."""
 _HEADER_SCALES = {
     "thousands": 1e3,
     "'000": 1e3,
@@ -35,26 +32,7 @@ _HEADER_SCALES = {
     "billions": 1e9,
     **{opening + word: units.SCALES[word] for opening in "(:" for word in ("千", "万", "百万", "亿")},
 }
-_PROSE = re.compile(r"。|[a-z]{2}\. [A-Z]")
 _EPOCH_SECONDS = (1e9, 2.2e9)
-
-
-class Mention(msgspec.Struct, frozen=True, gc=False):
-    """A value in the evidence."""
-
-    value: Value
-    source: str
-    line: str
-    field: str
-    """The name that it is filed under, in JSON or as `name: value`."""
-    parent: str
-    """The name of the JSON object that holds the field."""
-    record: int
-    """Shared by the values of one JSON object or one line."""
-
-    @property
-    def is_in_prose(self) -> bool:
-        return not self.field and bool(_PROSE.search(self.line, max(self.value.start - 150, 0), self.value.end + 150))
 
 
 def sources(transcript: Transcript) -> Iterator[tuple[str, str]]:
@@ -70,91 +48,13 @@ def sources(transcript: Transcript) -> Iterator[tuple[str, str]]:
     yield from (("prompt", tool.description) for tool in transcript.tools)
 
 
-class Evidence:
+class Evidence(Mentions):
     """The values in some texts, indexed for look-up."""
 
     def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         self.texts = list(texts)
         self.words = Words(self.texts)
-        self.mentions: list[Mention] = []
-        self.longest_list = 0
-        self.names: list[tuple[str, int]] = []
-        """The short texts and the figures that tell records apart, each with its record."""
-        self.enclosing: dict[int, int] = {}
-        """The record that each JSON object is part of."""
-        self._records = count()
-        for source, text in self.texts:
-            self._add_json(source, parsed(text))
-
-    def _add_json(self, source: str, document: object) -> None:
-        pending = [(document, "", "", next(self._records), False)]
-        while pending:
-            item, field, parent, record, is_listed = pending.pop()
-            if isinstance(item, str):
-                # Tool results often wrap JSON in a string.
-                if item[:1] in ("{", "[") and not isinstance(inner := parsed(item), str):
-                    pending.append((inner, field, parent, record, is_listed))
-                else:
-                    self._add_text(source, item, field, parent, record)
-            elif isinstance(item, dict):
-                # An object of plain numbers, such as `"prices": {...}`, is part of the record that holds it.
-                if is_listed or not field or not all(isinstance(inner, int | float) for inner in item.values()):
-                    outer, record = record, next(self._records)
-                    self.enclosing[record] = outer
-                for key, inner in reversed(item.items()):
-                    pending.append((inner, key, field, record, False))
-                    if not key.replace("_", "").isalpha():  # Ids and dates are used as keys too.
-                        self._add_text(source, key, "id", "", -1)
-                if all(isinstance(inner, dict) for inner in item.values()):
-                    self._add_list(len(item))
-            elif isinstance(item, list):
-                self._add_list(len(item))
-                pending.extend((inner, field, parent, record, True) for inner in reversed(item))
-            elif isinstance(item, int | float) and not isinstance(item, bool):
-                value = Quantity(0, 0, abs(item), sign=-(item < 0)) if abs(item) < 1e15 else Identifier(0, 0, str(item))
-                self.mentions.append(Mention(value, source, "", field, parent, record))
-                if abs(item) >= 100 or item % 1:
-                    self.names.append((str(item), record))
-
-    def _add_list(self, length: int) -> None:
-        self.longest_list = max(self.longest_list, length)
-
-    def _add_text(self, source: str, text: str, field: str, parent: str, record: int) -> None:
-        lines = narrow(text).splitlines()
-        if len(lines) == 1:
-            self._add_line(source, lines[0], [], field, parent, record)
-            return
-        if source.startswith("tool"):
-            # Lines of output list things. Paragraphs do not.
-            paragraphs = sum(len(line) > 30 and line.rstrip().endswith((".", "。", "”")) for line in lines)
-            self._add_list(len(lines) if paragraphs < len(lines) / 5 else 0)
-        for line, row in zip(lines, columns.rows(lines), strict=True):
-            self._add_line(source, line, row, "", parent, next(self._records))
-
-    def _add_line(self, source: str, line: str, row: list[columns.Cell], field: str, parent: str, record: int) -> None:
-        if row and line.startswith(",", row[0].end):  # The commas between cells are no part of a number.
-            line = "|".join(line[cell.start : cell.end] for cell in row)
-        values = read(line)
-        if row:
-            names = [line[cell.start : cell.end] for cell in row]
-        else:
-            names = [line] if field else [value.text for value in values if isinstance(value, Identifier)]
-        self.names += ((name, record) for name in names if len(name) < MAX_NAME_CHARS)
-        # A field names a value that fills it or has a word or two with it, not a number in the text that it holds.
-        fills = (
-            values
-            and len(line) < MAX_NAME_CHARS
-            and (line.count(" ") < 3 or values[0].start + len(line) - values[-1].end < 4)
-        )
-        if len(values) > 1:
-            values += [whole for whole, _ in whole_durations(values, line)]
-        for value in values:
-            name = columns.heading_at(value.start, row) if row else field if fills else ""
-            near = line[max(value.start - 3, 0) : value.start]
-            if ":" in near or "=" in near:
-                key = _KEY_BACKWARDS.match(line[max(value.start - 50, 0) : value.start][::-1])
-                name = key[1][::-1] if key else name
-            self.mentions.append(Mention(value, source, line, name, parent, record))
+        super().__init__(self.texts)
 
     @cached_property
     def quantities(self) -> list[tuple[Quantity, Mention]]:

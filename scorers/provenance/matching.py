@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from math import floor, log10
 
 from splitvane.scorers.provenance import units
-from splitvane.scorers.provenance.evidence import BARE, FACE, MAX_MENTIONS, Evidence, Mention
+from splitvane.scorers.provenance.evidence import BARE, FACE, MAX_MENTIONS, Evidence
+from splitvane.scorers.provenance.mentions import Mention
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.values import Clock, Day, Quantity, parts
 

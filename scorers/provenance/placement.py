@@ -6,7 +6,8 @@ from functools import cached_property
 from math import inf
 
 from splitvane.scorers.provenance import units
-from splitvane.scorers.provenance.evidence import MAX_MENTIONS, Evidence, Mention
+from splitvane.scorers.provenance.evidence import MAX_MENTIONS, Evidence
+from splitvane.scorers.provenance.mentions import Mention
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.records import Records
 from splitvane.scorers.provenance.subjects import labels, lead, stems

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from splitvane.scorers.provenance.evidence import Evidence, Mention
+from splitvane.scorers.provenance.evidence import Evidence
+from splitvane.scorers.provenance.mentions import Mention
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.subjects import VAGUE_WORD
 from splitvane.scorers.provenance.values import Day, Identifier, Quantity

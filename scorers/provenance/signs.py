@@ -2,7 +2,7 @@
 
 import re
 
-from splitvane.scorers.provenance.evidence import Mention
+from splitvane.scorers.provenance.mentions import Mention
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.subjects import labels, stems
 from splitvane.scorers.provenance.values import Quantity
