@@ -1,6 +1,6 @@
 """Alerts, and the state of what is watched, as every interface shows them. Levels are in the metric's own units."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -102,10 +102,6 @@ class Watch(msgspec.Struct, frozen=True, kw_only=True):
     """Of a drop, from 0 to 1. It fires at 1."""
     history: tuple[Point, ...] = ()
     """Up to 60 days, oldest first. The last is still under way."""
-
-
-def utc(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 def stamped(subject: str, fired_at: datetime) -> str:

@@ -1,19 +1,20 @@
 """One look at an experiment: `decide` turns each arm's summaries into its result."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from splitvane.analysis import cautions, figures, verdict
 from splitvane.analysis.boundaries import ratio_is_off
-from splitvane.analysis.design import DAY_SECONDS, ArmMemory, Design, Group, Memory, Pace
+from splitvane.analysis.design import ArmMemory, Design, Group, Memory, Pace
 from splitvane.analysis.gates import GateTest, look_at_gates, settled
 from splitvane.analysis.goal import GoalTest, look_at_goal
 from splitvane.analysis.results import ArmResult, ExperimentResult, MetricResult, SegmentResult
 from splitvane.analysis.verdict import Challenger, Ruling
+from splitvane.clock import DAY, utc
 
-_HORIZON_SECONDS = 3650 * DAY_SECONDS
+_HORIZON_SECONDS = 3650 * DAY
 
 
 def look(design: Design, control: Group, arm: Group, memory: ArmMemory, now: float) -> tuple[GoalTest, list[GateTest]]:
@@ -152,4 +153,4 @@ def _expected_at(design: Design, ruling: Ruling, pace: Pace, users: int, now: fl
 
 
 def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(round(seconds), UTC)
+    return utc(round(seconds))

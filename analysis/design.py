@@ -6,8 +6,8 @@ import msgspec
 
 from splitvane.analysis.estimates import Contrast, Summary, contrast
 from splitvane.analysis.results import Interval, Metric
+from splitvane.clock import DAY
 
-DAY_SECONDS = 86_400
 MDE = 0.03
 ALPHA = 0.05
 
@@ -50,7 +50,7 @@ class Design(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def earliest_ship_at(self) -> float:
-        return self.started_at + self.min_days * DAY_SECONDS
+        return self.started_at + self.min_days * DAY
 
 
 class Group(msgspec.Struct, frozen=True):

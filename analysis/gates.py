@@ -7,15 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis import boundaries
-from splitvane.analysis.design import DAY_SECONDS, Design, Group, Settled
+from splitvane.analysis.design import Design, Group, Settled
 from splitvane.analysis.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.goal import GoalTest, likely_variance
 from splitvane.analysis.results import Gate, GateStatus, Interval, Metric
+from splitvane.clock import DAY
 
 PEOPLE_MARGIN = 0.05
 """What people's feedback must clear when a judge sets the goal and no guardrail names such feedback."""
 # A gate has too little data when it would take this long to clear, or this many times as long as the goal.
-_PATIENCE_SECONDS = 90 * DAY_SECONDS
+_PATIENCE_SECONDS = 90 * DAY
 _PATIENCE_GOALS = 20
 
 
@@ -147,5 +148,5 @@ def _starved(design: Design, test: GateTest, goal: GoalTest, now: float) -> bool
         return False
     seconds = test.growth * max(now - design.started_at, 1.0)
     goal_growth = 1 if goal.outcome else 1 / max(goal.progress, 1e-9)
-    lagging = test.growth > _PATIENCE_GOALS * goal_growth and seconds > design.min_days * DAY_SECONDS
+    lagging = test.growth > _PATIENCE_GOALS * goal_growth and seconds > design.min_days * DAY
     return lagging or (seconds > _PATIENCE_SECONDS and test.growth > 2 * goal_growth)

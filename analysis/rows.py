@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from splitvane.analysis.design import ALPHA, MDE, ArmMemory, Design, Group, Memo
 from splitvane.analysis.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
 from splitvane.analysis.replay import Integers, accumulate
 from splitvane.analysis.results import COSTS, UNIT_ENDINGS, ExperimentResult, Interval, Metric
+from splitvane.clock import utc
 from splitvane.errors import UserError, choices
 
 MAX_ARMS = 100
@@ -152,7 +153,7 @@ def compare(
         _as_watched(result),
         warnings=(*warnings, *result.warnings),
         outside=outside,
-        started_at=None if times is None else datetime.fromtimestamp(began, UTC),
+        started_at=None if times is None else utc(began),
     )
 
 

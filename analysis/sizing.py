@@ -11,6 +11,7 @@ from splitvane.analysis.estimates import MIN_EVENTS, MIN_USERS, RHO
 from splitvane.analysis.gates import clearing_information, variance_floor
 from splitvane.analysis.goal import needed_information
 from splitvane.analysis.results import ExperimentResult, Metric
+from splitvane.clock import DAY
 from splitvane.errors import UserError
 
 
@@ -139,7 +140,7 @@ def plan(
     }
 
     def cost(count: int) -> str:
-        pace = f", or about {wording.duration(86_400 * count / users_per_day)}" if users_per_day else ""
+        pace = f", or about {wording.duration(DAY * count / users_per_day)}" if users_per_day else ""
         return wording.count(count, "user") + pace
 
     summary = (

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from splitvane.analysis.results import UNIT_ENDINGS, Interval, Metric
+from splitvane.clock import DAY, HOUR
 
 UNKNOWN = "–"
 VERDICTS = {
@@ -49,6 +50,11 @@ def _hundredths(share: float) -> str:
 def percent(share: float | None) -> str:
     """`84.0%`"""
     return UNKNOWN if share is None else f"{_hundredths(share)}%"
+
+
+def share(part: float) -> str:
+    """A configured share, as it was typed: `12.5%`."""
+    return f"{part * 100:g}%"
 
 
 def _is_rate(metric: Metric) -> bool:
@@ -121,7 +127,7 @@ def moment(time: datetime | None) -> str:
 
 def duration(seconds: float) -> str:
     """`40 seconds`, `3 hours`, `12 days`"""
-    for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+    for unit, length in (("day", DAY), ("hour", HOUR), ("minute", 60)):
         if seconds >= 2 * length:
             return count(round(seconds / length), unit)
     return count(round(seconds), "second")

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from aiohttp import HttpVersion11, hdrs, web
 
+from splitvane.clock import DAY
 from splitvane.config.root import Config
 from splitvane.plan import Plan, Upstream
 from splitvane.protocols.apis import api_for
@@ -53,7 +54,7 @@ class ProxyServer:
     async def start(self, listening: socket.socket) -> None:
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # The kernel then drops a caller that has stopped reading for good.
-            milliseconds = int(min(max(self._http.idle_timeout_seconds, 60), 86_400) * 1000)
+            milliseconds = int(min(max(self._http.idle_timeout_seconds, 60), DAY) * 1000)
             listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         self._listener = await asyncio.get_running_loop().create_server(self._server, sock=listening, backlog=BACKLOG)
         self._sweep = asyncio.create_task(self._silence.run())

@@ -1,4 +1,4 @@
-"""Connections to upstreams: pooling, TLS, forward proxies, and connections that went stale in the pool."""
+"""Sends a request to its upstream: pooling, TLS, forward proxies, and connections that went stale in the pool."""
 
 import socket
 import ssl

@@ -2,7 +2,8 @@
 
 `contract` says what one is, `registry` what is known of each kind from its config, and `bench` runs them. The rules
 (`provenance`, `safety`, `signals`) and users' functions run in processes of their own (`isolated`, `child`). `judge`
-asks a model about a rubric from `rubrics/`, and `composite` weighs the others.
+asks a model about a rubric from `rubrics/`, and `composite` weighs the others. The rules read a transcript by `turns`,
+and `safety` builds on `sensitive` and `arguments`.
 """
 
 from splitvane.scorers.contract import Finding, Score, Unscored

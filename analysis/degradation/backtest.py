@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import Alert, Watch, utc
+from splitvane.analysis.alerts import Alert, Watch
 from splitvane.analysis.degradation import incidents
 from splitvane.analysis.degradation.panel import Findings, Panel
 from splitvane.analysis.degradation.series import Scale, Series
 from splitvane.analysis.results import Interval, Metric
+from splitvane.clock import utc
 
 
 class Backtest(msgspec.Struct, frozen=True):

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import ALIKE, DAY, HOUR, Floats, Integers, Series
+from splitvane.analysis.degradation.series import ALIKE, Floats, Integers, Series
+from splitvane.clock import DAY, HOUR
 
 BIN = 4 * HOUR
 # A cell is a segment, a kind of day (weekday or weekend) and a bin of the day, all in UTC.

@@ -13,7 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from splitvane.analysis.degradation.baseline import BIN, DROPS, Baseline, Day, cells
-from splitvane.analysis.degradation.series import DAY, Floats, Scale, Series
+from splitvane.analysis.degradation.series import Floats, Scale, Series
+from splitvane.clock import DAY
 
 LEARNING_DAYS = 14
 LEAST_WEIGHT = 150

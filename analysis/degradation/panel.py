@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import Drop, Point, Watch, utc
+from splitvane.analysis.alerts import Drop, Point, Watch
 from splitvane.analysis.degradation.detector import Detector
-from splitvane.analysis.degradation.series import DAY, Scale, Series
+from splitvane.analysis.degradation.series import Scale, Series
+from splitvane.clock import DAY, utc
 
 
 @dataclass(frozen=True)

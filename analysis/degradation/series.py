@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from splitvane.clock import DAY as DAY
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 
-HOUR = 3600.0
-DAY = 24 * HOUR
 ALIKE = 0.3
 """How alike one user's observations within a day are taken to be. All of them together weigh at most 1 / ALIKE."""
 SCALE_SAMPLE = 1000

@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
+from splitvane.clock import DAY
 from splitvane.config.scorers import JudgeConfig
 
-DAY_SECONDS = 86_400
 MAX_PAUSE_SECONDS = 60.0
 
 
@@ -25,7 +25,7 @@ class Spend(msgspec.Struct):
     usd: float = 0.0
 
     def today(self, now: float) -> "Spend":
-        if (day := int(now // DAY_SECONDS)) != self.day:
+        if (day := int(now // DAY)) != self.day:
             self.day, self.calls, self.priced_calls, self.usd = day, 0, 0, 0.0
         return self
 

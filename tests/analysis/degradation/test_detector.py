@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from benchmarks.degradation import FALL, SLIDE, delay, study
 from benchmarks.degradation_traffic import MONDAY, Traffic, degraded
 from splitvane.analysis.degradation.detector import Detector, _walk
-from splitvane.analysis.degradation.series import ALIKE, DAY, HOUR, Scale, Series
+from splitvane.analysis.degradation.series import ALIKE, Scale, Series
+from splitvane.clock import DAY, HOUR
 
 
 def strangers(values, daily=500):

@@ -1,9 +1,9 @@
 """Which drops make one alert."""
 
-from splitvane.analysis.alerts import Drop, Watch, utc
+from splitvane.analysis.alerts import Drop, Watch
 from splitvane.analysis.degradation.incidents import follow
 from splitvane.analysis.degradation.panel import Findings
-from splitvane.analysis.degradation.series import DAY
+from splitvane.clock import DAY, utc
 
 
 def drop(metric, day, until=None, **fields):
