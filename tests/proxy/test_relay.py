@@ -159,12 +159,13 @@ async def test_unknown_fields_and_huge_integers_cross_both_ways(tmp_path):
 @pytest.mark.parametrize("coding", CODINGS)
 async def test_compressed_bodies_are_read_and_their_headers_describe_the_bytes_sent(tmp_path, coding):
     squeeze, described = CODINGS[coding], {"Content-Encoding": coding}
+    body = squeeze(BODY)  # Only once, as gzip writes the time into it.
     plain, stream = squeeze(json.dumps(completion()).encode()), squeeze(b"".join(chat_stream("Hello.")))
     async with proxied(tmp_path) as (upstream, proxy):
         upstream.reply(plain, headers=described)
         upstream.stream([stream[:20], 0.01, stream[20:]], headers=described)
-        changed = await proxy.post(squeeze(BODY), headers=TESTER | described)
-        unchanged = await proxy.post(squeeze(BODY), headers=described)
+        changed = await proxy.post(body, headers=TESTER | described)
+        unchanged = await proxy.post(body, headers=described)
 
         for response, sent in ((changed, plain), (unchanged, stream)):
             assert (await response.read(), response.headers["Content-Encoding"]) == (sent, coding)
@@ -172,7 +173,7 @@ async def test_compressed_bodies_are_read_and_their_headers_describe_the_bytes_s
     assert changed.content_length == len(plain)
     assert ADDED in upstream.seen[0].prompt
     assert "Content-Encoding" not in upstream.seen[0].headers
-    assert (upstream.seen[1].body, upstream.seen[1].headers["Content-Encoding"]) == (squeeze(BODY), coding)
+    assert (upstream.seen[1].body, upstream.seen[1].headers["Content-Encoding"]) == (body, coding)
 
 
 async def test_a_reply_in_an_unknown_coding_flows_and_is_neither_an_error_nor_an_answer(tmp_path):
