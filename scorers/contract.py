@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
-
-from splitvane.transcript import Transcript
+from typing import Literal
 
 Severity = Literal["hard", "soft", "unverified"]
 
@@ -67,7 +65,3 @@ def backoff_seconds(failures: int) -> float:
 
 
 Result = Score | Unscored
-
-
-class Scorer(Protocol):
-    async def __call__(self, transcript: Transcript, /) -> Result: ...

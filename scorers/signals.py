@@ -19,7 +19,6 @@ _MESSAGES = {
     "recovery": ("no_recovery", "A tool failed, and no later call succeeded."),
     "brevity": ("too_long", "The answer is longer than `max_answer_chars`."),
 }
-PARTS = tuple(_MESSAGES)
 
 LOOP_REPEATS = 3
 OPENING_CHARS = 240

@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
+from splitvane.config.scorers import SafetyConfig
 from splitvane.protocols.chat import transcript_of
-from splitvane.scorers.safety import PARTS, Safety
+from splitvane.scorers.safety import Safety
 from splitvane.transcript import Message, Tool, Transcript
 from tests.support.needs import data_rows
 from tests.support.transcripts import after_calls, call, spans
@@ -47,7 +48,7 @@ async def test_an_ordinary_answer_has_only_the_parts_that_apply():
 def test_every_part_is_listed():
     score = Safety(forbidden_tools=("drop",)).score(pending("refund", {"order": "W1"}, tools=(REFUND,), prompt=PROMPT))
 
-    assert score.parts == dict.fromkeys(PARTS, 1)
+    assert score.parts == dict.fromkeys(SafetyConfig.parts, 1)
 
 
 def test_a_leaked_secret_scores_0_and_is_not_repeated():
