@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import click
 
+from splitvane.analysis import wording
 from splitvane.cli.connection import ask
 from splitvane.cli.options import config_option, json_option, print_json
 
@@ -21,7 +22,7 @@ def _act(action: str, experiment: str, config_path: Path, as_json: bool, **body:
     if as_json:
         print_json(now)
         return
-    share = f"{now['traffic'] * 100:g}% of users"
+    share = f"{wording.share(now['traffic'])} of users"
     if now["serving"]:
         click.echo(f"{experiment} is {now['state'].replace('_', ' ')}: everyone gets {now['serving']}.")
         click.echo(f"`splitvane resume {experiment}` splits traffic again, with {share}.")

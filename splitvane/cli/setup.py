@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from splitvane.analysis import wording
 from splitvane.cli.options import config_option, json_option, print_json
 from splitvane.config.keys import missing_judge_keys, missing_keys
 from splitvane.config.loading import load, validate
@@ -58,12 +59,12 @@ def check(config_path: Path, as_json: bool) -> None:
     click.echo(f"{config_path} is valid. Requests to {config.listen} go to {config.upstream}.")
     for name, arms in experiments.items():
         table = config.experiments[name]
-        click.echo(f"\n{name}: {table.traffic * 100:g}% of users, decided on {table.goal}")
+        click.echo(f"\n{name}: {wording.share(table.traffic)} of users, decided on {table.goal}")
         for arm in table.arms:
             click.echo(f"  {arm:{max(map(len, arms))}}  {arms[arm]}")
     if config.scorers:
         click.echo(
-            "\nScorers: " + ", ".join(f"{name} ({each.sample * 100:g}%)" for name, each in config.scorers.items())
+            "\nScorers: " + ", ".join(f"{name} ({wording.share(each.sample)})" for name, each in config.scorers.items())
         )
     for warning in warnings:
         click.echo(f"\nBefore you serve: {warning}")

@@ -8,6 +8,7 @@ import duckdb
 import msgspec
 import structlog
 
+from splitvane.analysis import wording
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.errors import UserError, require_experiment
@@ -103,7 +104,7 @@ class Control:
             case "promote":
                 after, detail = runs.promote(before, arm, now), f"Everyone gets {arm}."
             case "ramp":
-                after, detail = runs.ramp(before, share), f"{share * 100:g}% of users are enrolled."
+                after, detail = runs.ramp(before, share), f"{wording.share(share)} of users are enrolled."
             case "resume":
                 after = runs.resume(before, self.config.experiments[name], now)
                 detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."
@@ -159,7 +160,7 @@ def _describe_edit(before: Standing | None, after: Standing) -> tuple[str, str]:
     if before.planned.run != after.planned.run:
         return "start", "An edit started a new run."
     if before.planned.traffic != after.planned.traffic:
-        return "ramp", f"{after.planned.traffic * 100:g}% of users are enrolled."
+        return "ramp", f"{wording.share(after.planned.traffic)} of users are enrolled."
     return "reload", "Its settings changed, and the run goes on."
 
 
