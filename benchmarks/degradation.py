@@ -9,7 +9,8 @@ import numpy as np
 
 from benchmarks.degradation_traffic import Traffic, degraded
 from splitvane.analysis.degradation.detector import Detector
-from splitvane.analysis.degradation.series import DAY, Scale, Series
+from splitvane.analysis.degradation.series import Scale, Series
+from splitvane.clock import DAY
 
 SLIDE, FALL = 0.09, 1 - 60 / 84
 """The shares of successes that are lost when 84% becomes 76.4% and 60%."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import DAY, Floats, Series
+from splitvane.analysis.degradation.series import Floats, Series
+from splitvane.clock import DAY
 
 MONDAY = 1_799_625_600.0
 _SESSION_MEAN = 2.99

@@ -6,8 +6,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from splitvane.clock import DAY as DAY
-
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 
