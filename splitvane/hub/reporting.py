@@ -29,8 +29,7 @@ from splitvane.store import history, state, tallies, targets
 from splitvane.store.database import Connection
 
 CORE_SHARE = 0.1
-LARGE_STORE_EXCHANGES = 2_000_000
-"""From here on a pass takes too long for a reader to wait."""
+LARGE_STORE_EXCHANGES = 1_000_000
 LOOK_SECONDS = HOUR
 LOOK_GROWTH = 1.2
 """The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
@@ -75,7 +74,7 @@ class Reporter:
         hub = self._hub
         if hub.report.revision is None:
             await self._recall()
-        if hub.report.revision is None or (fresh and hub.report.exchanges < LARGE_STORE_EXCHANGES):
+        if hub.report.revision is None or (fresh and not _is_large(hub.report)):
             await self._transport.catch_up()
             await self.look()
         return hub.report
@@ -86,7 +85,7 @@ class Reporter:
         # A report of another version is not worth a migration.
         with suppress(msgspec.ValidationError):
             last = await hub.store.read(state.load, "report", Report, Report())
-            if last.exchanges >= LARGE_STORE_EXCHANGES and hub.report.revision is None:
+            if _is_large(last) and hub.report.revision is None:
                 hub.report = replace(last, experiments=self._as_planned(last.experiments))
 
     async def look(self) -> None:
@@ -124,7 +123,7 @@ class Reporter:
                     report, alerts=last.alerts, watches=last.watches, notices=told, generated_at=last.generated_at
                 )
             hub.report = replace(report, experiments=self._as_planned(report.experiments))
-            if report.exchanges >= LARGE_STORE_EXCHANGES and not hub.store.read_only:
+            if _is_large(report) and not hub.store.read_only:
                 await hub.store.write(state.save, "report", report)
 
     async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
@@ -177,6 +176,11 @@ class Reporter:
             experiments = self._as_planned(hub.report.experiments)
             hub.report = replace(hub.report, experiments=experiments, revision=hub.control.plan.revision)
         self._plan_changed.set()
+
+
+def _is_large(report: Report) -> bool:
+    """Whether a pass takes too long for a reader to wait. Each experiment reads the whole store."""
+    return report.exchanges * max(1, len(report.experiments)) >= LARGE_STORE_EXCHANGES
 
 
 def _decide(
