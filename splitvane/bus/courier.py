@@ -15,6 +15,7 @@ from splitvane.bus.stream import News, Stream, StreamError
 
 log = structlog.get_logger()
 
+BEHIND_SECONDS = 0.05
 BUSY_SECONDS = 0.25
 IDLE_SECONDS = 0.5
 CHECK_SECONDS = 2.0
@@ -57,7 +58,12 @@ class Courier:
             except Exception:
                 log.exception("courier_failed")
             self.has_tried.set()
-            await asyncio.sleep(BUSY_SECONDS if self._sent and self.hub_is_up else IDLE_SECONDS)
+            waiting_seconds = BUSY_SECONDS if self._has_room else BEHIND_SECONDS
+            await asyncio.sleep(waiting_seconds if self._sent and self.hub_is_up else IDLE_SECONDS)
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self._sent) < WINDOW_ENTRIES and sum(sent.size for sent in self._sent) < WINDOW_BYTES
 
     def close(self) -> None:
         self._turn.close()
@@ -125,7 +131,7 @@ class Courier:
             self._position = 0
 
     async def _send(self) -> None:
-        while len(self._sent) < WINDOW_ENTRIES and sum(sent.size for sent in self._sent) < WINDOW_BYTES:
+        while self._has_room:
             deliveries, position = await self._journal.run(self._journal.pending, ENTRY_BYTES, self._position)
             if not deliveries:
                 return

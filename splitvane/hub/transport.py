@@ -31,6 +31,8 @@ GATHER_SECONDS = 1.0
 """A transaction costs the same for one delivery as for many, so they are left to gather."""
 GATHER_BYTES = 8 * 2**20
 GATHER_ENTRIES = 24
+BACKLOG_BYTES = 2 * 2**20
+BACKLOG_SECONDS = 0.05
 ANNOUNCE_SECONDS = 1.0
 CHECKPOINT_SECONDS = 60.0
 DRAIN_SECONDS = 20.0
@@ -49,6 +51,7 @@ class Transport:
         self._plans = planfile.PlanFile(hub.config.data)
         self._stream: Stream | None = None
         self._leased = self._has_new_rows = False
+        self._backlog_at = 0.0
         self._heard: dict[str, tuple[float, Status]] = {}
         self._prices = Prices(hub.config.prices)
         self._opened: AsyncExitStack | None = None
@@ -141,7 +144,7 @@ class Transport:
     async def _ingest_folder(self) -> float:
         deliveries, _ = await self._journal.run(self._journal.pending, GATHER_BYTES)
         await self._journal.run(self._journal.release, await self._store(deliveries))
-        return _pause_after(deliveries)
+        return 0 if _size(deliveries) >= GATHER_BYTES else GATHER_SECONDS
 
     async def _ingest_stream(self) -> float:
         if not (self._stream and self._leased):
@@ -149,7 +152,12 @@ class Transport:
         entries, deliveries = await self._stream.receive(GATHER_ENTRIES)
         if entries:
             await self._stream.acknowledge(entries, await self._store(deliveries))
-        return 0 if len(entries) == GATHER_ENTRIES else _pause_after(deliveries)
+        if _size(deliveries) >= BACKLOG_BYTES:
+            self._backlog_at = time.monotonic()
+        if len(entries) == GATHER_ENTRIES or _size(deliveries) >= GATHER_BYTES:
+            return 0
+        # A replica that is behind sends more as soon as it sees the marks.
+        return BACKLOG_SECONDS if time.monotonic() - self._backlog_at < GATHER_SECONDS else GATHER_SECONDS
 
     async def _tend_folder(self) -> None:
         self._plans.write(planfile.encode(self._hub.control.plan))
@@ -202,5 +210,5 @@ class Transport:
         return reply(self._hub.replicas)
 
 
-def _pause_after(deliveries: Sequence[Delivery]) -> float:
-    return 0 if sum(len(each.payload) + ROW_BYTES for each in deliveries) >= GATHER_BYTES else GATHER_SECONDS
+def _size(deliveries: Sequence[Delivery]) -> int:
+    return sum(len(each.payload) + ROW_BYTES for each in deliveries)
