@@ -22,6 +22,7 @@ from benchmarks.peers.workloads import WORKLOADS
 
 PARTS = ("apis", "latency", "memory")
 SMALL = WORKLOADS[0]
+PASS_SECONDS = 10
 
 
 def options() -> argparse.Namespace:
@@ -50,7 +51,9 @@ async def measure_throughput(proxies: dict[str, Running], chosen: argparse.Names
                 turns[:0] = [("splitvane", replace(workload, api=api)) for api in ("responses", "messages")]
             # Every other round runs backwards, so that a drifting machine favours nobody.
             for name, work in reversed(turns) if number % 2 else turns:
-                figures.samples[name, work.label].append(await proxies[name].throughput(work, chosen.seconds))
+                # Streams use so little CPU that a short run would turn on whether one of the hub's passes fell in it.
+                seconds = max(chosen.seconds, PASS_SECONDS) if work.stream else chosen.seconds
+                figures.samples[name, work.label].append(await proxies[name].throughput(work, seconds))
                 progress(f"round {number + 1}: {name}, {work.label}: {figures.rates(name, work.label)[-1]:,.0f}")
 
 
@@ -59,8 +62,9 @@ async def measure_latency(proxies: dict[str, Running], mock: Running, seconds: f
         progress(f"latency: {name}")
         rate = median(sample.replies / sample.seconds for sample in figures.samples[name, SMALL.name]) / 2
         direct = percentiles_ms(await mock.latencies(SMALL, rate, seconds / 2))
-        # Ten seconds span one of the hub's passes.
-        through = percentiles_ms(await proxy.latencies(SMALL, rate, 10 if proxy.contender.scores else seconds))
+        through = percentiles_ms(
+            await proxy.latencies(SMALL, rate, PASS_SECONDS if proxy.contender.scores else seconds)
+        )
         figures.added_ms[name] = (rate, through[0] - direct[0], through[1] - direct[1])
 
 
