@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from aiohttp import HttpVersion11, hdrs, web
 
 from splitvane.clock import DAY
+from splitvane.config.http import LISTEN_BACKLOG
 from splitvane.config.root import Config
 from splitvane.plan import Plan, Upstream
 from splitvane.protocols.apis import api_for
@@ -22,7 +23,6 @@ from splitvane.proxy.upstreams import HEADER_LIMITS, Upstreams
 from splitvane.proxy.websockets import is_websocket, relay_websocket
 
 OWN_PREFIX = "/splitvane/"
-BACKLOG = 4096
 POLL_SECONDS = 0.02
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -56,7 +56,9 @@ class ProxyServer:
             # The kernel then drops a caller that has stopped reading for good.
             milliseconds = int(min(max(self._http.idle_timeout_seconds, 60), DAY) * 1000)
             listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-        self._listener = await asyncio.get_running_loop().create_server(self._server, sock=listening, backlog=BACKLOG)
+        self._listener = await asyncio.get_running_loop().create_server(
+            self._server, sock=listening, backlog=LISTEN_BACKLOG
+        )
         self._sweep = asyncio.create_task(self._silence.run())
 
     async def stop(self) -> None:

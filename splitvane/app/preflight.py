@@ -9,11 +9,11 @@ from pathlib import Path
 
 from splitvane.bus.folder import replace
 from splitvane.config import secrets
+from splitvane.config.http import LISTEN_BACKLOG
 from splitvane.config.keys import require_keys
 from splitvane.config.root import API_KEY_VARIABLE, Address, Config, is_loopback
 from splitvane.errors import UserError
 
-BACKLOG = 4096
 OPEN_FILES = 65536
 HUB_ADDRESS_FILE = "hub.address"
 
@@ -46,7 +46,7 @@ def claim(path: Path, key: str, address: Address, patience_seconds: float = 1.5)
             return socket.create_server(
                 address,
                 family=family,
-                backlog=BACKLOG,
+                backlog=LISTEN_BACKLOG,
                 dualstack_ipv6=address.host == "::" and socket.has_dualstack_ipv6(),
             )
         except OSError as error:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 
 from splitvane.config.base import InputFile, Positive, Table
 
+LISTEN_BACKLOG = 4096
 MEGABYTE = 2**20
 
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from splitvane.store.database import Connection, as_table, column_types, scalar
+from splitvane.store.keys import UNIT_KEY
 from splitvane.store.texts import one_of
 
 SHARED_PERCENT = 20
 """The share of labelled answers that go to more raters, so that their agreement can be measured."""
 RATERS_OF_SHARED = 3
 
-# An exchange with no user stands for its task.
-_UNIT = "coalesce(user_key, task_key)"
 _JUDGED = "(FROM scores WHERE metric = $scorer AND version = $version AND value IS NOT NULL)"
 
 
@@ -73,7 +72,7 @@ def _fresh(db: Connection, scorer: str, version: str, rater: str, share: float) 
     found: str | None = scalar(
         db,
         f"""WITH early AS MATERIALIZED (
-            SELECT id, started_at, {_UNIT} AS unit, xor(unit, hash($rater)) AS place FROM exchanges
+            SELECT id, started_at, {UNIT_KEY} AS unit, xor(unit, hash($rater)) AS place FROM exchanges
             WHERE place <= {round(share * 2**64) - 1}::UBIGINT
         ), candidates AS (
             FROM early SEMI JOIN {_JUDGED} ON id = exchange_id
@@ -82,7 +81,7 @@ def _fresh(db: Connection, scorer: str, version: str, rater: str, share: float) 
             ANTI JOIN (SELECT exchange_id FROM texts WHERE kind = 'transcript') ON id = exchange_id
         )
         SELECT id FROM candidates WHERE started_at > coalesce((FROM expired), 0) AND unit NOT IN (
-            SELECT {_UNIT} FROM exchanges SEMI JOIN (FROM labels WHERE scorer = $scorer) ON id = exchange_id
+            SELECT {UNIT_KEY} FROM exchanges SEMI JOIN (FROM labels WHERE scorer = $scorer) ON id = exchange_id
         ) ORDER BY place, hash(id) LIMIT 1""",
         {"scorer": scorer, "version": version, "rater": rater},
     )
@@ -104,7 +103,7 @@ def labelled(db: Connection, scorer: str, version: str) -> list[LabelledExchange
             SELECT exchange_id AS id, list(rater) AS raters, list(value) AS labels, min(labelled_at) AS labelled_at
             FROM labels WHERE scorer = $scorer AND value IS NOT NULL GROUP BY ALL
         )
-        SELECT {_UNIT}, runs, answer_chars, value, raters, labels
+        SELECT {UNIT_KEY}, runs, answer_chars, value, raters, labels
         FROM exchanges JOIN people USING (id) LEFT JOIN {_JUDGED} ON id = exchange_id ORDER BY labelled_at, hash(id)""",
         {"scorer": scorer, "version": version},
     )

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.keys import UNIT_KEY
 
 _LEAST_WINDOW_SECONDS = HOUR
-_UNIT = "coalesce(user_key, task_key)"
 _GIVEN_AT = "least(observed_at, accepted_at)"
 
 
@@ -36,11 +36,11 @@ class Source:
     def rows(self, since: float, until: float) -> str:
         """SQL for `time`, `unit`, `value`, `versions`, `segment` and `exchange_id`."""
         if self.scorer_version:
-            found = f"""SELECT started_at AS time, {_UNIT} AS unit, value, versions, segment, exchange_id
+            found = f"""SELECT started_at AS time, {UNIT_KEY} AS unit, value, versions, segment, exchange_id
                 FROM {self.stored} JOIN exchanges ON id = exchange_id
                 WHERE scored_at >= {_number(since - DAY)}"""
         elif self.config.missing is None:
-            found = f"""SELECT {_GIVEN_AT} AS time, {_UNIT} AS unit, value, versions, segment, exchange_id
+            found = f"""SELECT {_GIVEN_AT} AS time, {UNIT_KEY} AS unit, value, versions, segment, exchange_id
                 FROM {self.stored}"""
         else:
             found = self._every_target(since, until)
@@ -65,7 +65,7 @@ class Source:
         return f"""SELECT began_at + {self.window_seconds} AS time, unit, versions, segment, exchange_id,
                 if({in_time}, value, {_number(self.config.missing or 0)}) AS value
             FROM (
-                SELECT {key} AS key, min(started_at) AS began_at, any_value({_UNIT}) AS unit,
+                SELECT {key} AS key, min(started_at) AS began_at, any_value({UNIT_KEY}) AS unit,
                     arg_min(versions, {anchor}) AS versions, arg_min(segment, {anchor}) AS segment,
                     arg_min(id, {anchor}) AS exchange_id
                 FROM exchanges WHERE {eligible} AND started_at < {_number(until)}
