@@ -57,7 +57,8 @@ class Isolated:
             process = self._idle.pop() if started else await self._spawn()
             try:
                 if not started:
-                    greeting = await asyncio.wait_for(_ask(process, self._job), START_SECONDS)
+                    async with asyncio.timeout(START_SECONDS):
+                        greeting = await _ask(process, self._job)
                     if isinstance(greeting, Unscored) and greeting.failed:
                         self._broken, self._broken_until = greeting, time.monotonic() + RELOAD_SECONDS
                         return greeting

@@ -101,7 +101,8 @@ async def open_replica(path: Path, config: Config, workers: Sequence[Child]) -> 
             stack.push_async_callback(_cancel, asyncio.create_task(replica.courier.run()))
             # The cached plan may predate a rollback, so Redis gets a moment to give the present one.
             with suppress(TimeoutError):
-                await asyncio.wait_for(replica.courier.has_tried.wait(), PLAN_WAIT_SECONDS)
+                async with asyncio.timeout(PLAN_WAIT_SECONDS):
+                    await replica.courier.has_tried.wait()
         yield replica
 
 

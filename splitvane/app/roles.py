@@ -120,7 +120,8 @@ class _Supervision:
 
     async def _start_workers(self, after: Sequence[Child]) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(_all_ready(after), HUB_WAIT_SECONDS)
+            async with asyncio.timeout(HUB_WAIT_SECONDS):
+                await _all_ready(after)
         for worker in self._workers:
             worker.may_begin.set()
         await _all_ready([*after, *self._workers])

@@ -56,7 +56,8 @@ class Child:
                 log.error("process_replaced", job=self.name, exit_status=code)
                 pause_seconds = 0.0 if time.monotonic() - began > STABLE_SECONDS else pause_seconds
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._stopping.wait(), pause_seconds)
+                    async with asyncio.timeout(pause_seconds):
+                        await self._stopping.wait()
                 pause_seconds = min(MAX_PAUSE_SECONDS, 2 * pause_seconds + 0.1)
         finally:
             self._gone.set()
@@ -101,7 +102,8 @@ class Child:
         self._stopping.set()
         self.may_begin.set()
         try:
-            await asyncio.wait_for(self._gone.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._gone.wait()
         except TimeoutError:
             log.error("process_killed", job=self.name, after_seconds=seconds)
             if self._process:

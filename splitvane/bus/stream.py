@@ -65,11 +65,19 @@ class Stream:
 
     @asynccontextmanager
     async def _calling(self) -> AsyncIterator[Any]:
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
         try:
             yield self._redis
         except (RedisError, OSError) as error:
             cause = str(error).partition(" of pipeline caused error: ")[2] or str(error)
             raise StreamError(f"Redis at {self.url} failed: {cause[:200].rstrip('.')}.") from None
+        finally:
+            # redis sends through `asyncio.wait_for`, which on Python 3.11 swallows a cancellation that comes as the
+            # send ends. The process would then never stop.
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError
 
     # A replica's side.
 

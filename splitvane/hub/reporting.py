@@ -67,7 +67,8 @@ class Reporter:
         cost = time.process_time() - began
         rest_seconds = max(self._hub.config.monitor.interval_seconds, cost / CORE_SHARE - cost if cost > 1 else 0)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._plan_changed.wait(), rest_seconds)
+            async with asyncio.timeout(rest_seconds):
+                await self._plan_changed.wait()
         return 0
 
     async def latest(self, *, fresh: bool = False) -> Report:

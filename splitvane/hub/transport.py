@@ -181,7 +181,8 @@ class Transport:
             changed.clear()
             await tend()
             with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), ANNOUNCE_SECONDS)
+                async with asyncio.timeout(ANNOUNCE_SECONDS):
+                    await changed.wait()
             return 0
 
         await self._hub.repeat(job, step)

@@ -112,7 +112,8 @@ async def test_an_older_plan_is_taken_only_from_a_live_hub(journal, stream, redi
 async def test_a_dead_hubs_lease_is_outwaited(stream, redis):
     await redis.call("SET", LEASE, "dead", "PX", 300)
 
-    await asyncio.wait_for(stream.wait_for_lease("new"), 30)
+    async with asyncio.timeout(30):
+        await stream.wait_for_lease("new")
 
     assert await stream.lease("third") == "new"
 
@@ -136,3 +137,15 @@ async def test_redis_is_reached_with_tls_and_a_password(tmp_path, monkeypatch):
         with pytest.raises(StreamError, match="password") as refusal:
             await lease(f"{url}?ssl_ca_certs={ca_file}", "mistyped")
         assert "mistyped" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("side", ["replica", "hub"])
+async def test_a_cancellation_ends_the_work_at_whatever_moment_it_comes(side, hub, journal, stream):
+    with closing(Courier(journal, stream, "replica")) as courier:
+        for turns in range(1, 40):
+            working = asyncio.create_task(courier.run() if side == "replica" else hub.service.transport.run())
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            working.cancel()
+            await asyncio.wait([working], timeout=10)
+            assert working.cancelled(), f"it went on when cancelled after {turns} turns of the loop"

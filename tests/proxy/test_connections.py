@@ -53,7 +53,8 @@ async def test_a_reply_that_breaks_off_is_broken_for_the_caller_too(tmp_path, st
         damage(writer)
 
         with pytest.raises(aiohttp.ClientPayloadError):
-            await asyncio.wait_for(response.read(), 10)
+            async with asyncio.timeout(10):
+                await response.read()
         assert (await proxy.record(response)).result == "upstream_error"
 
 

@@ -69,7 +69,11 @@ class Served:
 
     async def ended(self):
         """The exit status."""
-        return await asyncio.to_thread(self.process.wait, 90)
+        try:
+            return await asyncio.to_thread(self.process.wait, 90)
+        except subprocess.TimeoutExpired as error:
+            error.add_note(f"Its children: {[child.cmdline() for child in self.children()]}\nIts log:\n{self.log}")
+            raise
 
     async def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

@@ -80,7 +80,8 @@ class Webhooks:
         self.queued.clear()
         wait_seconds = await self.deliver()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.queued.wait(), wait_seconds)
+            async with asyncio.timeout(wait_seconds):
+                await self.queued.wait()
         return 0
 
     async def deliver(self) -> float:

@@ -125,7 +125,8 @@ async def test_the_next_call_waits_for_the_rate_or_as_the_server_asks(more, answ
     async with judging(answer, more) as (server, bench):
         await bench.score("quality", ANSWER)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(bench.score("quality", ANSWER), 0.2)
+            async with asyncio.timeout(0.2):
+                await bench.score("quality", ANSWER)
     assert len(server.bodies) == 1
 
 
