@@ -20,7 +20,7 @@ from splitvane.hub.reporting import Reporter
 from splitvane.hub.transport import Transport
 from splitvane.hub.web import Body, read_body, reply
 from splitvane.protocols.values import identifier
-from splitvane.store import erasure, expiry, export, history
+from splitvane.store import erasure, expiry, export, history, targets
 from splitvane.store.database import Connection, copy_to
 
 log = structlog.get_logger()
@@ -49,6 +49,7 @@ class ExportBody(Body):
 class Data:
     def __init__(self, hub: Hub, reporter: Reporter, transport: Transport) -> None:
         self._hub, self._reporter, self._transport = hub, reporter, transport
+        self._has_tended = False
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
@@ -61,6 +62,10 @@ class Data:
         await self._hub.repeat("expiry", self.tend, RETRY_SECONDS)
 
     async def tend(self) -> float:
+        if not self._has_tended:
+            # The cap spares conversations with bad feedback, and this may come before the first pass has found them.
+            await self._reporter.resolve()
+            self._has_tended = True
         store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
         max_bytes = limits.max_megabytes * 2**20
         if gone := await store.write(lambda db: expiry.expire(db, now, limits.keep_days, max_bytes, store.disk_bytes)):
@@ -73,7 +78,10 @@ class Data:
     async def _scrub(self) -> None:
         store = self._hub.store
         if await store.read(expiry.rewrite_due_at) <= self._hub.now():
-            await store.rewrite(lambda db: expiry.rewritten(db, store.disk_bytes))
+            await store.rewrite(
+                lambda db: targets.resolve(db, self._hub.config.feedback_metrics),
+                lambda db: expiry.rewritten(db, store.disk_bytes),
+            )
 
     async def _forget(self, request: web.Request) -> web.Response:
         """Erase a user and all that joins to them, down to the file's bytes."""
@@ -85,7 +93,7 @@ class Data:
         erased = await hub.store.write(erasure.forget, user, hub.now())
         await hub.store.write(erasure.sweep, hub.now())
         await self._scrub()
-        await self._reporter.look()
+        await self._reporter.latest(fresh=True)
         erased["cases"] = await hub.store.read(_erase_cases, case_file(hub.config))
         log.info("user_forgotten", exchanges=erased["exchanges"])
         return reply({"erased": erased})
@@ -98,7 +106,7 @@ class Data:
             raise NotFoundError(f'No experiment "{body.experiment}" has run. {choices(body.experiment, known)}')
         await self._transport.drain()
         if body.subject == "feedback":
-            await self._reporter.look()
+            await self._reporter.resolve()
         since = body.since.replace(tzinfo=body.since.tzinfo or UTC).timestamp() if body.since else 0.0
         with self._scratch_file() as path:
             rows = await self._hub.store.read(export.export, path, body.subject, body.format, body.experiment, since)

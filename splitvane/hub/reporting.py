@@ -127,10 +127,14 @@ class Reporter:
             if _is_large(report) and not hub.store.read_only:
                 await hub.store.write(state.save, "report", report)
 
+    async def resolve(self) -> None:
+        """Join the feedback to its targets, which is the first part of a pass."""
+        async with self._passing:
+            await self._resolve(self._hub.config, await self._hub.store.read(tallies.sizes))
+
     async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
-        per = {name: metric.per for name, metric in config.feedback_metrics.items()}
-        if (as_of := (sizes[:3], per)) != self._feedback_as_of:
-            self._feedback = FeedbackCounts(*await self._hub.store.read(targets.resolve, per))
+        if (as_of := (sizes[:3], config.feedback_metrics)) != self._feedback_as_of:
+            self._feedback = FeedbackCounts(*await self._hub.store.read(targets.resolve, config.feedback_metrics))
             self._feedback_as_of = as_of
 
     async def _look_at(self, config: Config, standing: Standing, sizes: object, now: float) -> ExperimentResult:

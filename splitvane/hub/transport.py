@@ -19,7 +19,6 @@ from splitvane.hub.context import Hub
 from splitvane.hub.prices import Prices
 from splitvane.hub.web import reply
 from splitvane.records import Delivery
-from splitvane.store.database import scalar
 from splitvane.store.ingest import ingest
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class Transport:
         """Whether this same `serve` also serves `listen`."""
         self._plans = planfile.PlanFile(hub.config.data)
         self._stream: Stream | None = None
-        self._leased = self._has_new_rows = False
+        self._leased = False
         self._backlog_at = 0.0
         self._heard: dict[str, tuple[float, Status]] = {}
         self._prices = Prices(hub.config.prices)
@@ -127,18 +126,10 @@ class Transport:
         if self._prices.overrides is not self._hub.config.prices:
             self._prices = Prices(self._hub.config.prices)
         marks = await self._hub.store.write(ingest, deliveries, self._prices)
-        self._has_new_rows = True
         return {each.journal: marks[each.journal] for each in deliveries if each.journal in marks}
 
     async def _checkpoint(self) -> float:
-        """DuckDB holds new rows uncompressed in memory until a checkpoint, and by itself makes one only every 16 MB."""
-        if self._has_new_rows:
-            self._has_new_rows = False
-            try:
-                await self._hub.store.write(scalar, "CHECKPOINT store")
-            except duckdb.TransactionException:
-                # A long read is in the way. Forcing it would make ingest wait for that read.
-                self._has_new_rows = True
+        await self._hub.store.checkpoint()
         return CHECKPOINT_SECONDS
 
     async def _ingest_folder(self) -> float:

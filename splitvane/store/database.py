@@ -27,8 +27,11 @@ FILE_NAME = "store.duckdb"
 READERS = 4
 PATIENCE_SECONDS = 60
 """How long a hub waits for a command that is reading the file."""
+CHECKPOINT_BYTES = 2 * 2**20
+"""Each checkpoint starts new row groups, which cost memory and disk until a rewrite, so a shorter log is left alone."""
 # At the default of 122,880 rows, one row group of transcripts is gigabytes, which DuckDB spills and copies whole.
-_FILE_FORMAT = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192"
+# At the default of 256 KB, the blocks that a checkpoint leaves part empty outweigh the rows that it stores.
+_FILE_FORMAT = "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 8192, BLOCK_SIZE 65536"
 
 log = structlog.get_logger()
 
@@ -80,7 +83,7 @@ def _migrations() -> list[str]:
 
 
 class Store:
-    """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until the hub stops."""
+    """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until a `rewrite`."""
 
     def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 400) -> None:
         self.path = folder / FILE_NAME
@@ -90,16 +93,15 @@ class Store:
         if read_only and not self.path.exists():
             raise UserError(f"There is no store in {folder} yet. Run `splitvane serve` and send it some traffic.")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._db = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                # Merging row groups at a checkpoint can double the file at a stroke. `rewrite` compacts it instead.
-                "max_vacuum_tasks": 0,
-                "memory_limit": f"{memory_megabytes}MB",
-                "temp_directory": str(self.scratch / f"spill-{os.getpid()}"),
-            }
-        )
+        self._settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            # Merging row groups at a checkpoint can double the file at a stroke. `rewrite` compacts it instead.
+            "max_vacuum_tasks": 0,
+            "memory_limit": f"{memory_megabytes}MB",
+            "temp_directory": str(self.scratch / f"spill-{os.getpid()}"),
+        }
+        self._db = duckdb.connect(config=self._settings)
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._reading = threading.Semaphore(READERS)
@@ -145,7 +147,7 @@ class Store:
     @property
     def disk_bytes(self) -> int:
         """Of the file and its write-ahead log. Ask inside a write, where neither is being replaced."""
-        return sum(path.stat().st_size for path in (self.path, _log_of(self.path)) if path.exists())
+        return _size(self.path) + _size(_log_of(self.path))
 
     def _migrate(self, db: Connection) -> None:
         scripts = _migrations()
@@ -198,32 +200,51 @@ class Store:
 
         return await asyncio.get_running_loop().run_in_executor(self._writer, run)
 
-    async def rewrite(self, then: Callable[[Connection], None]) -> None:
-        """Replace the file with a fresh copy, and run `then` before any other write.
+    async def checkpoint(self) -> None:
+        """Fold the log into the file. Until then DuckDB holds its rows in memory, uncompressed."""
 
-        DuckDB leaves deleted rows in the file, and this alone removes them.
+        def run(db: Connection) -> None:
+            if _size(_log_of(self.path)) >= CHECKPOINT_BYTES:
+                db.execute("CHECKPOINT store")
+
+        # A long read may be in the way. Forcing it would make ingest wait for that read.
+        with suppress(duckdb.TransactionException):
+            await self.write(run)
+
+    async def rewrite(self, *then: Callable[[Connection], object]) -> None:
+        """Start afresh on a copy of the file, and run each of `then` as a transaction before any other read or write.
+
+        DuckDB leaves deleted rows in its file and in what it spills beside it, and this alone removes them.
         """
 
         def run() -> None:
             fresh = self.scratch / FILE_NAME
             with self._transaction() as db:
                 copy_to(db, fresh)
-            with self._turnstile:
-                for _ in range(READERS):
-                    self._reading.acquire()
+            with self._without_readers():
+                # With the log folded in first, a crash cannot leave the old file's log beside the new file.
+                self._db.execute("FORCE CHECKPOINT store")
+                self._db.close()
                 try:
-                    # With the log folded in first, a crash cannot leave the old file's log beside the new file.
-                    self._db.execute("FORCE CHECKPOINT store; DETACH store")
-                    try:
-                        fresh.replace(self.path)
-                    finally:
-                        self._attach()
+                    fresh.replace(self.path)
                 finally:
-                    self._reading.release(READERS)
-            with self._transaction() as db:
-                then(db)
+                    self._db = duckdb.connect(config=self._settings)
+                    self._attach()
+                for step in then:
+                    with self._transaction() as db:
+                        step(db)
 
         await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+    @contextmanager
+    def _without_readers(self) -> Iterator[None]:
+        with self._turnstile:
+            for _ in range(READERS):
+                self._reading.acquire()
+            try:
+                yield
+            finally:
+                self._reading.release(READERS)
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
@@ -233,6 +254,10 @@ class Store:
 
 def _log_of(path: Path) -> Path:
     return path.with_name(path.name + ".wal")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def copy_to(db: Connection, path: Path) -> None:

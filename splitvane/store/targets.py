@@ -2,15 +2,16 @@
 
 `resolve` fills the scratch table `memory.feedback` with each observation that found its target: its `arrival`,
 `metric`, `value`, `has_value`, `has_comment`, `observed_at`, `accepted_at`, `level` (exchange, task, user) and anchor.
-The view `memory.outcomes` shows the one `standing` value of each target and metric, with its `first_accepted_at`.
+The view `memory.outcomes` shows the one `standing` value of each target and metric.
 
 The anchor is the exchange that was addressed, or the task's or user's last one, preferring those in an experiment. It
-gives `exchange_id`, `started_at`, `user_key`, `task_key`, `segment`, `arms`, `runs` and `versions`.
+gives `exchange_id`, `started_at`, `user_key`, `task_key`, `segment`, `runs` and `versions`.
 """
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from splitvane.config.metrics import MetricConfig
 from splitvane.store.database import Connection, literal, scalar
 from splitvane.store.keys import TASK_KEY, USER_KEY
 
@@ -56,19 +57,19 @@ def _anchors() -> tuple[str, ...]:
 def prepare(db: Connection) -> None:
     """Make the scratch table, empty, for readers that come before the first pass."""
     _fill(db, (), {})
-    db.execute("CREATE VIEW memory.outcomes AS FROM memory.feedback WHERE standing")
 
 
-def resolve(db: Connection, per: Mapping[str, str]) -> Resolved:
-    """Refresh the scratch table. `per` says what one value of each metric describes."""
-    _fill(db, _anchors(), per)
+def resolve(db: Connection, metrics: Mapping[str, MetricConfig]) -> Resolved:
+    """Refresh the scratch table."""
+    _fill(db, _anchors(), metrics)
     found, ambiguous = db.execute("SELECT count(*), count(*) FILTER (ambiguous) FROM anchors").fetchall()[0]
     return Resolved(found - ambiguous, scalar(db, "SELECT count(*) FROM observations") - found, ambiguous)
 
 
-def _fill(db: Connection, anchors: Iterable[str], per: Mapping[str, str]) -> None:
+def _fill(db: Connection, anchors: Iterable[str], metrics: Mapping[str, MetricConfig]) -> None:
     def named(level: str) -> str:
-        return f"list_contains([{', '.join(literal(name) for name in per if per[name] == level)}]::VARCHAR[], metric)"
+        names = (literal(name) for name, metric in metrics.items() if metric.per == level)
+        return f"list_contains([{', '.join(names)}]::VARCHAR[], metric)"
 
     db.execute("CREATE TEMP TABLE anchors (arrival BIGINT, anchor BIGINT, ambiguous BOOLEAN)")
     # One at a time, as a union would hold the hash tables of all.
@@ -76,7 +77,7 @@ def _fill(db: Connection, anchors: Iterable[str], per: Mapping[str, str]) -> Non
         db.execute(f"INSERT INTO anchors {query}")
     # Which value stands is settled on numbers alone, and only then are the wide columns fetched, once.
     db.execute(
-        f"""CREATE TEMP TABLE placed AS SELECT arrival, anchor, has_value, observed_at, accepted_at,
+        f"""CREATE TEMP TABLE placed AS SELECT arrival, anchor, has_value, observed_at,
             CASE WHEN target_kind = 'user' OR ({named("user")} AND user_key IS NOT NULL) THEN 'user'
                  WHEN task IS NOT NULL AND (target_kind = 'task' OR NOT {named("exchange")}) THEN 'task'
                  ELSE 'exchange' END::ENUM('exchange', 'task', 'user') AS level, hash(metric) AS metric_key,
@@ -85,15 +86,15 @@ def _fill(db: Connection, anchors: Iterable[str], per: Mapping[str, str]) -> Non
     )
     db.execute(
         """CREATE TEMP TABLE standing AS
-        SELECT arg_max(arrival, (observed_at * 1e6)::HUGEINT * (1::HUGEINT << 62) + arrival) AS arrival,
-            min(accepted_at) AS first_accepted_at
+        SELECT arg_max(arrival, (observed_at * 1e6)::HUGEINT * (1::HUGEINT << 62) + arrival) AS arrival, true AS latest
         FROM placed WHERE has_value GROUP BY metric_key, level, target_key"""
     )
     db.execute(
         """CREATE OR REPLACE TABLE memory.feedback AS
-        SELECT arrival, metric, value, o.has_value, has_comment, o.observed_at, o.accepted_at, first_accepted_at, level,
-            first_accepted_at IS NOT NULL AND value IS NOT NULL AS standing,
-            e.id AS exchange_id, started_at, user_key, task_key, segment, arms, runs, versions
+        SELECT arrival, metric, value, o.has_value, has_comment, o.observed_at, accepted_at, level,
+            latest IS NOT NULL AND value IS NOT NULL AS standing,
+            e.id AS exchange_id, started_at, user_key, task_key, segment, runs, versions
         FROM placed LEFT JOIN standing USING (arrival) JOIN observations o USING (arrival)
             JOIN exchanges e ON e.rowid = anchor"""
     )
+    db.execute("CREATE VIEW IF NOT EXISTS memory.outcomes AS FROM memory.feedback WHERE standing")

@@ -259,3 +259,42 @@ async def test_a_backup_opens_as_the_same_store(local, tmp_path):
         thumbs = (await restored.look()).experiments["tone"].arms["candidate"].metrics["thumbs"]
         assert (thumbs.count, thumbs.raw_mean) == (1, 0)
         assert restored.hub.control.plan.secret == local.hub.control.plan.secret
+
+
+async def test_forget_leaves_nothing_in_what_the_store_spilled(local):
+    theirs = local.exchange("erase-me", "candidate")
+    await local.add(theirs, local.feedback("thumbs", 0, id=theirs.id))
+    # A query spills the user's rows and ends. Another table keeps the file in use, as joined feedback does at scale.
+    spill = """CREATE TABLE memory.copies AS SELECT user_id FROM exchanges, range(500_000);
+        CREATE TABLE memory.lasting AS FROM range(1_000_000);
+        SET memory_limit = '5MB'; SET memory_limit = '400MB'; DROP TABLE memory.copies"""
+    await local.hub.store.read(scalar, spill)
+    assert any(b"erase-me" in path.read_bytes() for path in local.hub.store.scratch.glob("spill-*/*"))
+
+    await local.client.post("/api/forget", json={"user": "erase-me"})
+
+    assert b"erase-me" not in on_disk(local)
+
+
+async def test_feedback_stays_joined_across_a_rewrite(local):
+    exchange = local.exchange("ada", "candidate", transcript=Transcript("An answer."))
+    await local.add(exchange, local.feedback("thumbs", 1, id=exchange.id))
+    await local.look()
+    for _ in range(2):
+        local.clock.time += 31 * DAY
+        await local.service.data.tend()
+
+    assert exchange.transcript not in on_disk(local)
+    assert await local.hub.store.read(scalar, "SELECT count(*) FROM memory.outcomes") == 1
+
+
+async def test_a_failed_task_is_kept_at_the_size_cap_even_before_the_first_pass(local):
+    chance, exchanges = random.Random(1), []
+    for n in range(30):
+        local.clock.time += 1
+        exchanges.append(local.exchange("ada", task=f"t-{n}", transcript=Transcript(chance.randbytes(10_000).hex())))
+    await local.add(*exchanges, local.feedback("task_success", 0, task="t-0"))
+
+    await local.service.data.tend()
+
+    assert [bool((await detail(local, exchanges[n]))["answer"]) for n in (0, 1)] == [True, False]

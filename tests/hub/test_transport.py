@@ -7,6 +7,7 @@ from splitvane.bus.journal import Journal
 from splitvane.bus.planfile import PlanFile
 from splitvane.hub import transport
 from splitvane.records import Batch
+from splitvane.store import database
 from tests.support.hub import local_hub
 from tests.support.needs import eventually
 
@@ -14,6 +15,7 @@ from tests.support.needs import eventually
 async def test_records_are_stored_and_checkpointed_beside_passes_and_the_plan_comes_down(tmp_path, monkeypatch):
     monkeypatch.setattr(transport, "GATHER_SECONDS", 0.01)
     monkeypatch.setattr(transport, "CHECKPOINT_SECONDS", 0.01)
+    monkeypatch.setattr(database, "CHECKPOINT_BYTES", 1)
     async with local_hub(tmp_path) as local, local.service.transport as running:
         folder, job = local.hub.config.data, asyncio.create_task(running.run())
         with closing(Journal(folder, 2**20)) as journal:
