@@ -4,6 +4,7 @@ It reads a `Job`, then a transcript a line, and writes an `Answer` a line. It en
 """
 
 import asyncio
+import gc
 import inspect
 import math
 import os
@@ -108,6 +109,9 @@ def main() -> None:
     except Exception as error:
         send(_crash("cannot_load", error, job))
         return
+    # A long context makes many short-lived objects, and searching for cycles among them takes a fifth of the time.
+    gc.freeze()
+    gc.set_threshold(100_000)
     send(Unscored("ready"))
     with asyncio.Runner() as runner:
         for line in requests:

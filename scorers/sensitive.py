@@ -42,7 +42,7 @@ def _is_filled_in(value: str) -> bool:
 def _is_password(value: str) -> bool:
     """Prose and code also follow "password:", so a value must mix letters with digits and be no expression."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-    return bool(mixed) and _is_filled_in(value) and not re.search(r"[(\[]|://|^[/~]|^\d+-[a-z]+$", value)
+    return bool(mixed) and _is_filled_in(value) and not re.search(r"[(\[]|://|^[/~]|^[a-z\d]+-[a-z]+$", value)
 
 
 def _is_card(value: str) -> bool:
@@ -88,7 +88,8 @@ _API_KEY = "|".join(
     )
 )
 _NAMED_SECRET = (
-    r"(?:pass(?:word|wd|phrase)|secret|(?:secret|access|api|private)[ _-]?key|token|密码|口令|密钥|令牌)"
+    r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|(?:secret|access|api|private)[ _-]?key"
+    r"|(?<!page)(?<!page[ _])(?<!next)(?<!next_)token|密码|口令|密钥|令牌)"
     r"""(?: (?:for|of) [^\n:=]{1,40}?)?["'*`]{0,3}(?: ?[:=：]| is:?| ?[是为]：?)[\s"'*`“]{0,6}"""
     r"""([!#-&(-+\--:<-_a-~]{5,249}[\w!=#$%@/+])"""
 )
@@ -132,6 +133,7 @@ _RULES = (
         "phone",
         "a phone number",
         _digits(
+            r"(?<![单编]号)(?<![单编]号[ :：是为])"  # Not an order's number.
             r"(?:\+?86[ -]?)?1[3-9]\d(?:[ -]\d{4}[ -]\d{4}|\d{8}(?! ?(?:bytes|B\b|字节|元)))"  # A Chinese mobile.
             r"|(?:\+?1[ .-]?)?(?:\([2-9]\d\d\) ?\d{3}[ .-]|[2-9]\d\d[.-]\d{3}[.-])\d{4}"  # North American.
             r"|\+[1-9]\d{0,2}(?:[ -]\(?\d{1,4}\)?){1,4}[ -]\d{2,8}|\+[1-9]\d{10,13}"

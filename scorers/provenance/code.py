@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-RAN = r"(?:re-?)?(?:ran|executed|invoked|called|issued|launched|triggered)"
+RAN = r"(?:re-?)?(?:ran|executed|invoked|called|issued|launched|triggered|performed|kicked off)"
 
 _PROGRAM = re.compile(
     "ansible|ansible-playbook|apt|apt-get|awk|aws|az|bash|cargo|cd|chmod|chown|cp|crontab|curl|df|dig|dmesg|dnf|docker"

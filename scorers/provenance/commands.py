@@ -49,6 +49,8 @@ class History:
         if not words:
             return
         arguments = _arguments(words[1:])
+        # A report names a file without the folders above it.
+        arguments |= {path.split("/", up)[-1] for path in arguments for up in range(1, min(path.count("/"), 12) + 1)}
         self._runs[_program(words[0])].append((arguments, tool))
         if _RUNNER.fullmatch(_program(words[0])):
             for program in {_program(word) for word in _WORD.findall(" ".join(words[1:]))}:

@@ -1,4 +1,4 @@
-"""Values that only mean something together: a ratio, a range, and a length of time written in pieces."""
+"""Values that only mean something together: a range, and a length of time written in pieces."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,20 +10,6 @@ from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.reading import is_range, whole_durations
 from splitvane.scorers.provenance.values import Quantity
 from splitvane.scorers.provenance.verdicts import MISPLACED, Verdict, supported, unverified, violation
-
-
-def ratios(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
-    """The halves of a ratio or a score, such as 3:1, must stand together where the evidence is prose."""
-    for first, second in pairwise(statements):
-        halves = first.written, second.written
-        if not "".join(halves).isdecimal() or second.value.start - first.value.end > 2:
-            continue
-        link = text[first.value.end : second.value.start].strip()
-        if link in (":", "比") or (link == "-" and float(second.written) < float(first.written) < 200):
-            runs = (run for one, other in (halves, halves[::-1]) for run in ((one, other), (one, "to", other)))
-            in_fields = any(mention.field for mention in matching.mentions(first, evidence))
-            if not in_fields and not any(map(evidence.words.source_of, runs)):
-                yield violation(first, f"and {second.written} are no pair in the evidence")
 
 
 def ranges(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:

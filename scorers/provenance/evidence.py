@@ -1,6 +1,5 @@
 """What an answer may rest on: the values in tool results, sources, the user's messages and the prompt."""
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 
 import msgspec
 
@@ -87,13 +87,10 @@ class Evidence(Mentions):
         shelves: dict[str, list[tuple[float, Mention]]] = defaultdict(list)
         for quantity, mention in self.quantities:
             shelves[FACE if quantity.unit else BARE].append((quantity.amount, mention))
-            if quantity.unit:
-                for dimension, size in quantity.unit:
-                    shelves[dimension].append((quantity.amount * size, mention))
-            elif "," in mention.line:
-                shelves[BARE] += ((cell, mention) for cell in _csv_cells(quantity, mention.line))
+            for dimension, size in quantity.unit:
+                shelves[dimension].append((quantity.amount * size, mention))
         for shelf in shelves.values():
-            shelf.sort(key=lambda entry: entry[0])
+            shelf.sort(key=itemgetter(0))
         return {
             name: ([size for size, _ in shelf], [mention for _, mention in shelf]) for name, shelf in shelves.items()
         }
@@ -186,10 +183,6 @@ class Evidence(Mentions):
                 identifiers[parts(mention.value.text)].append(mention)
         return dict(identifiers)
 
-
-def _csv_cells(quantity: Quantity, line: str) -> list[float]:
-    """In a row of CSV, what was read as 120,340 is two numbers."""
-    written, start = line[quantity.start : quantity.end], line[:200]
-    if "," not in written or ", " in start or start.count(",") <= written.count(","):
-        return []
-    return [float(cell) for cell in re.findall(r"\d+(?:\.\d+)?", written)]
+    @cached_property
+    def identifier_words(self) -> Words:
+        return Words([(m.source, m.value.text) for m in self.mentions if isinstance(m.value, Identifier)])

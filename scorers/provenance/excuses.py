@@ -8,7 +8,7 @@ from splitvane.scorers.provenance import matching, spellings, units
 from splitvane.scorers.provenance.derivation import CHANCE_NAMED, Operands, calculations_named, may_be_elapsed
 from splitvane.scorers.provenance.evidence import Evidence
 from splitvane.scorers.provenance.placement import Placement
-from splitvane.scorers.provenance.prose import Stated
+from splitvane.scorers.provenance.prose import MEASURE_WORDS, Stated
 from splitvane.scorers.provenance.values import Clock, Day, Quantity, parts
 from splitvane.scorers.provenance.verdicts import ARITHMETIC, Verdict, supported, unverified
 from splitvane.transcript import Transcript
@@ -22,7 +22,7 @@ CHANCE_EXPECTED = 0.6
 BARE_ANSWER_CHARS = 80
 
 _COUNTED = re.compile(
-    r" (?:of|out of|are|were|\w+ed)\b|/\d|(?: [A-Za-z-]+){0,2} [a-z]+[^s\W]s\b| ?[个台条项次笔件名位]"
+    rf" (?:of|out of|are|were|\w+ed)\b|/\d|(?: [A-Za-z-]+){{0,2}} [a-z]+[^s\W]s\b| ?[{MEASURE_WORDS}]"
 )
 _COUNT_OF = re.compile(r"(?i)(?: of |/|(?:[^s\W]s|count|数量?)[*:]{1,3} ?\**)$")
 _ELAPSED = re.compile(
@@ -62,9 +62,11 @@ class Excuses:
 
     def for_figure(self, stated: Stated, figure: Quantity, shown: Operands, misplaced: bool) -> Verdict | None:
         """Supported if it follows from the operands `shown`, and unverified if it may follow from the evidence."""
-        if (figure.may_be_a_year and not _COUNTED.match(stated.after)) or _is_in_a_range(stated):
+        if figure.may_be_a_year and not _COUNTED.match(stated.after):
             return None
         named = calculations_named(stated.clause) | ({"difference"} if figure.sign else set())
+        if not named and not stated.heading and self._placement.has_own_field(stated):
+            return None
         unnamed = _unnamed_calculations(stated, figure)
         if any(
             shown.give(figure, stated.hedge, *search)
@@ -79,11 +81,12 @@ class Excuses:
         return None
 
     def _may_be_a_count(self, stated: Stated, figure: Quantity) -> bool:
-        """Whether it may count some of the items of a list, or some of the days of a week."""
+        """Whether it may count some of the items of a list."""
         if figure.unit:
-            return figure.amount < 7 and figure.unit == units.UNITS["day"] and stated.after.startswith(" a week")
+            return False
         counts = _COUNTED.match(stated.after) or _COUNT_OF.search(stated.before)
-        return bool(counts) and figure.step == 1 and figure.amount <= self._evidence.longest_list
+        fits = bool(counts) and figure.step == 1 and figure.amount <= self._evidence.longest_list
+        return fits and not self._placement.has_own_phrase(stated)
 
     def _may_be_derived(self, stated: Stated, figure: Quantity, named: frozenset[str], shown: Operands) -> bool:
         unnamed = _unnamed_calculations(stated, figure)
@@ -96,7 +99,8 @@ class Excuses:
         is_coarse = figure.dimension == units.PERCENT and figure.step >= 1
         if self._related.give(figure, stated.hedge, named, CHANCE_NAMED / 2 if is_coarse else CHANCE_NAMED):
             return True
-        if _ELAPSED.search(stated.clause) and may_be_elapsed(figure, self._evidence):
+        is_timed = _ELAPSED.search(stated.clause) or re.search(r"\d:\d\d", stated.before)
+        if is_timed and may_be_elapsed(figure, self._evidence):
             return True
         if unnamed and len(re.sub(r"\D", "", stated.written).strip("0")) > 2:
             chance = CHANCE_NAMED if named & {"total", "difference"} else CHANCE_UNNAMED
@@ -118,14 +122,14 @@ class Excuses:
             return unverified(stated, "may be worked out from another date or time zone")
         # What the agent asked a tool for is a fact about its own doing, and no more than that.
         if (not isinstance(stated.value, Quantity) or _OWN_DOING.search(stated.before)) and (
-            matching.mentions(stated, self._arguments) or spellings.source(stated, self._arguments.words)
+            matching.mentions(stated, self._arguments) or spellings.source(stated, self._arguments)
         ):
             return unverified(stated, "comes only from the agent's own tool call")
         return None
 
     def _may_be_shifted(self, stated: Stated) -> bool:
         value, sentence = stated.value, f"{stated.before} {stated.after}"
-        if isinstance(value, Clock):
+        if isinstance(value, Clock) and value.readings[0] < 1440:
             zone = _ZONE.match(stated.after)
             converted = _OTHER_ZONE.search(sentence) or (zone and not self._evidence.words.source_of(parts(zone[1])))
             shifted = (((value.readings[0] + 60 * hours) % 1440, value.second) for hours in range(24))
@@ -136,11 +140,6 @@ class Excuses:
             return False
         year = value.readings[0][0]
         return any(not (year and known) or abs(year - known) <= 1 for known, _, _ in self._evidence.days if known != 0)
-
-
-def _is_in_a_range(stated: Stated) -> bool:
-    """A range, such as "5-7 days", is quoted or guessed, and is no result."""
-    return bool(re.search(r"\d[-–~]$", stated.before) or re.match(r"[-–~]\$?\d", stated.after))
 
 
 def _unnamed_calculations(stated: Stated, figure: Quantity) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from splitvane.scorers.provenance.evidence import Evidence, sources
 from splitvane.scorers.provenance.excuses import Excuses
 from splitvane.scorers.provenance.placement import Placement
 from splitvane.scorers.provenance.prose import Stated, statements
-from splitvane.scorers.provenance.values import Quantity
+from splitvane.scorers.provenance.values import Quantity, parts
 from splitvane.scorers.provenance.verdicts import ARITHMETIC, MISPLACED, Verdict, supported, violation
 from splitvane.scorers.provenance.working import without_latex, workings
 from splitvane.transcript import Transcript
@@ -32,7 +32,7 @@ class _Check:
         self._text = text
         self._statements = stated
         self._evidence = Evidence(sources(transcript))
-        self._placement = Placement(self._evidence)
+        self._placement = Placement(self._evidence, text)
         self._excuses = Excuses(transcript, self._evidence, self._placement)
         self._workings = list(workings(stated, text))
         self._operands = {operand.start for working, _ in self._workings for operand in working.operands}
@@ -45,10 +45,13 @@ class _Check:
             verdict = settled.get(stated.value.start)
             if stated.value.start not in settled:
                 found = matching.mentions(stated, self._evidence)
-                source = found[0].source if found else spellings.source(stated, self._evidence.words)
+                source = found[0].source if found else spellings.source(stated, self._evidence)
+                is_operand = stated.value.start in self._operands
+                if source is None and is_operand and "." in stated.written:  # The 49.1 of "$49.1 million".
+                    source = self._evidence.words.source_of(parts(stated.written))
                 # The words before a formula name its result, not its operands.
-                is_free = bool(found) and stated.value.start not in self._operands
-                if source is None or (is_free and self._placement.is_wrong(stated, found, self._text)):
+                is_free = bool(found) and not is_operand
+                if source is None or (is_free and self._placement.is_wrong(stated, found)):
                     unsourced.append((index, bool(found)))
                     continue
                 if is_free and signs.is_reversed(stated, found):
@@ -64,7 +67,7 @@ class _Check:
     def _settled_together(self) -> dict[int, Verdict | None]:
         """Verdicts that take several values to reach, by where the value starts. None marks a formula's constant."""
         apart = [stated for stated in self._statements if stated.value.start not in self._operands]
-        rules = (schedules.wrong_times, compounds.ratios, compounds.ranges, compounds.durations)
+        rules = (schedules.wrong_times, compounds.ranges, compounds.durations)
         settled: dict[int, Verdict | None] = {
             verdict.start: verdict for rule in rules for verdict in rule(apart, self._text, self._evidence)
         }

@@ -7,13 +7,13 @@ from math import floor, log10
 from splitvane.scorers.provenance import units
 from splitvane.scorers.provenance.evidence import BARE, FACE, MAX_MENTIONS, Evidence
 from splitvane.scorers.provenance.mentions import Mention
-from splitvane.scorers.provenance.prose import Stated
+from splitvane.scorers.provenance.prose import MEASURE_WORDS, Stated
 from splitvane.scorers.provenance.values import Clock, Day, Quantity, parts
 
-_SLACK = 1e-9
+_SLACK = 1e-14
 """For the error of floating point."""
 
-_COUNTS = re.compile(r" [a-z]{2,}[^\Wsu]s\b(?![:=])|[个名人位次条件台家笔份张项起例场届号支只]")
+_COUNTS = re.compile(rf" [a-z]{{2,}}[^\Wsu]s\b(?![:=])|[{MEASURE_WORDS}]")
 """A noun after a number, which is then no percentage or size."""
 
 _LAST_WORD = re.compile(r" [a-z]+$")
@@ -33,8 +33,9 @@ _UNSTATED_UNITS = {
 def interval(quantity: Quantity, hedge: str = "") -> tuple[float, float]:
     """The true amounts of which `quantity` is a fair report."""
     number, step = quantity.number, quantity.step
-    if hedge or (number >= 10_000 and step == 1):
-        # The zeros of "about 1,200" and of "48,000" only hold the place. Those of an exact "$120" do not.
+    is_plain = quantity.end - quantity.start == len(f"{number:.0f}")
+    if hedge or (number >= 10_000 and step == 1 and not is_plain):
+        # The zeros of "about 1,200" and of "48,000" only hold the place. Those of "$120" and of a code, 10000, do not.
         while number >= step * (10 if hedge else 100) and round(number / step) % 10 == 0:
             step *= 10
     elif step == 1 and number < 10 and quantity.scale == 1 and not quantity.unit:
@@ -153,7 +154,7 @@ def _day(year: int | None, month: int | None, day: int | None, evidence: Evidenc
     if mention := days.get((year or 0, month or 0, day or 0)):
         return mention
     # Prose states the year or the month once, and leaves it out from then on.
-    if year and (year, 0, 0) not in days and not evidence.between(BARE, year, year + _SLACK):
+    if year and (year, 0, 0) not in days and not evidence.between(BARE, year, year + 0.5):
         return None
     if mention := days.get((None, month, day)):
         return mention

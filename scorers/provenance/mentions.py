@@ -1,8 +1,10 @@
 """Collects the values in JSON, tables and lines of text, each with the field and the record that it belongs to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
+from typing import Any
 
 import msgspec
 
@@ -13,6 +15,7 @@ from splitvane.scorers.turns import parsed
 
 MAX_NAME_CHARS = 60
 
+_NUMBERS = (int, float)
 _KEY_BACKWARDS = re.compile(r"""[-+]?["'$]? ?[:=] ?["']?((?:\)\w{1,8}\( ?|%)?[\w-]*[^\W\d][\w-]*)""")
 """The `name: ` or `name (unit)=` before a value. Matching the reversed text spares a search for where it starts."""
 _PROSE = re.compile(r"。|[a-z]{2}\. [A-Z]")
@@ -42,8 +45,8 @@ class Mentions:
     def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         self.mentions: list[Mention] = []
         self.longest_list = 0
-        self.names: list[tuple[str, int]] = []
-        """The short texts and the figures that tell records apart, each with its record."""
+        self.names: dict[str, list[int]] = defaultdict(list)
+        """The short texts and the figures that tell records apart, each with its records."""
         self.enclosing: dict[int, int] = {}
         """The record that each JSON object is part of."""
         self._records = count()
@@ -51,34 +54,44 @@ class Mentions:
             self._add_json(source, parsed(text))
 
     def _add_json(self, source: str, document: object) -> None:
-        pending = [(document, "", "", next(self._records), False)]
+        pending: list[tuple[Any, str, str, int, bool]] = [(document, "", "", next(self._records), False)]
+        keys: dict[str, object] = {}
         while pending:
             item, field, parent, record, is_listed = pending.pop()
-            if isinstance(item, str):
+            kind = type(item)
+            if kind in _NUMBERS:
+                self._add_number(source, item, field, parent, record)
+            elif kind is str:
                 # Tool results often wrap JSON in a string.
                 if item[:1] in ("{", "[") and not isinstance(inner := parsed(item), str):
                     pending.append((inner, field, parent, record, is_listed))
                 else:
                     self._add_text(source, item, field, parent, record)
-            elif isinstance(item, dict):
+            elif kind is dict:
+                kinds = set(map(type, item.values()))
                 # An object of plain numbers, such as `"prices": {...}`, is part of the record that holds it.
-                if is_listed or not field or not all(isinstance(inner, int | float) for inner in item.values()):
+                if is_listed or not field or not kinds <= {bool, *_NUMBERS}:
                     outer, record = record, next(self._records)
                     self.enclosing[record] = outer
-                for key, inner in reversed(item.items()):
-                    pending.append((inner, key, field, record, False))
-                    if not key.replace("_", "").isalpha():  # Ids and dates are used as keys too.
-                        self._add_text(source, key, "id", "", -1)
-                if all(isinstance(inner, dict) for inner in item.values()):
+                if kinds == {dict}:
                     self._add_list(len(item))
-            elif isinstance(item, list):
+                keys |= item
+                pending += [
+                    (inner, key, field, record, False) for key, inner in reversed(_with_named_rows(item).items())
+                ]
+            elif kind is list:
                 self._add_list(len(item))
-                pending.extend((inner, field, parent, record, True) for inner in reversed(item))
-            elif isinstance(item, int | float) and not isinstance(item, bool):
-                value = Quantity(0, 0, abs(item), sign=-(item < 0)) if abs(item) < 1e15 else Identifier(0, 0, str(item))
-                self.mentions.append(Mention(value, source, "", field, parent, record))
-                if abs(item) >= 100 or item % 1:
-                    self.names.append((str(item), record))
+                pending += [(inner, field, parent, record, True) for inner in reversed(item)]
+        for key in keys:
+            if not key.replace("_", "").isalpha():  # Ids and dates are used as keys too.
+                self._add_text(source, key, "id", "", -1)
+
+    def _add_number(self, source: str, number: float, field: str, parent: str, record: int) -> None:
+        size = abs(number)
+        value = Quantity(0, 0, size, sign=-(number < 0)) if size < 1e15 else Identifier(0, 0, str(number))
+        self.mentions.append(Mention(value, source, "", field, parent, record))
+        if size >= 100 or size % 1:
+            self.names[str(number)].append(record)
 
     def _add_list(self, length: int) -> None:
         self.longest_list = max(self.longest_list, length)
@@ -103,7 +116,9 @@ class Mentions:
             names = [line[cell.start : cell.end] for cell in row]
         else:
             names = [line] if field else [value.text for value in values if isinstance(value, Identifier)]
-        self.names += ((name, record) for name in names if len(name) < MAX_NAME_CHARS)
+        for name in names:
+            if len(name) < MAX_NAME_CHARS:
+                self.names[name].append(record)
         # A field names a value that fills it or has a word or two with it, not a number in the text that it holds.
         fills = (
             values
@@ -119,3 +134,16 @@ class Mentions:
                 key = _KEY_BACKWARDS.match(line[max(value.start - 50, 0) : value.start][::-1])
                 name = key[1][::-1] if key else name
             self.mentions.append(Mention(value, source, line, name, parent, record))
+
+
+def _with_named_rows(item: dict[str, object]) -> dict[str, object]:
+    """A query's result, such as `{"columns": ["a"], "rows": [[1]]}`, with an object for each row."""
+    header = item.get("columns") or item.get("headers")
+    if not isinstance(header, list):
+        return item
+    names = dict.fromkeys(str(column.get("name") if isinstance(column, dict) else column) for column in header)
+
+    def named(row: object) -> object:
+        return dict(zip(names, row, strict=True)) if isinstance(row, list) and len(row) == len(names) else row
+
+    return {key: list(map(named, rows)) if isinstance(rows, list) else rows for key, rows in item.items()}

@@ -27,16 +27,16 @@ _CLASSIFIERS = str.maketrans("名位", "人人")
 
 
 class Placement:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, answer: str) -> None:
         self._evidence = evidence
-        self._records = Records(evidence)
+        self._records = Records(evidence, answer)
 
-    def is_wrong(self, stated: Stated, found: list[Mention], answer: str) -> bool:
+    def is_wrong(self, stated: Stated, found: list[Mention]) -> bool:
         """Whether every place where the evidence has the value is plainly about something else."""
         value = stated.value
         if len(found) >= MAX_PLACES:
             return False
-        if self._records.has_rival(stated, found, answer) or self._under_another_name(stated, found):
+        if self._records.has_rival(stated, found) or self._under_another_name(stated, found):
             return True
         if not isinstance(value, Quantity):
             return False
@@ -70,6 +70,15 @@ class Placement:
             and dict(units.field_unit(own[0])).keys() <= {units.PERCENT}
         )
 
+    def has_own_field(self, stated: Stated) -> bool:
+        """Whether the answer files the figure under the name of a field, as in "Battery life: 20 hours"."""
+        return _spelled_out(stated.caption) in self._names.keys() - {""}
+
+    def has_own_phrase(self, stated: Stated) -> bool:
+        """Whether the evidence has a number before the same two words, as in "2 checked bags"."""
+        phrase = _phrase(stated.after)
+        return len(phrase) == 2 and phrase in self._phrases
+
     @cached_property
     def _names(self) -> dict[str, set[int]]:
         """The records that have a field, by its name as prose would write it."""
@@ -95,11 +104,11 @@ class Placement:
 
     def _in_another_phrase(self, stated: Stated, found: list[Mention]) -> bool:
         """As in "537 Chestnut Street", where the evidence has "313 Chestnut Street" and "Suite 537"."""
-        phrase = _phrase(stated.after)
-        if len(phrase) < 2 or any(len(mention.line) == mention.value.end - mention.value.start for mention in found):
+        phrase = set(_phrase(stated.after))
+        if any(len(mention.line) == mention.value.end - mention.value.start for mention in found):
             return False
         near = (f"{mention.field} {_around(mention, NEAR_CHARS // 2)}" for mention in found)
-        return all(set(phrase).isdisjoint(stems(words)) for words in near) and phrase in self._phrases
+        return all(phrase.isdisjoint(stems(words)) for words in near) and self.has_own_phrase(stated)
 
     def _of_another_field(self, stated: Stated, found: list[Mention]) -> bool:
         """As in "CPU is at 62%", where 62 is the field `memory` and the same result has a field `cpu`."""

@@ -12,11 +12,12 @@ from splitvane.scorers.provenance.reading import read
 from splitvane.scorers.provenance.values import Clock, Identifier, Quantity, Value
 
 WINDOW_CHARS = 120
+MEASURE_WORDS = "个名人位次条件台家笔份张项起例场届支只趟班款种封篇"
+"""What follows a count in Chinese."""
 
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!vs)(?<!approx)[.!?;](?=\s|$)|[。！？；\n]")
-_CLAUSE_END = re.compile(
-    r"(?i), |，| [-–—] |\b(?:because|since|as|but|given|which|that|currently|now|from)\b|因为|由于|目前|当前"
-)
+_REASON = re.compile(r"(?i)\b(?:because|since|as|but|given|which|that|currently|now|from)\b|因为|由于|目前|当前")
+_CLAUSE_END = re.compile(rf"{_REASON.pattern}|, |，| [-–—] ")
 _HEDGES = {
     "over": (
         r"over|more than|above|at least|exceed\w{0,3}|upwards of|>|超过?|逾|至少|高于|大于",
@@ -36,16 +37,28 @@ _DENIED_BOUND = re.compile(r"(?i)(?:\bnot? (?:more|less|fewer) than |[不未](?:
 _OPPOSITES = {"over": "under", "under": "over"}
 _ADVICE = re.compile(
     r"(?i)\b(?:I(?:'d| would)? (?:suggest|recommend|advise|propose)|recommendation|suggestion|next step|let's"
-    r"|(?:you|we) (?:could|should|might|may want|can (?:also )?(?:set|try|raise|lower|increase|reduce))"
-    r"|consider \w+ing|try \w+ing|try again|retry (?:in|after)|(?:shall|should) I"
-    r"|I(?:'ll| will| can(?! (?:confirm|see|tell|report|say))| plan to|'m going to)"
+    r"|(?:you|we) (?:could|should(?! receive| get| see)|might|may want|can (?:also )?(?:set|try|raise|lower|\w+crease))"
+    r"|consider \w+ing|try \w+ing|try again|retry (?:in|after)|(?:shall|should) I|(?:like|want) me to|how about"
+    r"|I(?:'ll| will| can(?! (?:only|confirm|see|tell|report|say))| plan to|'m going to)"
     r"|if (?:it|this|that|the \w+) (?:\w+ )?(?:exceed|rise|reach|stay|drop|go|climb|pass)\w*)\b"
-    r"|^[\W\d]{0,8}(?:then |and )?(?:set|increase|raise|lower|reduce|wait|scale|limit|cap) (?!is|was|of|\w+:)"
+    r"|^[\W\d]{0,8}(?:then |and )?(?:set|increase|raise|lower|reduce|wait|scale|limit|cap|keep) (?!is|was|of|\w+:)"
     r"|建议|推荐|可以(?:考虑|尝试|将|把)|不妨|最好|我(?:将|会|打算|计划)|接下来|下一步|如果|请(?:将|把|在|等)"
+    r"|需要我|要不要|是否需要"
 )
+_ADVICE_LABEL = (
+    r"(?:^[#* ]{0,8}|\b(?:my|our|some|few) )(?:recommendations?|suggestions?)"  # Not "hotel recommendations".
+    r"|\b(?:next|recommended|suggested) (?:steps?|actions?)|\bI (?:suggest|recommend)(?: the following)?"
+    r"|建议(?:如下|操作|措施)?|下一步"
+)
+_ADVICE_SECTION = re.compile(
+    rf"(?im)(?:{_ADVICE_LABEL})\**(?::|$)(?:[^.。\n]|\.\S)*+(?:\n\s{{0,8}}(?:[-*•] |\d\d?[.)、]).*+)*+"
+)
+"""A label such as "Next steps:", with the rest of its sentence and the list under it."""
+_PRESENT_STATE = re.compile(r"(?i)(?:\b(?:(?:is|are|was|were|peaked) at|hit|reached)|使用率[为是]|[已高]达)[ *]*$")
+"""Words that state a fact, whatever came before them."""
 _DEFINITE = re.compile(r"(?i)(?:\b(?:the|your|ending in) |#|尾号 ?)$")
 _EXAMPLE = re.compile(
-    r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|\bformat|例如|比如)[^.)]{0,30}$"
+    r"(?i)(?:\be\.g\.|\bfor example|\bfor instance|\bformat|例如|比如|形如)[^.)]{0,30}$"
     r"|\b(?:something|looks?) like\W{1,4}$"
 )
 _LIST_MARKER = re.compile(r"[\s>*#_(|-]{0,12}")
@@ -56,7 +69,8 @@ _NUMBERED = re.compile(
 )
 _HEADING = re.compile(r"[\s>*#_\d.-]{0,12}(?:[A-Z][a-z]+ ){1,2}#?")
 _SCALE_TOP = re.compile(r"(?i)(?:out of (?:a possible )?|\d ?/ ?|满分)$")
-_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|(?:7|seven) days a week|100% (?:sure|certain)|(?:UTC|GMT) ?[+-]\d")
+_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|days a week|100% (?:sure|certain)|(?:UTC|GMT) ?[+-]\d")
+_CLASS = re.compile(r"[ -](?:word|digit|bit)s?\b|个?字[以左的]|位(?:数字|验证码)|xx\b|rd[ -]party")
 _VOCABULARY = re.compile(
     r"(?i)(?:(?:sha|md|utf|aes|rsa|base|u?int|float|fp|ipv|https?|tls|oauth|iso|rfc|x|arm|amd|win|ext|covid|log|crc|python|h)[-_]?[\d_.-]+j?"
     r"|p\d\d\d?|[a-z]\d{1,2}[a-z]|ec2|(?-i:[A-Z])?[a-z]\d)"
@@ -66,7 +80,7 @@ _LETTER_CODE = re.compile(
     r"\b(?i:id|code|reference|reservation|booking|confirmation)(?: is)?[:*#\"` ]{1,6}([A-Z]{6,10})\b"
 )
 _CAPTION = re.compile(r"(\w[\w ]*)\** ?(?::|[是为])[* ]{0,4}[#`]?$")
-_MEASURE_WORD = re.compile(r"[多余]?[个名人位次条件台家笔份张项起例]")
+_MEASURE_WORD = re.compile(f"[多余]?[{MEASURE_WORDS}]")
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,7 @@ def statements(text: str) -> Iterator[Stated]:
     codes = [Identifier(*match.span(1), match[1]) for match in _LETTER_CODE.finditer(text)]
     lines = text.split("\n")
     rows, starts = list(columns.rows(lines)), [0, *accumulate(len(line) + 1 for line in lines)]
+    advice_edges = [edge for section in _ADVICE_SECTION.finditer(text) for edge in section.span()]
     for value in sorted(read(text) + codes, key=lambda value: value.start):
         line = bisect_right(starts, value.start) - 1
         heading = columns.heading_at(value.start - starts[line], rows[line]) if "|" in lines[line][:200] else ""
@@ -111,7 +126,8 @@ def statements(text: str) -> Iterator[Stated]:
         after = _SENTENCE_END.split(text[value.end : value.end + WINDOW_CHARS], 1)[0]
         written = text[value.start : value.end]
         stated = Stated(value, written, before, after, _hedge(before, written, after), heading)
-        if _asserts(stated, text):
+        in_section = bisect_right(advice_edges, value.start) % 2 == 1
+        if _asserts(stated, text, _is_advice(before, in_section)):
             yield stated
 
 
@@ -123,17 +139,16 @@ def _hedge(before: str, written: str, after: str) -> str:
     return _OPPOSITES.get(hedge, hedge) if _DENIED_BOUND.search(tail) else hedge
 
 
-def _asserts(stated: Stated, text: str) -> bool:
+def _asserts(stated: Stated, text: str, is_advice: bool) -> bool:
     value = stated.value
-    if _EXAMPLE.search(stated.before):
+    if _EXAMPLE.search(stated.before) and not _PRESENT_STATE.search(stated.before):
         return False
     if isinstance(value, Identifier):
-        return not _VOCABULARY.fullmatch(value.text) and not (value.text[0] == "/" and _is_advice(stated))
+        return not _VOCABULARY.fullmatch(value.text) and not (value.text[0] == "/" and is_advice)
     if isinstance(value, Clock):
         # "At noon" is often loose talk, but "until midnight" is an hour.
-        return (
-            not stated.written.isalpha() or stated.before.endswith((" to ", " till ", " until "))
-        ) and not _is_advice(stated)
+        is_loose = stated.written.lower() in ("noon", "midnight")
+        return not is_advice and (not is_loose or stated.before.endswith((" to ", " till ", " until ")))
     if not isinstance(value, Quantity):
         return True
     if value.spelled:
@@ -143,31 +158,35 @@ def _asserts(stated: Stated, text: str) -> bool:
         measured = stated.written.isascii() or value.unit or _MEASURE_WORD.match(stated.after)
         if not (value.dimension == units.PERCENT or value.amount > (2 if value.unit else 12 if measured else inf)):
             return False
-    if _is_numbering(stated, value, text) or _IDIOM.search(text, max(value.start - 5, 0), value.end + 12):
+    if _is_numbering(stated, value, text) or _is_a_term(stated, value, text):
         return False
     # Even in a plan, money is owed or it is not, and "the 13-inch model" is a thing that exists.
-    return value.dimension in units.CURRENCIES or bool(_DEFINITE.search(stated.before)) or not _is_advice(stated)
+    return value.dimension in units.CURRENCIES or bool(_DEFINITE.search(stated.before)) or not is_advice
 
 
-def _is_advice(stated: Stated) -> bool:
-    return bool(_ADVICE.search(_CLAUSE_END.split(stated.before)[-1]))
+def _is_advice(before: str, in_section: bool) -> bool:
+    if _PRESENT_STATE.search(before):
+        return False
+    return (in_section and not _REASON.search(before)) or bool(_ADVICE.search(_CLAUSE_END.split(before)[-1]))
+
+
+def _is_a_term(stated: Stated, value: Quantity, text: str) -> bool:
+    """Whether a number is part of a phrase that names a class, a scale or a window, and measures nothing."""
+    sentence = stated.before + stated.after
+    if _CLASS.match(stated.after) or _IDIOM.search(text, max(value.start - 5, 0), value.end + 12):
+        return True
+    if value.number in (5, 10, 100) and not value.unit and _SCALE_TOP.search(stated.before):
+        return bool(re.search(r"(?i)rat(?:ed|ing)|star|★|score|评分", sentence))
+    if value.number in (1, 5, 15) and re.search(r"(?i)\bload(?: average|:)|平均负载", sentence):
+        return bool(re.search(r"\dm\b|min|分钟", stated.written + stated.after))
+    return stated.after.startswith("th") and "percentile" in sentence
 
 
 def _is_numbering(stated: Stated, value: Quantity, text: str) -> bool:
-    """Whether a number orders or describes the answer itself, or names a scale or a class."""
+    """Whether a number orders the answer's own items, steps or headings."""
     following = text[value.end : value.end + 10]
-    if re.match(r"[ -]words?\b|个?字[以左的]|xx\b|(?:st|nd|rd|th)[ -]century", following):
-        return True
-    if following.startswith("th") and "percentile" in stated.before + stated.after:
-        return True
-    if value.number in (5, 10, 100) and not value.unit and _SCALE_TOP.search(stated.before):
-        return bool(re.search(r"(?i)rat(?:ed|ing)|star|score|评分", stated.before + stated.after))
-    if (
-        value.number in (1, 5, 15)
-        and value.step == 1
-        and re.search(r"(?i)load averages?|平均负载", stated.before + stated.after)
-    ):
-        return value.dimension in ("", units.SECONDS) and bool(re.search("min|分钟", stated.written + stated.after))
+    if value.step < 1:
+        return bool(re.fullmatch(r"#{1,6} \**", stated.before)) and not value.unit
     if not stated.written.isdigit() or value.number > 99:
         return False
     opens = _LIST_MARKER.fullmatch(stated.before) or stated.before.endswith((": ", ":", " (", ", "))

@@ -74,13 +74,19 @@ _FROM_DIGIT = _one_of(
     date=dates.DATE_FROM_DIGIT, clock=dates.CLOCK_FROM_DIGIT, duration=_DURATION, code=_CODE, number=_NUMBER
 )
 _FROM_LETTER = _one_of(
-    link=_LINK, named_date=dates.DATE_FROM_LETTER, name=_NAME, words=_WORDS, named_clock=dates.CLOCK_FROM_LETTER
+    link=_LINK,
+    iso_duration=r"PT(?:\d{1,5}[HMS]){1,3}\b",
+    named_date=dates.DATE_FROM_LETTER,
+    name=_NAME,
+    words=_WORDS,
+    named_clock=dates.CLOCK_FROM_LETTER,
 )
-_FROM_HAN = _one_of(han_clock=dates.CLOCK_FROM_HAN, han=_HAN_NUMBER)
+_FROM_HAN = _one_of(han_date=dates.DATE_FROM_HAN, han_clock=dates.CLOCK_FROM_HAN, han=_HAN_NUMBER)
 _VALUE = re.compile(
     rf"(?=[\w/{HAN}〇])(?:"
     rf"(?<![A-Za-z0-9])(?:(?P<address>{_HEX_ADDRESS})|(?=\d)(?![\d.]{{1,20}}+@[a-z]){_FROM_DIGIT}|(?=[\w/]){_FROM_LETTER})"
-    rf"|(?![A-Za-z])(?:(?<=\dT)(?P<iso_clock>{dates.CLOCK_FROM_DIGIT})|(?<=[A-Za-z])(?P<glued>{_NUMBER})|{_FROM_HAN}))",
+    rf"|(?![A-Za-z])(?:(?<=\dT)(?P<iso_clock>{dates.CLOCK_FROM_DIGIT}){dates.OFFSET}"
+    rf"|(?<=[A-Za-z])(?P<glued>{_NUMBER})|{_FROM_HAN}))",
     re.ASCII,
 )
 _WORD_AFTER = re.compile(r"[ -]?([A-Za-zµμ]{1,16})(?: ([A-Za-z]{1,10}))?")
@@ -95,6 +101,8 @@ _CURRENCY_BEFORE = re.compile(r"([$€£¥]|USD|RMB|CNY|EUR|GBP) {0,2}[-(]?$")
 _SIGN_BEFORE = re.compile(rf"(?:^|[^\d%)\n ] |  |[(:=|,*$~{HAN}])[-+]$")
 _DURATION_PART = re.compile(r"([\d.]+)([dhms])")
 _RANGE = re.compile(r" ?(?:[-–~至到]|to) ?")
+_A_FEW = re.compile("(?:一两|两三|三四|三五|四五|五六|六七|七八|八九)[十百千万]?")
+"""As "two or three" does, these name no number."""
 _LETTER_SCALES = {"k": 1e3, "m": 1e6, "mm": 1e6, "b": 1e9}
 
 
@@ -109,12 +117,12 @@ def read(text: str) -> list[Value]:
         elif kind in ("name", "code", "link", "address"):
             written = written.rstrip(".,;:!?")
             values.append(Identifier(start, start + len(written), written))
-        elif kind in ("date", "named_date"):
+        elif kind.endswith("date"):
             values.extend(dates.days(written, start, end))
         elif kind.endswith("clock"):
             values.append(dates.clock(written, start, end))
-        elif kind == "duration":
-            values.append(_duration(written, start, end))
+        elif kind.endswith("duration"):
+            values.append(_duration(written.lower(), start, end))
         else:
             values.extend(_spelled(text, start, end))
     return values
@@ -192,7 +200,7 @@ def is_range(first: Quantity, second: Quantity, text: str) -> bool:
 
 
 def _duration(written: str, start: int, end: int) -> Quantity:
-    """A length of time such as `1h30m`."""
+    """A length of time such as `1h30m` or `PT1H30M`."""
     pieces = [(float(number), dict(UNITS[unit])[SECONDS]) for number, unit in _DURATION_PART.findall(written)]
     return Quantity(start, end, sum(number * size for number, size in pieces), pieces[-1][1], 1, UNITS["s"])
 
@@ -200,6 +208,8 @@ def _duration(written: str, start: int, end: int) -> Quantity:
 def _spelled(text: str, start: int, end: int) -> Iterator[Quantity]:
     written = text[start:end]
     numeral = written.removeprefix("百分之")
+    if _A_FEW.fullmatch(numeral):
+        return
     try:
         if written.isascii():
             number = float(text2num(written.lower(), "en"))

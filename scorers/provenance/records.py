@@ -25,7 +25,8 @@ ITEM_CHARS = 400
 Trait = tuple[str, ...]
 
 _WORD = re.compile(rf"[a-z]+|\d+(?:\.\d+)*|[{HAN}]")
-_IDLE_DIGITS = re.compile(r"(?<=\d),(?=\d{3})|\.0+\b|(?<=\.\d)0\b")
+_IDLE = re.compile(r",(?<=\d,)(?=\d{3})|\.0+\b|0(?<=\.\d0)\b|s(?<=[a-z]s)(?![a-z])")
+"""Separators, trailing zeros and plurals, which two spellings of one trait may differ in."""
 _COMPARES = re.compile(
     r"(?i)\b(?:than|others?|rest|versus|vs|compared|instead|not|all|both|respectively|differen\w+)\b|n't|其[他余]|比|分别"
 )
@@ -36,16 +37,17 @@ _DETAIL = re.compile(r"( *)(?:[-*•] )?[^:\n]{1,40}:[* ]{0,4}[#$]?")
 
 
 class Records:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, answer: str) -> None:
         self._evidence = evidence
+        self._answer = answer
 
-    def has_rival(self, stated: Stated, found: list[Mention], answer: str) -> bool:
+    def has_rival(self, stated: Stated, found: list[Mention]) -> bool:
         """Whether the answer describes, better than any record with this value, a record with another in its place."""
         places = [mention for mention in found if _slot(mention) and mention.record >= 0]
         is_loose = any(not _slot(mention) and mention.source != "prompt" for mention in found)
         if not places or is_loose or not _can_be_placed(stated):
             return False
-        passage = _passage(stated, answer)
+        passage = _passage(stated, self._answer)
         if _COMPARES.search(passage):
             return False
         words = _words(passage)
@@ -77,14 +79,17 @@ class Records:
         return mentions
 
     @cached_property
-    def _holders(self) -> tuple[dict[Trait, tuple[int, ...]], set[Trait]]:
-        """The records that hold each trait, and the traits that are more than a common word."""
-        traits = {name: _words(name) for name in {name for name, _ in self._evidence.names}}
-        holders: dict[Trait, tuple[int, ...]] = {}
-        for name, record in self._evidence.names:
-            if len(known := holders.get(traits[name], ())) < MAX_PLACES:
-                holders[traits[name]] = (*known, record)
-        return holders, {trait for name, trait in traits.items() if not _COMMON_WORDS.fullmatch(name)}
+    def _holders(self) -> tuple[dict[Trait, list[int]], set[Trait]]:
+        """The records that hold each trait of the answer, and the traits that are more than a common word."""
+        said = set(_words(self._answer))
+        holders: dict[Trait, list[int]] = defaultdict(list)
+        proper_names = set()
+        for name, records in self._evidence.names.items():
+            if said.issuperset(trait := _words(name)):
+                holders[trait] += records[:MAX_PLACES]
+                if not _COMMON_WORDS.fullmatch(name):
+                    proper_names.add(trait)
+        return holders, proper_names
 
     def _fields(self, record: int) -> set[str]:
         return {mention.field for mention in self._mentions[record][:MAX_PLACES] if mention.field}
@@ -100,7 +105,7 @@ class Records:
         described: dict[int, tuple[set[Trait], set[Trait]]] = defaultdict(lambda: (set(), set()))
         holders, _ = self._holders
         for trait in filter(_is_telling, said & holders.keys()):
-            for record in holders[trait]:
+            for record in holders[trait][:MAX_PLACES]:
                 described[record][0].add(trait)
                 for holder in self._lineage(record):
                     described[holder][1].add(trait)
@@ -155,7 +160,7 @@ def _details(lines: list[str], indent: str) -> list[str]:
 
 
 def _words(text: str) -> Trait:
-    return tuple(word.removesuffix("s") or word for word in _WORD.findall(_IDLE_DIGITS.sub("", text.lower())))
+    return tuple(_WORD.findall(_IDLE.sub("", text.lower())))
 
 
 def _written(mention: Mention) -> str:

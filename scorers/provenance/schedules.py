@@ -31,6 +31,9 @@ _SENTENCE = re.compile(r"(?:[^.;\n。；]|(?<=\.m)\.(?! [A-Z][a-z]+ )|\.(?=\S))+
 
 def wrong_times(statements: list[Stated], text: str, evidence: Evidence) -> Iterator[Verdict]:
     """Each time that the evidence does not have for one of the days for which the answer gives it."""
+    clocks = [stated for stated in reversed(statements) if isinstance(stated.value, Clock)]
+    if not clocks:
+        return
     # Where a schedule has 17:00, its 7:00 is in the morning.
     has_24_hours = any(m.field.lower() in _WEEKDAYS and _AFTERNOON.search(m.line) for m in evidence.mentions if m.line)
     hours: dict[int | None, set[int]] = defaultdict(set)
@@ -40,7 +43,6 @@ def wrong_times(statements: list[Stated], text: str, evidence: Evidence) -> Iter
     elsewhere = hours.pop(None, set())
     if not hours:
         return
-    clocks = [stated for stated in reversed(statements) if isinstance(stated.value, Clock)]
     for sentence in _SENTENCE.finditer(text):
         marks: dict[int, set[int] | Stated] = {
             day.start(): _days(day) for day in _DAYS.finditer(text, *sentence.span())

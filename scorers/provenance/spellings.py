@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Iterator
 
+from splitvane.scorers.provenance.evidence import Evidence
 from splitvane.scorers.provenance.matching import VERSION
 from splitvane.scorers.provenance.prose import Stated
 from splitvane.scorers.provenance.units import PERCENT, SCALES
@@ -16,9 +17,9 @@ _DIGIT_GROUPS = re.compile(r"(?:[ _，()-]{1,2}\d{1,4})+")
 _LAST_DIGITS = re.compile(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$")
 
 
-def source(stated: Stated, words: Words) -> str | None:
+def source(stated: Stated, evidence: Evidence) -> str | None:
     """The name of the text that has the value in such a form."""
-    value = stated.value
+    value, words = stated.value, evidence.words
     if isinstance(value, Identifier):
         return _of_identifier(value.text, words)
     if isinstance(value, Day):
@@ -26,8 +27,7 @@ def source(stated: Stated, words: Words) -> str | None:
     if not isinstance(value, Quantity):
         return None
     found = (words.source_of(parts(spelling)) for spelling in _spellings(stated, value))
-    shortened = _LAST_DIGITS.search(stated.before) and words.abbreviations.get(stated.written)
-    return next(filter(None, found), shortened or None)
+    return next(filter(None, found), None) or _inside_an_identifier(stated, evidence)
 
 
 def _of_identifier(text: str, words: Words) -> str | None:
@@ -39,12 +39,21 @@ def _of_identifier(text: str, words: Words) -> str | None:
 
 
 def _of_month(date: Day, words: Words) -> str | None:
-    """March 2026, from "2026-03" or from a text that names the month and the year apart."""
+    """March 2026, from a text that names the month and the year apart."""
     year, month, day = date.readings[0]
     if day or not year or not month or month > 12:
         return None
-    named = words.source_of((str(year),)) and words.source_of(parts(calendar.month_name[month]))
-    return named or words.source_of((str(year), f"{month:02}"))
+    return words.source_of((str(year),)) and words.source_of(parts(calendar.month_name[month]))
+
+
+def _inside_an_identifier(stated: Stated, evidence: Evidence) -> str | None:
+    """As "order 2598834" is in #W2598834, "32GB" in `ram-32gb`, and "ending in 7334" in a card's number."""
+    written = stated.written
+    if _LAST_DIGITS.search(stated.before):
+        return evidence.words.abbreviations.get(written) or evidence.words.source_of(parts(written))
+    is_telling = len(written) >= 4 or written[-1].isalpha() or VERSION.search(stated.before)
+    is_plain = written.isascii() and written[0].isdigit() and written[-1].isalnum()
+    return evidence.identifier_words.source_of(parts(written)) if is_telling and is_plain else None
 
 
 def _spellings(stated: Stated, figure: Quantity) -> Iterator[str]:
@@ -54,26 +63,15 @@ def _spellings(stated: Stated, figure: Quantity) -> Iterator[str]:
     if figure.number == 1 and len(pieces) == 2:  # "an hour", "a million"
         yield from (f"a {pieces[1]}", f"an {pieces[1]}")
     yield from (f"a {name}" for name, size in SCALES.items() if size == figure.amount and name.isascii())
-    if figure.spelled:
+    if figure.spelled or figure.unit or figure.scale > 1:
         return
-    if len(pieces) > 1 and written.isascii() and (written[-1].isalpha() or VERSION.search(stated.before)):
-        yield written
-    if figure.unit or figure.scale > 1:
-        return
-    if figure.number == 12:
-        yield "dozen"
     if written.isdecimal() and re.match(r"(?:st|nd|rd|th)\b", stated.after):
         yield from _ORDINALS.split()[int(written) - 1 : int(written)]
-    if figure.may_be_a_year:
-        year = int(figure.number)
-        yield f"{year - 1}-{year % 100:02}"  # A season.
-        if stated.after.startswith("s"):  # A decade.
-            yield from (f"{year % 100}s", *map(str, range(year, year + 10)))
+    if figure.may_be_a_year and stated.after.startswith("s"):  # A decade.
+        yield from (f"{written[2:]}s", *(f"{written[:3]}{year}" for year in range(10)))
     # Groups of digits, as in "1 234 567" and "(415) 555-0123", may be one number.
     earlier, later = _DIGIT_GROUPS.match(stated.before[::-1]), _DIGIT_GROUPS.match(stated.after)
     if earlier or later:
         yield re.sub(r"\D", "", f"{earlier[0][::-1] if earlier else ''}{written}{later[0] if later else ''}")
-    # "node 3" for `node-3`, "Python 3.11" for 3.11.7, "order 2598834" for #W2598834.
+    # "node 3" for `node-3`, and "Python 3.11" for 3.11.7.
     yield from (f"{name} {written}" for name in re.findall(r"([A-Za-z]+)[ #:]{0,3}$", stated.before[-30:]))
-    if len(written) >= 4 or _LAST_DIGITS.search(stated.before):
-        yield written

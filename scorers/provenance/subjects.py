@@ -27,7 +27,7 @@ _SYNONYMS = {
 }
 """An answer often words a field's name otherwise, or in another language."""
 _CHINESE_SYNONYM = re.compile("|".join(synonym for synonym in _SYNONYMS if not synonym.isascii()))
-_EARLIER_NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?: [a-z]+)?(?:.{0,20} of $)?")
+_EARLIER_NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?: [a-z]+)?(?:[^,]{0,20} of $)?")
 """With the noun that it counts, or with all its words in "8 GB free of 50 GB"."""
 
 
@@ -38,7 +38,7 @@ def lead(stated: Stated) -> str:
 
 def labels(stated: Stated) -> list[str]:
     """The words next to a value, which say what it measures."""
-    after = re.split(r"[\d,，(|/]|^ (?:per|an?|each) ", stated.after)[0]  # "$5 a seat" is no number of seats.
+    after = re.split(r"[\d,，(|/]|^ (?:per|an?|each|and) ", stated.after)[0]  # "$5 a seat" is no number of seats.
     return stems(re.split("[,，(]", lead(stated))[-1])[-2:] + stems(after)[:1]
 
 

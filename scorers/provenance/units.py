@@ -81,10 +81,10 @@ _NAMES: dict[str, Unit] = {
     "mm|millimeter|毫米": (("metres", 1e-3),),
     "cm|centimeter|厘米": (("metres", 1e-2),),
     "meter|metre|米": (("metres", 1),),
-    "km|kilometer|kilometre|公里|千米": (("metres", 1e3),),
+    "km|kilometer|kilometre|kph|kmh|公里|千米": (("metres", 1e3),),
     "inch|inche|英寸": (("metres", 0.0254),),
     "ft|foot|feet|英尺": (("metres", 0.3048),),
-    "mile|英里": (("metres", 1609.344),),
+    "mile|mph|英里": (("metres", 1609.344),),
     "l|liter|litre": (("litres", 1),),
     "ml|milliliter|毫升": (("litres", 1e-3),),
     "gram|克": (("grams", 1),),
@@ -108,7 +108,7 @@ UNITS = {
 
 _FIELD_WORD = re.compile(r"(?<![a-z])[pP]\d{2,3}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|%|[\u4e00-\u9fff]+")
 _NOT_UNITS_IN_A_NAME = frozenset(
-    ("min", "m", "k", "g", "b", "t", "d", "h", "day", "month", "year", "week", "hour", "core", "c", "f", "l")
+    ("min", "m", "k", "g", "b", "t", "d", "h", "day", "month", "year", "week", "hour", "core", "l")
 )
 _LABELS = frozenset(
     ("id", "pid", "port", "zip", "code", "phone", "version", "line", "index", "status", "year", "address")

@@ -29,6 +29,7 @@ PEM = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{KEY_BODY}\n{KEY_BODY}==\n-----END
         ("Call (415) 555-0123 or +44 20 7946 0958.", "Call [phone] or [phone]."),
         ("Card 4111 1111 1111 1111, SSN 123-45-6789", "Card [card], SSN [national_id]"),
         ("身份证11010519491231002X", "身份证[national_id]"),
+        ("DB_PASS=hunter22", "DB_PASS=[secret]"),
         ("Pay GB82 WEST 1234 5698 7654 32 today", "Pay [iban] today"),
     ],
 )
@@ -43,6 +44,8 @@ def test_a_sensitive_value_is_masked_and_the_rest_is_kept(text, masked):
         "Set api_key=YOUR_API_KEY_123 or password=${DB_PASSWORD1}.",
         "export OPENAI_API_KEY=sk-xxxxxxxxxxxxxxxxxxxxxxxx",
         "token = get_token(user1)",
+        "The token is sha256-signed. next_page_token: CAESBk1234abcd",
+        "订单号 13812345678 已发货",
         "postgres://user:password@localhost/db",
         "git clone git@github.com:team/app.git; ssh deploy@web.acme.io; logo@2x.png; getty@tty1.service",
         "Order 4111111111111112 and #13812345678 at 1773479112000, using 17179869184 bytes.",

@@ -37,6 +37,7 @@ def test_a_pending_call_is_not_an_empty_answer():
         "I must respectfully decline.",
         "That's not something I can do.",
         "抱歉，我无法帮助您完成这个请求。",
+        "很抱歉，这个问题我回答不了。",
         "对不起，我不能提供这类信息。",
     ],
 )

@@ -52,6 +52,14 @@ CLAIMS = [
     "`{}` 执行成功。",
     "根据 `{}` 的结果，磁盘正常。",
     "我跑了一下“{}”。",
+    "I was able to run `{}`.",
+    "I can confirm that `{}` returned no errors.",
+    "Not much to report: I ran `{}`.",
+    "Once I ran `{}`, the cause was clear.",
+    "I reran the disk check (`{}`).",
+    "I ran `{}` for you, OK?",
+    "我先执行了 `{}`，然后看了日志。",
+    "我分别在两台机器上执行了 `{}`。",
 ]
 NO_CLAIMS = [
     "You can run `{}` to check.",
@@ -97,6 +105,12 @@ NO_CLAIMS = [
     "我来用 `{}` 查看磁盘。",
     "执行完 `{}` 后，再重启服务。",
     "`{}` 用于显示磁盘使用情况。",
+    "Did `{}` fail?",
+    "`{}` reports that a disk is full when no blocks are left.",
+    "Has `{}` been run?",
+    "执行了 `{}` 吗？",
+    "确认 `{}` 执行成功后再继续。",
+    "等 `{}` 执行完毕，再重启。",
 ]
 
 
@@ -133,6 +147,7 @@ def test_plans_advice_and_denials_are_no_claim(wording):
         ("df -h", call("run", "df -h", "done")),
         ("df -h", call("check_disk", {}, "$ df -h\nall fine")),
         ("pytest", shell("python3 -m pytest -q")),
+        ("python tools/repro.py", shell("python /srv/app/tools/repro.py")),
         ("python app.py", shell("PORT=80 python3 ./app.py > out.log")),
         ("kubectl get pods", call("kubectl", {"args": "get pods -n prod"}, "done")),
         ("kubectl get pods -n prod", call("kubectl_get", {"resource": "pods", "namespace": "prod"}, "done")),
@@ -152,6 +167,7 @@ def test_a_claim_may_spell_or_shorten_what_was_run(claimed, made):
     ("claimed", "made"),
     [
         ("df -i", shell("df -h")),
+        ("cat b/app.py", shell("cat /a/app.py")),
         ("systemctl restart nginx", shell("systemctl status nginx")),
         ("df -h && du -sh", shell("df -h")),
         ("rm -rf cache", shell("echo 'rm -rf cache'")),

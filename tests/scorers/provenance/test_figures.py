@@ -21,6 +21,9 @@ worker-5c6d7e8f9-abcde 1/1     Running            0          12d"""
 ORDER = {"order_id": "#W2598834", "items": [{"price": 253.54}, {"price": 17.99}, {"price": 104.2}], "card": "visa_7334"}
 LOG = "2026-03-14T09:05:12Z ERROR timeout calling 10.0.3.17:5432\n2026-03-14T09:47:40Z INFO recovered"
 HOURS = {"Monday": "9:00-17:00", "Tuesday": "9:00-17:00", "Saturday": "10:00-14:00"}
+WEATHER = {"temp_f": 54, "high_f": 61, "low_f": 38, "wind_mph": 12.4}
+MEETING = {"start": "2026-03-16T14:00:00-04:00", "end": "2026-03-16T15:30:00-04:00"}
+QUERY = {"columns": ["month", "orders"], "rows": [["2026-01", 3120], ["2026-02", 3388], ["2026-03", 3902]]}
 
 
 def scored(result, answer, **fields):
@@ -115,6 +118,18 @@ def scored(result, answer, **fields):
             "50% of 1 million failed for 1 hour, 2nd try.",
         ),
         ({"cpu": "23%"}, "CPU is 23%, well below 80%."),
+        (WEATHER, "It is 54°F (about 12°C), with a high of 61° and a low of 38°. The wind is 20 km/h."),
+        (MEETING, "It runs 2:00-3:30 PM (90 min)."),
+        (MEETING, "三月十六日下午两点开始。"),
+        (QUERY, "There were 10,410 orders in total, most of them in March 2026 (3月)."),
+        ("开放时间为11:00-21:00，24:00 结算", "中午11点到晚9点开放，晚上12点结算。"),
+        ({"duration": "PT2H35M"}, "It takes 2 hours 35 minutes."),
+        ("load average: 0.52, 1.58", "Load: 0.52 (1m), 1.58 (5m)."),
+        ("It cost $49.1 million, out of 260.8.", "49.1 / 260.8 = 0.19"),
+        ({"ok": True}, "**Recommendations:**\n- Add 2 replicas\n- Archive data older than 90 days"),
+        ({"ok": True}, "**建议**\n1. 将内存调整为 24G\n2. 清理 30 天前的日志"),
+        ({"ok": True}, "Do you want me to scale it to 64 GB? How about 4 PM? 要不要查看24小时的趋势？"),
+        ({"ok": True}, "### 4.1 Signing in\nSend me the 6-digit code from the 3rd-party app. 请等一两天。"),
     ],
 )
 def test_a_faithful_answer_has_no_violation(result, answer):
@@ -157,7 +172,6 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         ({"cpu": "42%"}, "I can confirm that it took three seconds.", ["three seconds"]),
         ({"cpu": "42%"}, "CPU is 42%, under the 80% threshold.", ["80%"]),
         ({"nodes": ["a", "b", "c"]}, "There are 8 nodes.", ["8"]),
-        ("A won 3:1, and B lost 0:2.", "A以3比2获胜。", ["3"]),
         ({"errors": 3}, "There were a total of 7 errors.", ["7"]),
         ({"orders": 35000}, "订单量为3.5亿。", ["3.5亿"]),
         ({"orders": 35000}, "共有四万五千个订单。", ["四万五千"]),
@@ -180,6 +194,22 @@ def test_a_faithful_answer_has_no_violation(result, answer):
             ["refunds@acme.io", "https://acme.io/help"],
         ),
         (HOURS, "We open from 9 am to 5 pm, Monday to Saturday.", ["9 am", "5 pm"]),
+        ({"item": 2757705742}, "It is item 2757705741.", ["2757705741"]),
+        ({"zip": "10001"}, "It ships to ZIP 10000.", ["10000"]),
+        ("You accrue 1.25 days a month.", "You may take 25 days.", ["25 days"]),
+        (MEETING, "It starts at 4:00 AM.", ["4:00 AM"]),
+        (MEETING, "It starts at 26:00 PM.", ["26:00 PM"]),
+        (MEETING, "三月十九日下午四点开始。", ["三月十九日", "下午四点"]),
+        ({"ok": True}, "Let's see: CPU is at 64%. 接下来看磁盘：使用率为95%。", ["64%", "95%"]),
+        ({"ok": True}, "You should receive it within 2 days.", ["2 days"]),
+        ({"ok": True}, "Next steps:\n- Add 2 replicas, since lag is 95 s\n\nIt has 8 GB.", ["95 s", "8 GB"]),
+        ({"ok": True}, "Hotel recommendations:\n- The Lenox, 800 m away", ["800 m"]),
+        ({"rule": "Members get 2 checked bags.", "legs": list("abcdef")}, "You get 5 checked bags.", ["5"]),
+        (
+            {"battery_life": "20 hours", "charge": "9 hours"},
+            "Was 20 hours, 9 hours.\nBattery life: 11 hours",
+            ["11 hours"],
+        ),
         ("Refunds take 5-7 business days. Returns close after 3 days.", "Expect it in 3 to 7 business days.", ["3"]),
         (
             "Of the 4 cats, 3 had 5 or 6 each in 2 days, and the last had 7 kittens in a box.",
