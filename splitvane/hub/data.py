@@ -1,4 +1,4 @@
-"""The data's life: expiry, erasure, export and backup."""
+"""The data's life: expiry, erasure, export, backup, and recovery from a full disk."""
 
 import asyncio
 import re
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+import duckdb
 import structlog
 from aiohttp import web
 
@@ -21,7 +22,7 @@ from splitvane.hub.transport import Transport
 from splitvane.hub.web import Body, read_body, reply
 from splitvane.protocols.values import identifier
 from splitvane.store import erasure, expiry, export, history, targets
-from splitvane.store.database import Connection, copy_to
+from splitvane.store.database import Connection, copy_to, scalar
 
 log = structlog.get_logger()
 
@@ -59,7 +60,21 @@ class Data:
         ]
 
     async def run(self) -> None:
-        await self._hub.repeat("expiry", self.tend, RETRY_SECONDS)
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self._hub.repeat("expiry", self.tend, RETRY_SECONDS))
+            jobs.create_task(self._hub.repeat("store", self.revive, TEND_SECONDS))
+
+    async def revive(self) -> float:
+        """After a failed checkpoint, as on a full disk, DuckDB refuses all work until it is opened again."""
+        try:
+            await self._hub.store.read(scalar, "FROM identity, memory.outcomes LIMIT 0")
+        except duckdb.Error:
+            await self._hub.store.reopen(self._join_feedback)
+            log.warning("store_reopened")
+        return TEND_SECONDS
+
+    def _join_feedback(self, db: Connection) -> None:
+        targets.resolve(db, self._hub.config.feedback_metrics)
 
     async def tend(self) -> float:
         if not self._has_tended:
@@ -78,10 +93,7 @@ class Data:
     async def _scrub(self) -> None:
         store = self._hub.store
         if await store.read(expiry.rewrite_due_at) <= self._hub.now():
-            await store.rewrite(
-                lambda db: targets.resolve(db, self._hub.config.feedback_metrics),
-                lambda db: expiry.rewritten(db, store.disk_bytes),
-            )
+            await store.rewrite(self._join_feedback, lambda db: expiry.rewritten(db, store.disk_bytes))
 
     async def _forget(self, request: web.Request) -> web.Response:
         """Erase a user and all that joins to them, down to the file's bytes."""

@@ -10,6 +10,7 @@ from splitvane.clock import HOUR
 from splitvane.records import Result
 from splitvane.store import texts
 from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.scores import current as current_scores
 from splitvane.transcript import Transcript
 
 PAGE_SIZE = 25
@@ -63,7 +64,7 @@ class Page(NamedTuple):
 
 def page(db: Connection, selection: Selection, versions: Mapping[str, str]) -> Page:
     """The newest selected conversations. Scores count at the version that `versions` gives for their scorer."""
-    current = texts.one_of("scorer || ':' || version", [f"{name}:{version}" for name, version in versions.items()])
+    current = current_scores(versions)
     found = _newest(db, _conditions(selection, current), selection.before)
     ids = [row[0] for row in found[:PAGE_SIZE]]
     listed = texts.one_of("exchange_id", ids)

@@ -6,10 +6,11 @@ import secrets
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.resources import files
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
@@ -20,6 +21,7 @@ import structlog
 from splitvane.errors import UserError
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
+Step: TypeAlias = Callable[[Connection], object]
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -70,10 +72,14 @@ def column_types(db: Connection, table: str) -> dict[str, str]:
     return {column[0]: str(column[1]) for column in db.execute(f"FROM {table} LIMIT 0").description}
 
 
-def insert(db: Connection, table: str, new: Sequence[Mapping[str, Any]]) -> None:
-    """Append rows that all have the same keys."""
-    if new:
-        query, parameters = as_table({name: [row[name] for row in new] for name in new[0]}, column_types(db, table))
+def columns_of(records: Collection[object], names: Iterable[str]) -> dict[str, Sequence[Any]]:
+    """These attributes of the records, as a column each."""
+    return {name: list(map(attrgetter(name), records)) for name in names}
+
+
+def insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+    if any(columns.values()):
+        query, parameters = as_table(columns, column_types(db, table))
         db.execute(f"INSERT INTO {table} BY NAME {query}", parameters)
 
 
@@ -83,7 +89,7 @@ def _migrations() -> list[str]:
 
 
 class Store:
-    """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until a `rewrite`."""
+    """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until a `reopen`."""
 
     def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 400) -> None:
         self.path = folder / FILE_NAME
@@ -211,8 +217,18 @@ class Store:
         with suppress(duckdb.TransactionException):
             await self.write(run)
 
-    async def rewrite(self, *then: Callable[[Connection], object]) -> None:
-        """Start afresh on a copy of the file, and run each of `then` as a transaction before any other read or write.
+    async def reopen(self, *then: Step) -> None:
+        """Start DuckDB afresh, and run each of `then` as a transaction before any other read or write."""
+
+        def run() -> None:
+            with self._without_readers():
+                self._db.close()
+                self._open_again(then)
+
+        await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+    async def rewrite(self, *then: Step) -> None:
+        """Like `reopen`, on a new copy of the file.
 
         DuckDB leaves deleted rows in its file and in what it spills beside it, and this alone removes them.
         """
@@ -225,16 +241,17 @@ class Store:
                 # With the log folded in first, a crash cannot leave the old file's log beside the new file.
                 self._db.execute("FORCE CHECKPOINT store")
                 self._db.close()
-                try:
-                    fresh.replace(self.path)
-                finally:
-                    self._db = duckdb.connect(config=self._settings)
-                    self._attach()
-                for step in then:
-                    with self._transaction() as db:
-                        step(db)
+                fresh.replace(self.path)
+                self._open_again(then)
 
         await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+    def _open_again(self, steps: Sequence[Step]) -> None:
+        self._db = duckdb.connect(config=self._settings)
+        self._attach()
+        for step in steps:
+            with self._transaction() as db:
+                step(db)
 
     @contextmanager
     def _without_readers(self) -> Iterator[None]:

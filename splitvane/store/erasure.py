@@ -7,7 +7,7 @@ import msgspec
 
 from splitvane.records import Batch, Exchange, Observation
 from splitvane.store import expiry
-from splitvane.store.database import Connection, as_table, scalar
+from splitvane.store.database import Connection, as_table, columns_of, scalar
 from splitvane.store.keys import USER_KEY
 from splitvane.transcript import pack, unpack
 
@@ -120,7 +120,7 @@ def without_forgotten(db: Connection, batch: Batch) -> Batch:
     late = {each.id: each for each in old if each.started_at <= owners.get(_owner(each), -1)}
     if late:
         types = dict.fromkeys(("id", "response_id", "task"), "VARCHAR")
-        query, parameters = as_table({name: [getattr(each, name) for each in late.values()] for name in types}, types)
+        query, parameters = as_table(columns_of(late.values(), types), types)
         db.execute(f"CREATE TEMP TABLE theirs AS {query}", parameters)
         _erase_theirs(db, latest)
     names = {name for each in batch.observations for name in _names(each)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from splitvane.plan import Experiment
-from splitvane.store.database import Connection, insert
+from splitvane.store.database import Connection, columns_of, insert
 
 
 class AuditEntry(msgspec.Struct, frozen=True):
@@ -85,7 +85,7 @@ def runs(db: Connection, experiment: str | None = None) -> list[Run]:
 
 
 def add_looks(db: Connection, run: str, new: Sequence[Look]) -> None:
-    insert(db, "looks", [{"run": run, **msgspec.structs.asdict(look)} for look in new])
+    insert(db, "looks", columns_of(new, Look.__struct_fields__) | {"run": [run] * len(new)})
 
 
 def looks(db: Connection, run: str) -> list[Look]:

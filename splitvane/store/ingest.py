@@ -8,7 +8,7 @@ import msgspec
 from splitvane.errors import UserError
 from splitvane.records import FORMAT, LAST_TIME, MAX_MAGNITUDE, Batch, Delivery, Exchange, Observation
 from splitvane.store import erasure, score_queue, state, texts
-from splitvane.store.database import Connection, as_table, column_types, insert
+from splitvane.store.database import Connection, as_table, column_types, columns_of, insert
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.store.texts import Text
 from splitvane.transcript import pack
@@ -90,7 +90,7 @@ def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
     state.count(db, counts)
     if batch.exchanges:
         _add_exchanges(db, batch.exchanges, price)
-    insert(db, "observations", [_observation_row(each) for each in batch.observations])
+    _add_observations(db, batch.observations)
     texts.add(
         db,
         [
@@ -102,15 +102,14 @@ def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
     score_queue.admit(db, batch)
 
 
-def _observation_row(observation: Observation) -> dict[str, object]:
-    row = msgspec.structs.asdict(observation)
-    row["has_comment"] = bool(row.pop("comment"))
-    return row
+def _add_observations(db: Connection, observations: Sequence[Observation]) -> None:
+    columns = columns_of(observations, Observation.__struct_fields__)
+    columns["has_comment"] = list(map(bool, columns.pop("comment")))
+    insert(db, "observations", columns)
 
 
 def _add_exchanges(db: Connection, exchanges: Sequence[Exchange], price: Pricer) -> None:
-    values = zip(*map(msgspec.structs.astuple, exchanges), strict=True)
-    columns: dict[str, Sequence[object]] = dict(zip(Exchange.__struct_fields__, values, strict=True))
+    columns = columns_of(exchanges, Exchange.__struct_fields__)
     columns["had_transcript"] = list(map(bool, columns.pop("transcript")))
     columns["cost_usd"] = [price(each) if each.cost_usd is None else each.cost_usd for each in exchanges]
     query, parameters = as_table(columns, column_types(db, "exchanges"))

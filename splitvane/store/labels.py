@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from splitvane.store.database import Connection, as_table, column_types, scalar
+from splitvane.store.database import Connection, as_table, column_types, columns_of, scalar
 from splitvane.store.keys import UNIT_KEY
 from splitvane.store.texts import one_of
 
@@ -32,8 +32,7 @@ class LabelledExchange(NamedTuple):
 def add(db: Connection, scorer: str, labels: Sequence[Label], now: float) -> list[str]:
     """Store labels, each in place of its rater's earlier one. Returns the ids that name no stored exchange."""
     latest = list({(label.exchange_id, label.rater): label for label in labels}.values())
-    columns = dict(zip(Label._fields, zip(*latest, strict=True), strict=True))
-    query, parameters = as_table(columns, column_types(db, "labels"))
+    query, parameters = as_table(columns_of(latest, Label._fields), column_types(db, "labels"))
     db.execute(f"CREATE TEMP TABLE given AS FROM ({query}) SEMI JOIN exchanges ON id = exchange_id", parameters)
     db.execute(
         "DELETE FROM labels WHERE scorer = ? AND (exchange_id, rater) IN (SELECT exchange_id, rater FROM given)",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from splitvane.records import Batch
-from splitvane.store.database import Connection, as_table, column_types, insert, scalar
+from splitvane.store.database import Connection, as_table, column_types, columns_of, insert, scalar
 from splitvane.store.texts import one_of
 
 SETTLE_SECONDS = 3
@@ -73,7 +73,7 @@ def follow(db: Connection, wanted: Sequence[Sampling], now: float) -> None:
     kept = [each.scorer for each in wanted if (each.scorer, each.version) in before]
     db.execute(f"DELETE FROM score_queue WHERE NOT {one_of('scorer', kept)}")
     db.execute("DELETE FROM scorers")
-    insert(db, "scorers", [each._asdict() for each in wanted])
+    insert(db, "scorers", columns_of(wanted, Sampling._fields))
     if new := [each.scorer for each in wanted if each.scorer not in kept]:
         add_stored(db, new, now, past=False)
 
@@ -84,8 +84,7 @@ def admit(db: Connection, batch: Batch) -> None:
     if not widest:
         return
     if sampled := [exchange for exchange in batch.exchanges if exchange.draw < widest]:
-        columns = {name: [getattr(exchange, name) for exchange in sampled] for name in _READ}
-        query, parameters = as_table(columns, column_types(db, "exchanges"))
+        query, parameters = as_table(columns_of(sampled, _READ), column_types(db, "exchanges"))
         db.execute(f"{_ENQUEUE}, false AS past FROM ({query}) e {_SAMPLED}", parameters)
     if late := {post.exchange_id for post in batch.evidence} - {exchange.id for exchange in batch.exchanges}:
         again = f"FROM exchanges e {_SAMPLED} WHERE {one_of('id', list(late))}"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from splitvane.store.database import Connection, insert
+from splitvane.store.database import Connection, columns_of, insert, literal
 from splitvane.store.texts import one_of
 
 
@@ -20,28 +20,27 @@ class Row(NamedTuple):
     scored_at: float
 
 
-def _current(versions: Mapping[str, str]) -> str:
-    return " OR ".join(f"({one_of('scorer', [name])} AND {one_of('version', [versions[name]])})" for name in versions)
+def current(versions: Mapping[str, str]) -> str:
+    """A condition that holds for the results of each scorer's version here."""
+    each = (f"scorer = {literal(name)} AND version = {literal(version)}" for name, version in versions.items())
+    return f"({' OR '.join(each) or 'false'})"
 
 
 def add(db: Connection, new: Sequence[Row]) -> None:
-    insert(db, "scores", [row._asdict() for row in new])
+    insert(db, "scores", columns_of(new, Row._fields))
 
 
 def of_exchanges(db: Connection, exchange_ids: Sequence[str], versions: Mapping[str, str]) -> list[Row]:
-    which = f"{one_of('exchange_id', exchange_ids)} AND ({_current(versions)})"
+    which = f"{one_of('exchange_id', exchange_ids)} AND {current(versions)}"
     return [Row(*row) for row in db.execute(f"SELECT {', '.join(Row._fields)} FROM scores WHERE {which}").fetchall()]
 
 
 def tally(db: Connection, versions: Mapping[str, str]) -> dict[str, dict[str | None, int]]:
     """For each scorer, how many exchanges went unscored for each reason. Under None, how many were scored."""
     counts = defaultdict[str, dict[str | None, int]](dict)
-    if versions:
-        query = (
-            f"SELECT scorer, reason, count(*) FROM scores WHERE metric = scorer AND ({_current(versions)}) GROUP BY ALL"
-        )
-        for scorer, reason, count in db.execute(query).fetchall():
-            counts[scorer][reason] = count
+    query = f"SELECT scorer, reason, count(*) FROM scores WHERE metric = scorer AND {current(versions)} GROUP BY ALL"
+    for scorer, reason, count in db.execute(query).fetchall():
+        counts[scorer][reason] = count
     return counts
 
 

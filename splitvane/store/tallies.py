@@ -11,6 +11,7 @@ from splitvane.clock import HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.records import Result
 from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.scores import current
 
 MAX_EXPLORATORY_SEGMENTS = 12
 
@@ -72,11 +73,12 @@ class RunTallies:
             f"count({value})::INT AS n_{name}, sum(({value})::DOUBLE) AS sum_{name}"
             for name, (value, _) in _MEASURED.items()
         )
+        # A count with a FILTER is markedly slower than one of what is not null.
         db.execute(
             f"""CREATE OR REPLACE TEMP TABLE units AS
             SELECT user_key, {self._segment} AS segment, {arm} AS arm, min(started_at) AS entered_at,
-                count(*)::INT AS exchanges, count(*) FILTER (result = 'ok')::INT AS ok,
-                count(*) FILTER (final)::INT AS answers, count(*) FILTER (task IS NULL)::INT AS taskless, {measured}
+                count(*)::INT AS exchanges, count(nullif(result = 'ok', false))::INT AS ok,
+                count(nullif(final, false))::INT AS answers, (count(*) - count(task))::INT AS taskless, {measured}
             FROM exchanges WHERE {self._in_run} GROUP BY ALL"""
         )
         db.execute(
@@ -148,10 +150,9 @@ class RunTallies:
         """Each scorer's metric and parts, at these versions."""
         if not versions:
             return
-        current = " OR ".join(f"(scorer, version) = ({literal(name)}, {literal(versions[name])})" for name in versions)
         self._db.execute(
             f"""CREATE OR REPLACE TEMP TABLE scored AS SELECT user_key, {self._segment} AS segment, metric, value
-            FROM scores JOIN exchanges ON id = exchange_id WHERE ({current}) AND {self._in_run}"""
+            FROM scores JOIN exchanges ON id = exchange_id WHERE {current(versions)} AND {self._in_run}"""
         )
         parts = {name for (name,) in self._db.execute("SELECT DISTINCT metric FROM scored").fetchall()}
         for name in sorted(parts | versions.keys()):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from splitvane.records import Evidence
-from splitvane.store.database import Connection, insert, literal
+from splitvane.store.database import Connection, columns_of, insert, literal
 from splitvane.transcript import Message, Transcript, unpack
 
 Kind = Literal["transcript", "evidence", "comment", "score", "probe"]
@@ -22,8 +22,8 @@ class Text(NamedTuple):
     """From `transcript.pack`."""
 
 
-def add(db: Connection, texts: Iterable[Text]) -> None:
-    insert(db, "texts", [{**text._asdict(), "size": len(text.body)} for text in texts])
+def add(db: Connection, texts: Sequence[Text]) -> None:
+    insert(db, "texts", columns_of(texts, Text._fields) | {"size": [len(text.body) for text in texts]})
 
 
 def one_of(column: str, values: Sequence[str]) -> str:

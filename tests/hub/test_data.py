@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import random
+import resource
 
 import duckdb
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from splitvane.clock import DAY
 from splitvane.hub.cases import case_file
 from splitvane.records import Evidence
-from splitvane.store import probes
+from splitvane.store import database, probes
 from splitvane.store.database import scalar
 from splitvane.transcript import Message, Source, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
@@ -298,3 +299,23 @@ async def test_a_failed_task_is_kept_at_the_size_cap_even_before_the_first_pass(
     await local.service.data.tend()
 
     assert [bool((await detail(local, exchanges[n]))["answer"]) for n in (0, 1)] == [True, False]
+
+
+async def test_the_store_works_again_once_a_full_disk_has_room(local, monkeypatch):
+    monkeypatch.setattr(database, "CHECKPOINT_BYTES", 1)
+    exchange = local.exchange("ada", "candidate")
+    await local.add(exchange, local.feedback("thumbs", 1, id=exchange.id))
+    await local.look()
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (local.hub.store.path.stat().st_size, usual[1]))
+    try:
+        with pytest.raises(duckdb.Error, match="invalidated"):
+            await local.hub.store.checkpoint()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+    await local.service.data.revive()
+
+    assert await local.hub.store.read(scalar, "SELECT count(*) FROM memory.outcomes") == 1
+    await local.add(local.exchange("bo", "candidate"))
+    assert (await local.look()).experiments["tone"].arms["candidate"].users == 2

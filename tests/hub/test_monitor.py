@@ -5,7 +5,7 @@ import pytest
 
 from splitvane.hub.service import open_service
 from splitvane.scorers import registry
-from splitvane.store.database import insert
+from splitvane.store import scores
 from tests.support.history import DAY, NO_EXPERIMENT, History, firing, named
 from tests.support.hub import TWO_ARMS, Clock, local_hub
 
@@ -221,13 +221,10 @@ async def test_records_that_land_in_the_middle_of_a_pass_are_judged_whole_by_the
 
 async def score(history, days, value, version):
     exchanges = list(history.exchanges(days, 200))
-    shared = {"scorer": "provenance", "metric": "provenance", "version": version, "failed": False}
-    rows = [
-        {"exchange_id": each.id, "value": value + (number % 5 - 2) / 50, "scored_at": history.local.clock()} | shared
-        for number, each in enumerate(exchanges)
-    ]
+    row = scores.Row("", "provenance", version, "provenance", None, None, False, None, history.local.clock())
+    rows = [row._replace(exchange_id=each.id, value=value + (n % 5 - 2) / 50) for n, each in enumerate(exchanges)]
     await history.local.add(*exchanges)
-    await history.local.hub.store.write(insert, "scores", rows)
+    await history.local.hub.store.write(scores.add, rows)
 
 
 async def test_scores_are_watched_and_versions_of_a_scorer_are_not_pooled(tmp_path):

@@ -47,11 +47,11 @@ def settle(db: Connection, finished: Sequence[Finished], now: float) -> None:
     # Details quote the conversation, so they take its time and expire with it.
     texts.add(
         db,
-        (
+        [
             texts.Text("score", item.exchange_id, f"{item.scorer}:{version}", item.started_at, pack(result))
             for item, version, result in final
             if isinstance(result, Score) and result != Score(result.value, parts=result.parts)
-        ),
+        ],
     )
 
 
