@@ -15,6 +15,8 @@ class Handler(ResponseHandler):
     """
 
     _peer_finished = False
+    is_held_back = False
+    """So much is unread that reading has paused."""
     on_event: Callable[[], None] | None = None
     """Called once bytes that came have been parsed, and when the connection ends."""
 
@@ -22,6 +24,21 @@ class Handler(ResponseHandler):
         super().data_received(data)
         if data and self.on_event:
             self.on_event()
+
+    @property
+    def should_close(self) -> bool:
+        # An upstream may answer before it has read the request, whose rest would then hold up the next one.
+        return self.writing_paused or super().should_close
+
+    def pause_reading(self) -> None:
+        self.is_held_back = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # aiohttp calls this after every read, and would run the parser again each time.
+        if self.is_held_back:
+            self.is_held_back = False
+            super().resume_reading(resume_parser)
 
     def eof_received(self) -> None:
         self._peer_finished = True

@@ -32,18 +32,17 @@ async def flow(
             stopped.set_result(None)
 
     def forward() -> None:
-        while not (content.is_eof() or content.exception() or caller.is_closing() or caller.get_write_buffer_size()):
-            piece = content.read_nowait()
-            if piece:
-                watch.quiet_sweeps = 0
-                caller.write(b"%x\r\n%b\r\n" % (len(piece), piece))
-                if passed:
-                    passed(piece)
-            elif handler.is_connected():
-                return
-            else:
-                break
-        stop()
+        is_behind = handler.is_held_back or caller.is_closing() or caller.get_write_buffer_size()
+        if is_behind or content.is_eof() or content.exception():
+            stop()
+            return
+        if piece := content.read_nowait():
+            watch.quiet_sweeps = 0
+            caller.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+            if passed:
+                passed(piece)
+        if not handler.is_connected():
+            stop()
 
     handler.on_event = forward
     try:

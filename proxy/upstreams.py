@@ -4,7 +4,7 @@ import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +12,6 @@ from http.cookies import SimpleCookie
 from typing import Any
 
 import aiohttp
-from aiohttp import hdrs
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -22,13 +21,13 @@ from splitvane.protocols.api import Api
 from splitvane.protocols.outbound import authorize, url_for
 from splitvane.proxy.connections import Connector
 from splitvane.proxy.headers import BODY_DESCRIPTIONS
+from splitvane.proxy.verbatim import NOT_ADDED, Verbatim, Whole
 
 HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 512}
 # Below the 5 s after which uvicorn, Node and llama.cpp close an idle connection.
 KEEPALIVE_SECONDS = 4
 # A connection that was already dead fails within a round trip. A later failure may follow real work.
 STALE_WITHIN_SECONDS = 0.4
-_NOT_ADDED = (hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT)
 
 
 @dataclass(slots=True)
@@ -46,13 +45,6 @@ class Outgoing:
         self.body = body
         for name in BODY_DESCRIPTIONS:
             self.headers.popall(name, None)
-
-
-class _Request(aiohttp.ClientRequest):
-    def update_auto_headers(self, skip_auto_headers: Iterable[str] | None) -> None:
-        # Every default is to be skipped, and only `Content-Type` would still be added later.
-        if hdrs.CONTENT_TYPE not in self.headers:
-            super().update_auto_headers(skip_auto_headers)
 
 
 class _NoCookies(aiohttp.DummyCookieJar):
@@ -82,9 +74,9 @@ class Upstreams:
             connector=Connector(limit=0, ssl=self._tls, socket_factory=self._new_socket, **pooling),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._config.connect_timeout_seconds),
             cookie_jar=_NoCookies(),
-            request_class=_Request,
+            request_class=Verbatim,
             auto_decompress=False,
-            skip_auto_headers=_NOT_ADDED,
+            skip_auto_headers=NOT_ADDED,
             middlewares=middlewares,
             read_bufsize=2**16,
             **HEADER_LIMITS,
@@ -99,20 +91,23 @@ class Upstreams:
 
     async def send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
         url, proxy = self.address(outgoing)
-        options: dict[str, Any] = {"headers": outgoing.headers, "data": outgoing.body, "proxy": proxy}
+        body = outgoing.body
+        headers, data = (None, Whole(outgoing.headers, body)) if isinstance(body, bytes) else (outgoing.headers, body)
         started = time.monotonic()
         outgoing.connected_anew = False
         sending = self._sending.set(outgoing)
         try:
-            return await self._pooled.request(outgoing.method, url, allow_redirects=False, **options)
+            return await self._pooled.request(
+                outgoing.method, url, headers=headers, data=data, proxy=proxy, allow_redirects=False
+            )
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
             never_sent = isinstance(error, aiohttp.ClientConnectorError)
             stale = not (never_sent or outgoing.connected_anew) and time.monotonic() - started < STALE_WITHIN_SECONDS
-            if not (stale and isinstance(outgoing.body, bytes) and outgoing.api and outgoing.api.repeatable):
+            if not (stale and isinstance(body, bytes) and outgoing.api and outgoing.api.repeatable):
                 raise
         finally:
             self._sending.reset(sending)
-        return await self._unpooled.request(outgoing.method, url, allow_redirects=False, **options)
+        return await self._unpooled.request(outgoing.method, url, data=data, proxy=proxy, allow_redirects=False)
 
     async def close(self) -> None:
         await self._pooled.close()

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import msgspec
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 
 class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -11,7 +11,7 @@ from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 from prometheus_client.core import CollectorRegistry, CounterMetricFamily, GaugeMetricFamily, Metric
 
-from splitvane.app.preflight import claim, is_left_to_hub
+from splitvane.app.preflight import is_left_to_hub
 from splitvane.app.supervisor import Child
 from splitvane.bus import readiness, series
 from splitvane.bus.courier import Courier
@@ -19,6 +19,7 @@ from splitvane.bus.journal import Journal
 from splitvane.bus.planfile import PlanFile
 from splitvane.bus.status import Status, survey
 from splitvane.bus.stream import Stream
+from splitvane.config.ports import claim
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 

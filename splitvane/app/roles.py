@@ -15,6 +15,7 @@ from splitvane.app import preflight
 from splitvane.app.supervisor import Child, StartError
 from splitvane.bus.folder import make_private
 from splitvane.config import secrets
+from splitvane.config.ports import claim
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 
@@ -43,7 +44,7 @@ def serve(path: Path, config: Config, role: Role, workers: int, ready: Callable[
         asyncio.run(_run_hub_alone(path, config, ready))
         return
     # The supervisor holds the port, so connections wait in its queue while a worker is being replaced.
-    with preflight.claim(path, "listen", config.listen_address) as listener:
+    with claim(path, "listen", config.listen_address) as listener:
         if role == "all":
             preflight.free_admin_port(path, config)
         try:

@@ -1,5 +1,5 @@
 """`splitvane.toml`. `loading` reads it into `root.Config`.
 
-`base` is what every table shares, `conflicts` checks experiments against each other, and `keys` and `secrets` look to
-the environment. Each other file holds the models of one subject.
+`base` is what every table shares, `conflicts` checks experiments against each other, `keys` and `secrets` look to the
+environment, and `ports` opens its addresses. Each other file holds the models of one subject.
 """

@@ -1,16 +1,12 @@
 """Undoes a `Content-Encoding`, piece by piece and within a limit."""
 
-import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import brotli
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from splitvane.transcript import zstd
 
 
 class TooLargeError(Exception):

@@ -83,10 +83,9 @@ def header_text(value: str) -> str:
 
 def identifier(value: Any) -> str | None:
     """A user, task, model or reply id in its one stored form, whether it came in a header or a body."""
-    if type(value) is int or (type(value) is float and value.is_integer()):
-        value = str(int(value))
     if type(value) is not str:
-        return None
+        is_whole = value is not None and (type(value) is int or (type(value) is float and value.is_integer()))
+        return identifier(str(int(value))) if is_whole else None
     name = (value if value.isascii() else header_text(value)).strip()
     if len(name) > MAX_IDENTIFIER_CHARS:
         return f"{name[:64]}#{hashlib.sha256(name.encode()).hexdigest()}"

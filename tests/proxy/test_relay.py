@@ -12,8 +12,8 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from splitvane.protocols.codings import zstd
 from splitvane.proxy.access import Refusal
+from splitvane.transcript import zstd
 from tests.support.needs import eventually
 from tests.support.proxy import ADDED, EXPERIMENT, TESTER, local_proxy, proxied, question, raw_exchange, raw_post
 from tests.support.upstream import chat_stream, chunk, completion, mock_upstream, sse
@@ -196,6 +196,18 @@ async def test_headers_and_urls_cross_as_they_are_but_for_the_hop_and_our_own(tm
     assert upstream.seen[0].target == target
     assert list(upstream.seen[0].headers.items())[1:] == kept
     assert [pair for pair in response.headers.items() if pair[0] not in ("Date", "Server", "Content-Length")] == kept
+
+
+@pytest.mark.parametrize("body", [b"", b'{"messages":[]}', b"x" * 3_000_000], ids=["empty", "small", "large"])
+async def test_a_model_request_arrives_with_its_own_headers_and_no_others_but_the_id(tmp_path, body):
+    kept = [("X-Many", "1"), ("Test", "2"), ("x-many", "3"), ("X-Many", "4"), ("Content-Length", str(len(body)))]
+    head = "".join(f"{name}: {value}\r\n" for name, value in [("TE", "trailers"), *kept[:-1]]).encode()
+    async with proxied(tmp_path, "") as (upstream, proxy):
+        await raw_exchange(proxy.url, raw_post(body, head))
+
+    host, *others, (last, _) = upstream.seen[0].headers.items()
+    assert (host, others, last) == (("Host", upstream.url.removeprefix("http://")), kept, "X-Splitvane-Id")
+    assert upstream.seen[0].body == body
 
 
 async def test_a_head_request_keeps_the_length_of_the_body_that_it_lacks(tmp_path):

@@ -100,6 +100,22 @@ async def test_an_idle_connection_that_the_upstream_closed_fails_nothing(tmp_pat
     assert len(upstream.seen) == 3
 
 
+async def test_a_connection_whose_request_was_refused_unread_holds_up_no_other(tmp_path):
+    over = asyncio.Event()
+
+    async def refuse_and_read_no_more(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+        await over.wait()
+
+    settings = "http.idle_timeout_seconds = 5"
+    async with tcp_server(refuse_and_read_no_more) as url, local_proxy(tmp_path, url, settings) as proxy:
+        statuses = [(await proxy.post(body)).status for body in (b"x" * 2**25, None)]
+        over.set()
+
+    assert statuses == [413, 413]
+
+
 @pytest.mark.parametrize(
     ("path", "reused", "status", "calls"),
     [("/v1/chat/completions", True, 200, 2), ("/v1/chat/completions", False, 502, 1), ("/ask", True, 502, 1)],
