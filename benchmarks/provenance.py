@@ -2,7 +2,7 @@
 
 The rules were developed on these rows, so unseen rows will do somewhat worse.
 
-Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--alarms]
+Run: SPLITVANE_TEST_DATA=FOLDER python -m benchmarks.provenance [--seed N | --alarms]
      python -m benchmarks.provenance --speed
 """
 
@@ -106,12 +106,25 @@ def outcomes(measure: Measure, rows: list[Row], flag: Callable[[Row], Spans] = v
             yield from (overlaps(fault, flags) for fault in labelled)
 
 
+def with_a_changed_digit(rows: list[Row], rng: random.Random) -> Iterator[Row]:
+    """Each answer with one digit of one number changed, blind to any rule. A list's numbering is left alone."""
+    for row in rows:
+        answer = row["answer"]
+        found = re.finditer(r"(?m)^[^\w\n]*\d+[.)](?!\d)|(\d+(?:[.,]\d+)*)", answer)
+        if numbers := [match for match in found if match[1]]:
+            start, end = rng.choice(numbers).span()
+            at = rng.choice([at for at in range(start, end) if answer[at].isdigit()])
+            digit = rng.choice([digit for digit in "0123456789"[at == start :] if digit != answer[at]])
+            span = {"start": start, "end": end, "has_digit": True}
+            yield row | {"answer": answer[:at] + digit + answer[at + 1 :], "meta": {"spans": [span]}}
+
+
 def _share(results: Iterator[bool]) -> str:
     counted = list(results)
     return f"{sum(counted) / len(counted):.1%} ({sum(counted)}/{len(counted)})"
 
 
-def print_accuracy(folder: Path) -> None:
+def print_accuracy(folder: Path, seed: int) -> None:
     data = {name: load(folder, name) for name in {measure.data for measure in MEASURES}}
     print("| | exact string match | provenance | target |\n| --- | --- | --- | --- |")
     for measure in MEASURES:
@@ -127,6 +140,11 @@ def print_accuracy(folder: Path) -> None:
     for label, title in (("hallucinated", "caught"), ("clean", "clean flagged")):
         share = _share(bool(violations(row)) for row in bare if row["label"] == label)
         print(f"| TAT-QA with no working: {title} | | {share} | |")
+    for name, title in (("tau", "tau"), ("ragtruth", "RAGTruth")):
+        clean = [row for row in data[name] if row["label"].endswith("clean")]
+        planted = with_a_changed_digit(clean * 3, random.Random(seed))
+        share = _share(overlaps(faults(row)[0], violations(row)) for row in planted)
+        print(f"| {title}: a digit changed afresh caught | | {share} | |")
     print("\nThe rules were developed on these rows. Unseen rows will do somewhat worse.")
 
 
@@ -193,13 +211,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--speed", action="store_true", help="time it on made-up contexts, which needs no data")
     parser.add_argument("--alarms", action="store_true", help="count what the safety and signals scorers find instead")
+    parser.add_argument("--seed", type=int, default=2027, help="for the digits that are changed afresh")
     options = parser.parse_args()
     if options.speed:
         print_speed()
-    elif folder := os.environ.get("SPLITVANE_TEST_DATA"):
-        (print_alarms if options.alarms else print_accuracy)(Path(folder) / "scoring")
-    else:
+    elif not (folder := os.environ.get("SPLITVANE_TEST_DATA")):
         parser.error("set SPLITVANE_TEST_DATA to the folder that holds scoring/, or use --speed")
+    elif options.alarms:
+        print_alarms(Path(folder) / "scoring")
+    else:
+        print_accuracy(Path(folder) / "scoring", options.seed)
 
 
 if __name__ == "__main__":

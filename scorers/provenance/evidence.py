@@ -161,15 +161,18 @@ class Evidence(Mentions):
 
     @cached_property
     def timelines(self) -> tuple[list[Quantity], ...]:
-        """The times of day and the dates, each as seconds from an arbitrary start."""
+        """The times and the dates, each as seconds from an arbitrary start."""
         times, dates = [], []
-        for value, _ in self._moments[:MAX_MENTIONS]:
+        midnight, dated_line = 0, None
+        for value, mention in self._moments[:MAX_MENTIONS]:
             if isinstance(value, Clock):
-                times.append(value.readings[0] * 60 + (value.second or 0) + 1)
+                of_day = value.readings[0] * 60 + (value.second or 0) + 1
+                times.append(of_day + (midnight if mention.line is dated_line else 0))
                 continue
             year, month, day = value.readings[0]
             with suppress(ValueError):
-                dates.append(date(year or 2000, month or 0, day or 0).toordinal() * 86400)
+                midnight, dated_line = date(year or 2000, month or 0, day or 0).toordinal() * 86400, mention.line
+                dates.append(midnight)
         return tuple(
             [Quantity(0, 0, point, unit=units.UNITS["s"]) for point in dict.fromkeys(points)]
             for points in (times, dates)

@@ -33,7 +33,7 @@ _OTHER_ZONE = re.compile(r"\b(?:UTC|GMT|local time|your time|[A-Z][a-z]+ [Tt]ime
 _ZONE = re.compile(r" ?\(?([A-Z]{1,2}[SDE]T)\b")
 _RELATIVE_DAY = re.compile(
     r"(?i)\b(?:tomorrow|yesterday|(?:next|following|previous) (?:day|week)|days? (?:later|from|after|before|ago)"
-    r"|in \d+ days)\b|[明昨后前]天|次日|天后"
+    r"|(?:with)?in \d+ days)\b|[明昨后前]天|次日|天后"
 )
 _OWN_DOING = re.compile(
     r"(?i)(?:\b(?:I|we|been)\b|我|已)(?:(?!\b(?:is|are|was|that|and)\b|[,，是]|发现).)*$"

@@ -59,15 +59,14 @@ class Placement:
         return fields
 
     def has_own_percentage(self, stated: Stated) -> bool:
-        """Whether one field alone has the figure's label and could be a percentage: then none is to be worked out."""
-        fields = {mention.field for _, mention in self._evidence.amounts[:MAX_MENTIONS]}
+        """Whether a field has the figure's label and is, or alone could be, a percentage: then none is worked out."""
         said = set(labels(stated))
-        own = [field for field in fields if not said.isdisjoint(stems(field))]
-        return (
-            len(own) == 1
-            and not units.is_count(own[0])
-            and len(stems(own[0])) == 1
-            and dict(units.field_unit(own[0])).keys() <= {units.PERCENT}
+        fields = {mention.field: quantity.dimension for quantity, mention in self._evidence.amounts[:MAX_MENTIONS]}
+        own = {field: dimension for field, dimension in fields.items() if not said.isdisjoint(stems(field))}
+        return any(
+            len(stems(field)) == 1
+            and (dimension == units.PERCENT or (len(own) == 1 and not dimension and not units.is_count(field)))
+            for field, dimension in own.items()
         )
 
     def has_own_field(self, stated: Stated) -> bool:

@@ -65,11 +65,11 @@ _LIST_MARKER = re.compile(r"[\s>*#_(|-]{0,12}")
 _NUMBERED = re.compile(
     r"(?i)(?:\b(?:step|option|passage|part|phase|section|point|method|tip|case|example|question|source|item"
     r"|choice|reason|cause|review|address line)s?"
-    r" #?(?:\d\d?(?:, | and |, and | ?[&-] ?| or )){0,5}|步骤|方案|选项|方法|原因|\[\^?)$"
+    r" #?(?:\d\d?(?:, | and |, and | ?[&-] ?| o[rf] )){0,5}|步骤|方案|选项|方法|原因|\[\^?)$"
 )
 _HEADING = re.compile(r"[\s>*#_\d.-]{0,12}(?:[A-Z][a-z]+ ){1,2}#?")
 _SCALE_TOP = re.compile(r"(?i)(?:out of (?:a possible )?|\d ?/ ?|满分)$")
-_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|days a week|100% (?:sure|certain)|(?:UTC|GMT) ?[+-]\d")
+_IDIOM = re.compile(r"(?i)24/7|24x7|7[x×*]24|days a week|% (?:sure|certain)|(?:UTC|GMT) ?[+-]\d")
 _CLASS = re.compile(r"[ -](?:word|digit|bit)s?\b|个?字[以左的]|位(?:数字|验证码)|xx\b|rd[ -]party")
 _VOCABULARY = re.compile(
     r"(?i)(?:(?:sha|md|utf|aes|rsa|base|u?int|float|fp|ipv|https?|tls|oauth|iso|rfc|x|arm|amd|win|ext|covid|log|crc|python|h)[-_]?[\d_.-]+j?"
@@ -200,7 +200,7 @@ def _is_numbering(stated: Stated, value: Quantity, text: str) -> bool:
             or following[0] in ")、"
             or (value.number == 1 and " 2. " in text[value.end : value.end + 300])
         )
-    if stated.before.endswith("第") and following[:1] in "步点条种":
+    if stated.before.endswith("第") and following[:1] in "步点条种，、":
         return True
     heading = value.number < 10 and _HEADING.fullmatch(stated.before) and re.match(r"\*{0,2}:| \(", following)
     return bool(heading or _NUMBERED.search(stated.before[-40:]))

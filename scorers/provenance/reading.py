@@ -103,7 +103,7 @@ _DURATION_PART = re.compile(r"([\d.]+)([dhms])")
 _RANGE = re.compile(r" ?(?:[-–~至到]|to) ?")
 _A_FEW = re.compile("(?:一两|两三|三四|三五|四五|五六|六七|七八|八九)[十百千万]?")
 """As "two or three" does, these name no number."""
-_LETTER_SCALES = {"k": 1e3, "m": 1e6, "mm": 1e6, "b": 1e9}
+_LETTER_SCALES = {"k": 1e3, "m": 1e6, "mm": 1e6, "b": 1e9, "t": 1e12}
 
 
 def read(text: str) -> list[Value]:

@@ -73,5 +73,6 @@ def _spellings(stated: Stated, figure: Quantity) -> Iterator[str]:
     earlier, later = _DIGIT_GROUPS.match(stated.before[::-1]), _DIGIT_GROUPS.match(stated.after)
     if earlier or later:
         yield re.sub(r"\D", "", f"{earlier[0][::-1] if earlier else ''}{written}{later[0] if later else ''}")
-    # "node 3" for `node-3`, and "Python 3.11" for 3.11.7.
-    yield from (f"{name} {written}" for name in re.findall(r"([A-Za-z]+)[ #:]{0,3}$", stated.before[-30:]))
+    # "node 3" for `node-3`, and "Node 20" for `node v20.11.1`.
+    for name in re.findall(r"([A-Za-z]+)[ #:]{0,3}$", stated.before[-30:]):
+        yield from (f"{name} {written}", f"{name} v{written}")

@@ -65,7 +65,7 @@ _NAMES: dict[str, Unit] = {
     "min|minute|分钟": ((SECONDS, 60),),
     "分": ((SECONDS, 60), (COUNT, 1)),
     "h|hr|hour|小时|个小时": ((SECONDS, 3600),),
-    "d|day|business day|working day|calendar day|天|个工作日": ((SECONDS, 86400),),
+    "d|day|business day|working day|calendar day|天|个工作日|日内|日以内": ((SECONDS, 86400),),
     "week|周|个星期": ((SECONDS, 7 * 86400),),
     "month|个月": (("months", 1), (SECONDS, 30 * 86400)),
     "year|yr|岁|周年|年": (("months", 12), (SECONDS, 365 * 86400)),

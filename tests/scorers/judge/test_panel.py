@@ -22,7 +22,7 @@ ANSWER = Transcript("It ships on Friday.", (Message("user", "When?"),), "ARM PRO
 async def judging(answer=lambda _: 3, more="", price=lambda _: None):
     async with mock_judge(answer) as server:
         config = Config.model_validate(tomllib.loads(f'upstream = "http://127.0.0.1:9"\n{server.table(more=more)}'))
-        async with Bench(config.scorers, price) as bench:
+        async with Bench(config.scorers, price, now=lambda: 1_800_000_000.0) as bench:
             yield server, bench
 
 
