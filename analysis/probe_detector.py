@@ -22,6 +22,9 @@ BASELINE_RUNS = 14
 """A case's baseline is then frozen, so that a slow fall cannot become the norm."""
 LAG_RUNS = 2
 """A run that looks like a fall waits this long to join the baseline. Any longer, and a lucky start is never mended."""
+HALVING_ERROR = 0.015
+"""Every run shares the baseline's error, so a lucky baseline would add up to an alarm. Earlier evidence therefore
+fades with that error, and halves each run where it is this large. Set by simulation: see benchmarks/probes.py."""
 
 Results = Mapping[str, float]
 """One run: the share of each case's attempts that passed. A case is keyed by its content, so an edited one is new."""
@@ -60,12 +63,14 @@ class Normal(NamedTuple):
     """The chance that each watched case passes on a normal day."""
     worth: float
     """How many independent attempts one run of a case amounts to."""
+    error: float
+    """The variance of a case's observed pass rate, on average."""
 
 
 def normal(baseline: Mapping[str, Tally], cases: Iterable[str]) -> Normal:
     watched = {case: baseline[case] for case in cases if baseline.get(case, Tally()).runs >= MIN_RUNS}
     if not watched:
-        return Normal({}, 1.0)
+        return Normal({}, 1.0, 0.0)
     tallies = watched.values()
     within = fmean(tally.attempt_variance for tally in tallies)
     # One more coin-toss case draws the ratio towards 1 where the baseline is too steady to tell.
@@ -78,7 +83,7 @@ def normal(baseline: Mapping[str, Tally], cases: Iterable[str]) -> Normal:
         case: min(max((worth * tally.passes + strength * mean) / (worth * tally.runs + strength), 0.01), 0.995)
         for case, tally in watched.items()
     }
-    return Normal(rates, worth)
+    return Normal(rates, worth, fmean(tally.run_variance / tally.runs for tally in tallies))
 
 
 def _surprise(usual: float, passed: float) -> float:
@@ -101,10 +106,11 @@ def step(memory: Memory, results: Results, now: float) -> Memory:
     """Take in one run. A case with no known result is left out of `results`."""
     if not results:
         return memory
-    rates, worth = normal(memory.baseline, results)
+    rates, worth, error = normal(memory.baseline, results)
     surprise = worth * sum(_surprise(usual, results[case]) for case, usual in rates.items())
+    carried = memory.evidence / (1 + error / HALVING_ERROR)
     # With none of the watched cases left in the set, nothing could ever bring the evidence down.
-    evidence = min(max(memory.evidence + surprise, 0.0), THRESHOLD) if rates else 0.0
+    evidence = min(max(carried + surprise, 0.0), THRESHOLD) if rates else 0.0
     if evidence == 0:
         return Memory(_learn(memory.baseline, (*memory.suspect, results)))
     firing = memory.firing or evidence >= THRESHOLD

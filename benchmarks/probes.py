@@ -12,6 +12,8 @@ from splitvane.analysis.probe_detector import BASELINE_RUNS, MIN_RUNS, Memory, s
 from splitvane.analysis.probe_results import compare
 
 BROKEN_SHARE = 0.09
+SLIDE = 0.05
+"""The share of passes that every case loses alike."""
 MOSTLY_STABLE = (0.45, 0.05)
 MIXED = (0.85, 0.15)
 FLAKY = (4.2, 0.8)
@@ -51,17 +53,18 @@ def _first_alarm(memory: Memory, rng: np.random.Generator, chances: np.ndarray, 
     return None
 
 
-def detector(scenario: Scenario, trials: int, seed: int = 1) -> tuple[float, float, float]:
-    """The share of months with a false alarm, and of breaks that are caught on the first day and by the second."""
-    rng, false_alarms, caught_on = np.random.default_rng(seed), 0, []
+def detector(scenario: Scenario, trials: int, seed: int = 1) -> tuple[float, float, float, float]:
+    """The share of months with a false alarm, of breaks caught on the first day and by the second, and of slides."""
+    rng, false_alarms, slides, caught_on = np.random.default_rng(seed), 0, 0, []
     for _ in range(trials):
         chances, memory = rng.beta(*scenario.shape, scenario.cases), Memory()
         for day in range(scenario.learnt_runs):
             memory = step(memory, _run(rng, chances, scenario.repeats), day)
         false_alarms += _first_alarm(memory, rng, chances, scenario.repeats, 30) is not None
+        slides += _first_alarm(memory, rng, chances * (1 - SLIDE), scenario.repeats, 14) is not None
         chances[rng.choice(scenario.cases, round(BROKEN_SHARE * scenario.cases), replace=False)] = 0
         caught_on.append(_first_alarm(memory, rng, chances, scenario.repeats, 2))
-    return false_alarms / trials, caught_on.count(1) / trials, 1 - caught_on.count(None) / trials
+    return false_alarms / trials, caught_on.count(1) / trials, 1 - caught_on.count(None) / trials, slides / trials
 
 
 def comparison(scenario: Scenario, broken: int, trials: int, seed: int = 1) -> float:
@@ -80,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
-    print("| Daily probe | Months with a false alarm | 9% broken: caught on day 1 | by day 2 |")
+    print("| Daily probe | Months with a false alarm | 9% broken: caught on day 1 | by day 2 | Slide: by day 14 |")
     for scenario in SCENARIOS:
         print(f"| {scenario.name} |", *(f"{share:.1%} |" for share in detector(scenario, trials)), flush=True)
     print("\n| Comparison | Identical arms called different | 7 broken: found | 12 broken: found |")

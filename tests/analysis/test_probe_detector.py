@@ -40,6 +40,16 @@ def test_a_long_incident_is_not_learned_and_ends_soon_after_recovery():
     assert not after(run(), run(), memory=broken).firing
 
 
+def test_one_of_twenty_stable_cases_breaking_adds_up_to_an_alarm():
+    assert after(*[run(cases=20)] * BASELINE_RUNS, *[run(failing=1, cases=20)] * 5).firing
+
+
+def test_a_lucky_baseline_of_flaky_cases_seldom_adds_up_to_an_alarm():
+    false_alarms, *_ = detector(Scenario("", MIXED, 1, cases=20), trials=200)
+
+    assert false_alarms <= 0.04
+
+
 def test_new_cases_that_fail_raise_no_alarm():
     assert after(*[run() | run(failing=40, cases=40, prefix="new")] * 10, memory=STEADY).evidence == 0
 
@@ -81,8 +91,9 @@ def test_any_history_leaves_a_bounded_memory_that_can_be_stored(runs):
 
 @pytest.mark.parametrize("scenario", [Scenario("", MOSTLY_STABLE, 1), Scenario("", MIXED, 3)])
 def test_simulated_months_are_quiet_and_breaks_are_caught(scenario):
-    false_alarms, first_day, second_day = detector(scenario, trials=100)
+    false_alarms, first_day, second_day, slides = detector(scenario, trials=100)
 
     assert false_alarms <= 0.02
     assert first_day >= 0.78
     assert second_day >= 0.91
+    assert slides >= 0.95
