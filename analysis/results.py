@@ -1,5 +1,6 @@
 """What is known about one experiment, as every interface shows it. None is unknown."""
 
+import re
 from datetime import datetime
 from typing import Literal
 
@@ -12,8 +13,12 @@ Interval = tuple[float, float]
 
 UNIT_ENDINGS = ("_seconds", "_usd")
 """A metric so named is a quantity and never a rate, however small its values."""
-COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
-"""In a user's own table, columns with these names, which the live report uses, should fall."""
+_COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
+
+
+def is_cost(column: str) -> bool:
+    """Whether a column of a user's own table should fall, as it has the name of a cost in the live report."""
+    return re.sub(r"[ -]", "_", column.casefold()) in _COSTS
 
 
 class Metric(msgspec.Struct, frozen=True):

@@ -14,7 +14,7 @@ from splitvane.analysis.comparison import decide, look
 from splitvane.analysis.design import ALPHA, MDE, ArmMemory, Design, Group, Memory
 from splitvane.analysis.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
 from splitvane.analysis.replay import Integers, accumulate
-from splitvane.analysis.results import COSTS, UNIT_ENDINGS, ExperimentResult, Interval, Metric
+from splitvane.analysis.results import UNIT_ENDINGS, ExperimentResult, Interval, Metric, is_cost
 from splitvane.clock import utc
 from splitvane.errors import UserError, choices
 
@@ -194,7 +194,7 @@ def _metric(name: str, values: Floats, lower_is_better: bool, bounds: Interval |
     if bounds and not (low < high and inside):
         raise UserError(f"The range of {name} is given as {low:g} to {high:g}, which does not hold all its values.")
     is_rate = inside and not name.endswith(UNIT_ENDINGS)
-    better: Literal["higher", "lower"] = "lower" if lower_is_better or name in COSTS else "higher"
+    better: Literal["higher", "lower"] = "lower" if lower_is_better or is_cost(name) else "higher"
     return Metric(name, better=better, bounds=bounds or ((low, high) if is_rate else None))
 
 

@@ -1,6 +1,6 @@
 """`splitvane analyze`: the report for a table of one's own."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -112,11 +112,11 @@ def analyze(
     if np.isnan(values[names[0]]).all():
         raise UserError(f'{file}: the column "{names[0]}" has no values. Name another with --metric.')
     times = table.times(time, dates) if time else None
-    users, arms = table.labels(user), _one_spelling(table.labels(arm), [control, *weights])
-    segments = _one_spelling(table.labels(segment), settings["declared_segments"]) if segment else None
+    users, arms = table.labels(user), table.names(arm, [control, *weights])
+    segments = table.names(segment, settings["declared_segments"]) if segment else None
 
     rows_of = defaultdict[str, list[int]](list)
-    for row, name in enumerate(_one_spelling(table.labels(experiment), []) if experiment else [file.stem] * len(table)):
+    for row, name in enumerate(table.names(experiment) if experiment else [file.stem] * len(table)):
         if not name and arms[row] and users[row]:
             raise UserError(f"{table.where(row)}: {experiment} is empty. Name the row's experiment, or remove the row.")
         rows_of[name].append(row)
@@ -144,11 +144,3 @@ def analyze(
         except UserError as error:
             raise UserError(f"{file}{f', experiment {name!r}' if experiment else ''}: {error}") from None
     print_report(Report(experiments=results), as_json=as_json, markdown=markdown, by_segment=by_segment, live=False)
-
-
-def _one_spelling(labels: list[str], preferred: Sequence[str]) -> list[str]:
-    """Labels that differ only in letter case are one, spelt as the user asked for it or else as most rows have it."""
-    counts = Counter(labels)
-    spellings = {label.casefold(): label for label in [*sorted(counts, key=counts.__getitem__), *preferred]}
-    chosen = {label: spellings[label.casefold()] for label in counts}
-    return [chosen[label] for label in labels]

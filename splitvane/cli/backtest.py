@@ -11,7 +11,7 @@ from splitvane.analysis.degradation import backtest as replaying
 from splitvane.analysis.degradation.backtest import Backtest
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT
 from splitvane.analysis.degradation.series import Integers, Series
-from splitvane.analysis.results import COSTS, Interval
+from splitvane.analysis.results import Interval, is_cost
 from splitvane.cli.escapes import printable
 from splitvane.cli.numbers import read_range
 from splitvane.cli.options import json_option, print_json
@@ -77,7 +77,7 @@ def backtest(
         if (part := rows[valued & (served == number)])
     }
     result = replaying.backtest(
-        metric, versions, segments, better or ("lower" if metric in COSTS else "higher"), bounds
+        metric, versions, segments, better or ("lower" if is_cost(metric) else "higher"), bounds
     )
     if as_json:
         print_json(result)
@@ -93,7 +93,7 @@ def _numbered(labels: list[str]) -> tuple[list[str], Integers]:
 
 
 def _groups(table: Table, column: str | None) -> tuple[list[str], Integers]:
-    names, numbers = _numbered(table.labels(column)) if column else ([], np.zeros(len(table), np.int64))
+    names, numbers = _numbered(table.names(column)) if column else ([], np.zeros(len(table), np.int64))
     if len(names) > MOST_GROUPS:
         raise UserError(
             f"{table.path}: {column} has {len(names):,} different values, and at most {MOST_GROUPS} can be watched. "

@@ -12,6 +12,7 @@ from splitvane.analysis.agreement import Moments
 from splitvane.analysis.calibration import Labelled, Sample, Scale
 from splitvane.cli import label_matrix
 from splitvane.errors import UserError, choices
+from splitvane.tables.cells import one_spelling
 from splitvane.tables.table import Table, read_table
 
 MAX_LEVELS = 1000
@@ -93,7 +94,7 @@ def _labels(table: Table, rater_columns: Sequence[str]) -> list[Given]:
 def _rows(table: Table, given: Sequence[Given]) -> dict[str, Row]:
     id_column = _first(table, _IDS)
     ids = table.labels(id_column) if id_column else [table.where(number) for number in range(len(table))]
-    users, arms = _texts(table, _first(table, _USERS)), _texts(table, _first(table, _ARMS))
+    users, arms = _texts(table, _first(table, _USERS)), one_spelling(_texts(table, _first(table, _ARMS)))
     lengths = _numbers(table, _first(table, _LENGTHS))
     given = [*given, ([JUDGE] * len(table), _numbers(table, _first(table, _JUDGES)))]
 
@@ -141,8 +142,9 @@ def samples(path: Path, rows: Sequence[Row], control: str | None) -> dict[str, S
             if arm_of.setdefault(row.user, row.arm) != row.arm:
                 raise UserError(f'{path}: user "{row.user}" is in two arms. Remove their rows.')
             users[row.arm or "all"][row.user].append(row)
+    control = one_spelling([control or ""], users)[0]
     if len(users) > 1 and control not in users:
-        raise UserError(f"{path} has several arms. Name one with --control. {choices(control or '', users)}")
+        raise UserError(f"{path} has several arms. Name one with --control. {choices(control, users)}")
     found = {}
     for arm in sorted(users, key=lambda name: (name != control, name)):
         labelled, others = [], []

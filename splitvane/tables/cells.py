@@ -1,6 +1,8 @@
-"""What the readers of values and of times share."""
+"""What the readers of names, values and times share."""
 
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 _BLANKS = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"})
 
@@ -17,3 +19,12 @@ def plain(cell: str) -> str:
     """The cell in lower case, with full-width signs and odd spaces made ordinary. Empty where it marks a gap."""
     text = unicodedata.normalize("NFKC", cell).strip().lower()
     return "" if text in _BLANKS else text
+
+
+def one_spelling(names: Sequence[str], preferred: Iterable[str] = ()) -> list[str]:
+    """Names that differ only in letter case, width or a final full stop are one: as preferred, or as most have it."""
+    counts = Counter(names)
+    ranked = [*sorted(counts, key=lambda name: (counts[name], name)), *preferred]
+    keys = {name: unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".") for name in ranked}
+    spellings = {keys[name]: name for name in ranked}
+    return [spellings[keys[name]] for name in names]

@@ -17,6 +17,7 @@ SEPARATORS = ",\t;|"
 HEADER_LINES = 50
 """How far down a header may lie, below titles and notes."""
 MAX_CELL_CHARS = 2**26
+_FOOTER = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _delimited(
     )
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     places: list[int] = []
-    line = skipped + 1
+    line, last = skipped + 1, list[str]()
     try:
         header = next(reader)
         positions = _positions(path, header, required, optional)
@@ -105,10 +106,21 @@ def _delimited(
                 for name, position in positions.items():
                     columns[name].append(row[position])
                 places.append(line)
+                last = row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line} cannot be read: {error}. Check that its quotes are in pairs.") from None
+    if _is_footer(last, columns.values()):
+        places.pop()
+        for cells in columns.values():
+            cells.pop()
     return Cells(columns, places, separator=separator)
+
+
+def _is_footer(row: Sequence[str], columns: Iterable[list[str]]) -> bool:
+    """Whether the last row is a spreadsheet's totals, and not a row of an arm or a user that is called "total"."""
+    title = next(filter(str.strip, row), "")
+    return bool(_FOOTER.fullmatch(title.strip())) and all(cells.count(title) <= 1 for cells in columns)
 
 
 def _json(

@@ -1,7 +1,7 @@
 """A user's table, and its columns as labels, values or times."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitvane.errors import UserError
-from splitvane.tables.cells import CellError
+from splitvane.tables.cells import CellError, one_spelling
 from splitvane.tables.formats import Cells, read_cells
 from splitvane.tables.times import DateOrder, read_times
 from splitvane.tables.values import read_values
@@ -37,6 +37,10 @@ class Table:
         cells = self.cells.columns[column]
         tidy = {cell: unicodedata.normalize("NFC", cell).strip() for cell in set(cells)}
         return [tidy[cell] for cell in cells]
+
+    def names(self, column: str, preferred: Iterable[str] = ()) -> list[str]:
+        """Labels that people type, such as arms and segments, in one spelling each. Ids are taken to the letter."""
+        return one_spelling(self.labels(column), preferred)
 
     def values(self, column: str) -> NDArray[np.float64]:
         """Numbers, with true, yes and up as 1 and their opposites as 0. A gap is NaN."""

@@ -68,6 +68,7 @@ def test_arms_and_segments_say_where_it_fell(tmp_path):
     steady, falling = rows((23, 0.84)), rows((20, 0.84), (3, 0.5))
     table = [(*row, "a", "sales") for row in steady] + [(*row, "b", "\x1b[2Jbilling") for row in falling]
     options, header = ("--arm", "arm", "--segment", "kind"), "user,time,ok,arm,kind"
+    table[-900::2] = [(*row[:3], "B", row[4].upper()) for row in table[-900::2]]
     (alert,) = alerts(tmp_path, table, *options, header=header)
 
     assert (alert["arms"], alert["segments"]) == (["b"], ["\x1b[2Jbilling"])
@@ -112,4 +113,4 @@ async def test_it_raises_what_the_hub_raised_live(tmp_path):
 
 def test_a_column_named_errors_should_fall(tmp_path):
     table = rows((20, 0.05), (3, 0.3))
-    assert "errors rose" in run(tmp_path, table, "--metric", "errors", header="user,time,errors").stdout
+    assert "Errors rose" in run(tmp_path, table, "--metric", "Errors", header="user,time,errors").stdout

@@ -41,6 +41,10 @@ def test_a_file_with_arms_gives_the_corrected_difference(tmp_path):
     arm = json.loads(calibrate(path, "--control", "a", "--json").stdout)["experiments"]["labels.csv"]["b"]
     assert (arm["judge_difference"], arm["difference"]) == pytest.approx((0.5, 0))
 
+    clean = calibrate(path, "--control", "a").stdout
+    path.write_text(path.read_text().replace("a1,a,", "a1,A,") + "\nTotal,,40,300")
+    assert calibrate(path, "--control", "A").stdout == clean
+
 
 @pytest.mark.parametrize(
     ("text", "message"),

@@ -65,7 +65,7 @@ async def test_a_failed_call_exits_with_2_and_fails_no_case(probe, upstream):
 
 
 async def test_a_misspelt_category_offers_the_nearest(probe):
-    result = await probe("--category", "B")
+    result = await probe("--category", "bb")
 
     assert (result.exit_code, 'Did you mean "b"?' in result.stderr) == (2, True)
 

@@ -33,6 +33,7 @@ def read(tmp_path, content, name="t.csv"):
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), "t.CSV"),
         (CLEAN.replace("\n", "\r"), "t.csv"),
         (CLEAN.replace(",", "\t"), "t.tsv"),
+        (CLEAN + "\nGrand Total,3.5\n,\n", "t.csv"),
         ("sep=;\nUser ;SCORE;\nada;1,5;\n;;\nzoe\u0308;2;\n", "t.csv"),
         ('Votes, by user\n\nscore, user\n"1.5", "ada" \n  \n2, zoë', "t.txt"),
         ('user,note,score\nada,"two\nlines, and ""quotes""",1.5\nuser,note,score\nzoë,,2\n', "t.csv"),
@@ -42,6 +43,16 @@ def read(tmp_path, content, name="t.csv"):
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content, name):
     assert read(tmp_path, content, name) == (["ada", "zoë"], [1.5, 2])
+
+
+def test_a_last_row_of_someone_called_total_is_no_footer(tmp_path):
+    assert read(tmp_path, "user,score\ntotal,1\ntotal,2") == (["total", "total"], [1, 2])
+
+
+def test_names_are_spelt_as_asked_for_or_as_most_rows_have_them(tmp_path):
+    (path := tmp_path / "t.csv").write_text("arm\nOLD\nnew\nNew.\nｎｅｗ\nnew\nv1.1", encoding="utf-8")
+
+    assert read_table(path, ["arm"]).names("arm", ["old"]) == ["old", "new", "new", "new", "new", "v1.1"]
 
 
 def test_parquet_keeps_its_types(tmp_path):

@@ -22,6 +22,7 @@ from splitvane.config.experiments import digest
 from splitvane.config.loading import describe
 from splitvane.errors import UserError, choices
 from splitvane.hub.probes.spellings import respelt
+from splitvane.tables.cells import one_spelling
 from splitvane.tables.files import json_lines
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -124,6 +125,8 @@ def choose(path: Path, categories: Sequence[str], tags: Sequence[str]) -> list[C
     cases = read(path)
     if not cases:
         raise UserError(f'{path} has no cases. Add a line such as {{"id": "hello", "input": "Hello"}}.')
+    spelt = zip(cases, one_spelling([case.category for case in cases], categories), strict=True)
+    cases = [case.model_copy(update={"category": category}) for case, category in spelt]
     for kind, wanted, held in (("category", categories, lambda c: (c.category,)), ("tag", tags, lambda c: c.tags)):
         known = {name for case in cases for name in held(case)}
         if missing := [name for name in wanted if name not in known]:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splitvane.errors import UserError
-from splitvane.hub.probes.cases import Case, append, read, sample
+from splitvane.hub.probes.cases import Case, append, choose, read, sample
 
 
 def written(folder, *records):
@@ -117,3 +117,10 @@ def test_a_sample_follows_the_seed_and_hardly_moves_as_the_set_grows():
 @given(st.dictionaries(st.sampled_from("abcde"), st.integers(1, 30), min_size=1), st.integers(1, 60))
 def test_a_sample_has_the_size_that_was_asked_for(sizes, size):
     assert len({case.id for case in sample(many(**sizes), size, 0)}) == min(size, sum(sizes.values()))
+
+
+def test_a_category_is_one_whatever_its_letter_case(tmp_path):
+    categories = enumerate(["Policy", "policy ", "safety"])
+    path = written(tmp_path, *({"id": n, "input": "?", "category": category} for n, category in categories))
+
+    assert [case.category for case in choose(path, ["policy"], [])] == ["policy", "policy"]
