@@ -1,6 +1,8 @@
 """Reads a config file, and words its faults: the file, the key, the cause and what to do."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
@@ -26,7 +28,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path}: it is larger than 4 MB. Move long prompts to files of their own.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except FileNotFoundError:
         raise UserError(f"{path}: there is no such file. Run `splitvane init`, or name one with -c.") from None
     except OSError as error:
@@ -34,9 +37,18 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise UserError(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise UserError(f'{path}: it is not valid TOML: {error}. Each key stands once, as key = "text".') from None
+        raise UserError(f"{path}: it is not valid TOML: {error}. {_advice(text, str(error))}") from None
     except RecursionError:
         raise UserError(f"{path}: its tables are nested too deeply. Flatten them.") from None
+
+
+def _advice(text: str, fault: str) -> str:
+    """Text pasted from a page brings curly quotes and no-break spaces, which look right in an editor."""
+    if place := re.search(r"line (\d+), column (\d+)", fault):
+        line, column = map(int, place.groups())
+        if not (char := text.split("\n")[line - 1][column - 1 : column]).isascii():
+            return f"A {unicodedata.name(char, 'stray character').lower()} stands there. Type it again as plain text."
+    return 'Each key stands once, as key = "text".'
 
 
 def validate(model: type[Table], tables: dict[str, Any], path: Path, files: list[Path] | None = None) -> Table:
