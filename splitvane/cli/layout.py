@@ -137,10 +137,11 @@ def _standing(result: ExperimentResult, live: bool) -> str:
 def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> Iterator[Grid]:
     control, challenger = result.arms[result.control], result.arms[arm]
     columns = (result.control, arm, "difference (interval)", "relative (interval)", "")
+    decisive = {result.goal, *(gate.metric for gate in challenger.gates)}
 
     def all_rows(base: dict[str, MetricResult], other: dict[str, MetricResult]) -> Iterator[Row]:
         for name, metric in result.metrics.items():
-            if name == result.goal or base[name].count or other[name].count or other[name].unscored:
+            if name in decisive or _says_something(result, name, base[name], other[name]):
                 title = wording.label(name) + " (goal)" * (name == result.goal)
                 yield _compared(title, metric, base[name], other[name])
                 yield from _details(result, metric, base[name], other[name])
@@ -160,6 +161,13 @@ def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> 
             goal_rows += [Row(users.cells, "detail")]
     if goal_rows:
         yield Grid((f"{wording.label(goal.name)} by segment", *columns), goal_rows)
+
+
+def _says_something(result: ExperimentResult, name: str, *arms: MetricResult) -> bool:
+    """The parts of a score that no answer has failed would bury the rest."""
+    if name.rpartition(".")[0] in result.metrics and result.metrics[name].source != "people":
+        return any(arm.count and arm.mean != 1 for arm in arms)
+    return any(arm.count or arm.unscored for arm in arms)
 
 
 def _counts(title: str, *counts: int) -> Row:

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from splitvane.analysis.alerts import Alert, Watch
 from splitvane.analysis.report import Report
+from splitvane.analysis.results import ArmResult, ExperimentResult, Metric, MetricResult
 from splitvane.cli.main import main
 from splitvane.cli.printing import print_report
 from tests.support.hub import TWO_ARMS, Clock, local_hub
@@ -137,3 +138,23 @@ def test_on_a_narrow_terminal_no_interval_is_split(run, monkeypatch):
 
     assert max(map(len, table)) <= 80
     assert all(line.count("(") == line.count(")") for line in table)
+
+
+def test_the_parts_of_a_score_are_listed_only_where_an_answer_has_failed_them(capsys):
+    levels = {"thumbs": 0.8, "safety": 0.9, "safety.secrets": 0.9, "safety.personal_data": 1.0}
+    arm = ArmResult(9, 9, {name: MetricResult(count=9, mean=level) for name, level in levels.items()})
+    metrics = {name: Metric(name, "rule") for name in levels}
+    result = ExperimentResult(
+        verdict="keep_running",
+        reason="",
+        goal="thumbs",
+        mde=0.1,
+        control="a",
+        metrics=metrics,
+        arms={"a": arm, "b": arm},
+    )
+
+    print_report(Report(experiments={"tone": result}), as_json=False, markdown=True, by_segment=False, live=True)
+
+    printed = capsys.readouterr().out
+    assert ("safety.secrets" in printed, "personal_data" in printed) == (True, False)
