@@ -16,7 +16,11 @@ from splitvane.clock import DAY, HOUR, utc
 MOST_POINTS = 160
 MOST_TICKS = 5
 LEAST_SECONDS = 5
-_TIME_STEPS = (1, 5, 15, 60, 300, 900, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY)
+_TIME_STEPS = (
+    *(unit * count for unit in (1, 60) for count in (1, 2, 5, 10, 15, 30)),
+    *(HOUR * count for count in (1, 2, 3, 6, 12)),
+    *(DAY * count for count in (1, 2, 4, 7, 14)),
+)
 
 
 class Scale(NamedTuple):

@@ -48,7 +48,8 @@ async def health_view(hub: Hub) -> HealthView:
         means = [point.mean for point in watch.history]
         metric = metric_of(hub.config, watch.metric, (min(means, default=0), max(means, default=0)))
         chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, now), *changes], now)
-        whole = watch.segment is None and "." not in watch.metric and (len(means) > 1 or not watch.version)
+        part = watch.metric.rpartition(".")[0] in report.scorers
+        whole = watch.segment is None and not part and (len(means) > 1 or not watch.version)
         (main if watch.state == "firing" or watch.primary or whole else minor).append(Watched(watch, metric, chart))
     histories = sorted(await probing.history(hub), key=lambda each: (each.status.state != "firing", -len(each.points)))
     probes = [Probed(each, _probe_chart(each, changes, now)) for each in histories]
@@ -78,10 +79,11 @@ def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event], now: flo
     if len(days) > 1 and days[-1].count < days[-2].count / 4:
         days = days[:-1]
     blank = Point(now, None, band, watch.baseline)
-    points = [
-        blank._replace(at=day.at.timestamp(), value=day.mean, note=f"{write(day.mean)} of {day.count:,} that day")
-        for day in days
-    ]
+    points = []
+    for day in days:
+        # At its start, a day's mean would show a fall before its onset.
+        middle = (day.at.timestamp() + min(day.at.timestamp() + DAY, now)) / 2
+        points.append(blank._replace(at=middle, value=day.mean, note=f"{write(day.mean)} of {day.count:,} that day"))
     return time_chart(_over_a_week(points, blank), write, events=events, bounds=metric.bounds)
 
 

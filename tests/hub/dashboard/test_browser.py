@@ -74,6 +74,8 @@ async def test_a_walk_through_the_demo(demo, tmp_path):
         for path in ("/", f"/experiments/{EXPERIMENT}", "/health", "/answers", "/labelling?rater=rater-1"):
             await tab.goto(path)
             assert await overflow(tab) == 0, path
+            heights = await tab.locator(".badge:visible").evaluate_all("all => all.map(each => each.offsetHeight)")
+            assert all(height < 50 for height in heights), path
 
 
 def markup(place):

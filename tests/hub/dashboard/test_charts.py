@@ -24,7 +24,7 @@ def test_every_point_falls_inside_the_plot_between_a_few_ticks(values, step, aro
     assert len(places(chart.line)) == len(values)
     assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y in places(chart.line))
     assert 2 <= len(chart.levels) <= 7
-    assert 1 <= len(chart.times) <= 6
+    assert 2 <= len(chart.times) <= 6
 
 
 def test_an_unknown_value_is_a_gap_and_not_a_zero():

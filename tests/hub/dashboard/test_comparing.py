@@ -39,3 +39,12 @@ def test_a_row_says_in_words_only_what_was_shown(figure, better, status, word):
 
 def test_the_smallest_difference_worth_finding_is_relative_where_the_goal_has_no_range():
     assert compared(RISE, "lower").mde == 0.5
+
+
+def test_only_a_part_of_a_score_is_folded_away():
+    metrics = {name: Metric(name) for name in ("thumbs", "csat.v2", "safety", "safety.secrets")}
+    arms = dict.fromkeys("ab", ArmResult(9, 9, dict.fromkeys(metrics, MetricResult(count=9, mean=1))))
+    result = ExperimentResult(
+        verdict="keep_running", reason="", goal="thumbs", mde=0.05, control="a", metrics=metrics, arms=arms
+    )
+    assert [row.metric.name for row in comparisons(result)[0].parts] == ["safety.secrets"]
