@@ -50,7 +50,7 @@ class ExportBody(Body):
 class Data:
     def __init__(self, hub: Hub, reporter: Reporter, transport: Transport) -> None:
         self._hub, self._reporter, self._transport = hub, reporter, transport
-        self._has_tended = False
+        self._has_tended, self._scrubbing = False, asyncio.Lock()
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
@@ -92,8 +92,10 @@ class Data:
 
     async def _scrub(self) -> None:
         store = self._hub.store
-        if await store.read(expiry.rewrite_due_at) <= self._hub.now():
-            await store.rewrite(self._join_feedback, lambda db: expiry.rewritten(db, store.disk_bytes))
+        # One rewrite serves all who waited for it.
+        async with self._scrubbing:
+            if await store.read(expiry.rewrite_due_at) <= self._hub.now():
+                await store.rewrite(self._join_feedback, lambda db: expiry.rewritten(db, store.disk_bytes))
 
     async def _forget(self, request: web.Request) -> web.Response:
         """Erase a user and all that joins to them, down to the file's bytes."""

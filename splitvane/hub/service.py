@@ -12,8 +12,8 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from splitvane.config.keys import missing_judge_keys
+from splitvane.config.ports import claim
 from splitvane.config.root import Config
-from splitvane.errors import UserError
 from splitvane.hub import access, labels, metrics, sizing
 from splitvane.hub.api import Api
 from splitvane.hub.context import Hub
@@ -96,7 +96,7 @@ async def run_hub(
         runner = web.AppRunner(service.application(), access_log=None, shutdown_timeout=2)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await _listen(runner, path, config)
+        await web.SockSite(runner, claim(path, "admin", config.admin_address)).start()
         ready()
         for problem in missing_judge_keys(config):
             log.warning("key_not_set", problem=problem)
@@ -106,13 +106,3 @@ async def run_hub(
             await stop.wait()
             for job in jobs:
                 job.cancel()
-
-
-async def _listen(runner: web.AppRunner, path: Path, config: Config) -> None:
-    try:
-        await web.TCPSite(runner, *config.admin_address).start()
-    except OSError as error:
-        raise UserError(
-            f"{path}: admin is {config.admin}, where splitvane cannot listen ({error.strerror}). "
-            "Stop what is using it, or choose another address."
-        ) from None

@@ -59,13 +59,15 @@ def scalar(db: Connection, sql: str, parameters: object = None) -> Any:
 
 def as_table(columns: Mapping[str, Sequence[Any]], types: Mapping[str, str]) -> tuple[str, list[str]]:
     """A query that yields these columns, and its parameters. One JSON array a column is far faster than rows."""
-    selected = (
-        f"""from_base64(unnest(from_json(?, '["VARCHAR"]'))) AS {name}"""
-        if types[name] == "BLOB"
-        else f"""unnest(from_json(?, '["{types[name]}"]')) AS {name}"""
-        for name in columns
-    )
-    return f"SELECT {', '.join(selected)}", [msgspec.json.encode(values).decode() for values in columns.values()]
+    selected, parameters = list[str](), []
+    for name, values in columns.items():
+        kind = "VARCHAR" if types[name] == "BLOB" else types[name]
+        # Many columns hold one value throughout, which is parsed once. The first gives the number of rows.
+        alike = bool(selected and values) and values[-1] == values[0] and values.count(values[0]) == len(values)
+        parsed = f"""from_json(?, '"{kind}"')""" if alike else f"""unnest(from_json(?, '["{kind}"]'))"""
+        selected.append(f"from_base64({parsed}) AS {name}" if types[name] == "BLOB" else f"{parsed} AS {name}")
+        parameters.append(msgspec.json.encode(values[0] if alike else values).decode())
+    return f"SELECT {', '.join(selected)}", parameters
 
 
 def column_types(db: Connection, table: str) -> dict[str, str]:
@@ -100,6 +102,8 @@ class Store:
             raise UserError(f"There is no store in {folder} yet. Run `splitvane serve` and send it some traffic.")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._settings: dict[str, Any] = {
+            # Otherwise what a pass has freed is not given back to the system.
+            "allocator_background_threads": True,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             # Merging row groups at a checkpoint can double the file at a stroke. `rewrite` compacts it instead.

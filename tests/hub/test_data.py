@@ -4,6 +4,7 @@ import io
 import json
 import random
 import resource
+from unittest.mock import Mock
 
 import duckdb
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from splitvane.clock import DAY
 from splitvane.hub.cases import case_file
 from splitvane.records import Evidence
-from splitvane.store import database, probes
+from splitvane.store import database, erasure, probes
 from splitvane.store.database import scalar
 from splitvane.transcript import Message, Source, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
@@ -319,3 +320,22 @@ async def test_the_store_works_again_once_a_full_disk_has_room(local, monkeypatc
     assert await local.hub.store.read(scalar, "SELECT count(*) FROM memory.outcomes") == 1
     await local.add(local.exchange("bo", "candidate"))
     assert (await local.look()).experiments["tone"].arms["candidate"].users == 2
+
+
+async def test_erasures_that_come_together_do_not_each_rewrite_the_store(local, monkeypatch):
+    users = [f"erase-{n}" for n in range(8)]
+    await local.add(*(local.exchange(user) for user in users))
+    for user in users:
+        await local.hub.store.write(erasure.forget, user, local.clock())
+    monkeypatch.setattr(database, "copy_to", copying := Mock(wraps=database.copy_to))
+
+    await asyncio.gather(*(local.client.post("/api/forget", json={"user": user}) for user in users))
+
+    assert (copying.call_count, b"erase-" in on_disk(local)) == (1, False)
+
+
+async def test_checkpoints_of_light_traffic_do_not_swell_the_store(local):
+    for n in range(20):
+        await local.add(local.exchange(f"user-{n}", transcript=Transcript("An answer.")))
+        await local.hub.store.checkpoint()
+    assert local.hub.store.disk_bytes < 2**19

@@ -4,10 +4,11 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
+import duckdb
 import pytest
 
 from splitvane.store import database
-from splitvane.store.database import Store, StoreBusyError
+from splitvane.store.database import Store, StoreBusyError, as_table
 
 HOLD = """
 import pathlib, sys
@@ -46,3 +47,10 @@ def test_a_second_hub_is_refused_and_what_a_killed_one_left_is_cleared(tmp_path)
 
     with closing(Store(tmp_path)) as store:
         assert list(store.scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize("values", [[], [None] * 2, ["null"] * 2, ['"a"\0'] * 3, ["a", "b", "a"], [None, "a"]])
+def test_columns_arrive_as_they_were_whether_or_not_their_values_are_alike(values):
+    blobs = [value and value.encode() for value in values]
+    query, parameters = as_table({"a": values, "b": values, "c": blobs}, {"a": "VARCHAR", "b": "VARCHAR", "c": "BLOB"})
+    assert duckdb.connect().execute(query, parameters).fetchall() == list(zip(values, values, blobs, strict=True))
