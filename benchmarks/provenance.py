@@ -211,7 +211,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--speed", action="store_true", help="time it on made-up contexts, which needs no data")
     parser.add_argument("--alarms", action="store_true", help="count what the safety and signals scorers find instead")
-    parser.add_argument("--seed", type=int, default=2027, help="for the digits that are changed afresh")
+    parser.add_argument("--seed", type=int, default=41, help="for the digits that are changed afresh")
     options = parser.parse_args()
     if options.speed:
         print_speed()

@@ -65,8 +65,6 @@ class Excuses:
         if figure.may_be_a_year and not _COUNTED.match(stated.after):
             return None
         named = calculations_named(stated.clause) | ({"difference"} if figure.sign else set())
-        if not named and not stated.heading and self._placement.has_own_field(stated):
-            return None
         unnamed = _unnamed_calculations(stated, figure)
         if any(
             shown.give(figure, stated.hedge, *search)
@@ -82,10 +80,8 @@ class Excuses:
 
     def _may_be_a_count(self, stated: Stated, figure: Quantity) -> bool:
         """Whether it may count some of the items of a list."""
-        if figure.unit:
-            return False
         counts = _COUNTED.match(stated.after) or _COUNT_OF.search(stated.before)
-        fits = bool(counts) and figure.step == 1 and figure.amount <= self._evidence.longest_list
+        fits = bool(counts) and not figure.unit and figure.step == 1 and figure.amount <= self._evidence.longest_list
         return fits and not self._placement.has_own_phrase(stated)
 
     def _may_be_derived(self, stated: Stated, figure: Quantity, named: frozenset[str], shown: Operands) -> bool:

@@ -16,7 +16,6 @@ _SLACK = 1e-14
 _COUNTS = re.compile(rf" [a-z]{{2,}}[^\Wsu]s\b(?![:=])|[{MEASURE_WORDS}]")
 """A noun after a number, which is then no percentage or size."""
 
-_LAST_WORD = re.compile(r" [a-z]+$")
 VERSION = re.compile(r"(?i)(?:\bv|version|版本号?)(?: is|[是为:])?[ *`]{0,3}$")
 
 _UNSTATED_UNITS = {
@@ -124,15 +123,7 @@ def _able_to_measure(quantity: Quantity, bare: list[Mention]) -> list[Mention]:
         for field in {mention.field for mention in bare}
         if units.is_label(field) or (is_physical and (units.is_count(field) or units.is_money(field)))
     }
-    return [mention for mention in bare if mention.field not in unable and not _has_own_noun(mention, is_physical)]
-
-
-def _has_own_noun(mention: Mention, is_physical: bool) -> bool:
-    """As "3 replicas" has, and a field that reads "19 bar"."""
-    end = mention.value.end
-    return bool(
-        _COUNTS.match(mention.line, end) or (is_physical and mention.field and _LAST_WORD.match(mention.line, end))
-    )
+    return [m for m in bare if m.field not in unable and not _COUNTS.match(m.line, m.value.end)]
 
 
 def _as_part_of_a_date(stated: Stated, figure: Quantity, evidence: Evidence) -> list[Mention]:

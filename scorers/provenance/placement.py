@@ -23,7 +23,6 @@ NEAR_HAN_CHARS = 12
 
 _TWO_WORDS = re.compile(r"(?: [A-Za-z]+){2}")
 _HAN_RUN = re.compile(f"[{HAN}]+")
-_CLASSIFIERS = str.maketrans("名位", "人人")
 
 
 class Placement:
@@ -69,10 +68,6 @@ class Placement:
             for field, dimension in own.items()
         )
 
-    def has_own_field(self, stated: Stated) -> bool:
-        """Whether the answer files the figure under the name of a field, as in "Battery life: 20 hours"."""
-        return _spelled_out(stated.caption) in self._names.keys() - {""}
-
     def has_own_phrase(self, stated: Stated) -> bool:
         """Whether the evidence has a number before the same two words, as in "2 checked bags"."""
         phrase = _phrase(stated.after)
@@ -111,9 +106,7 @@ class Placement:
 
     def _of_another_field(self, stated: Stated, found: list[Mention]) -> bool:
         """As in "CPU is at 62%", where 62 is the field `memory` and the same result has a field `cpu`."""
-        # After "Size:", the label is the answer's own word for the value, and a number from any other place is suspect.
-        captioned = stated.caption and stated.written.isdigit()
-        if not all((mention.field or captioned) and isinstance(mention.value, Quantity) for mention in found):
+        if not all(mention.field and isinstance(mention.value, Quantity) for mention in found):
             return False
         said = stems(lead(stated)) + labels(stated)
         own = {stem for mention in found for stem in stems(_description(mention))}
@@ -121,8 +114,7 @@ class Placement:
         if not own or any(label.startswith(stem) or stem.startswith(label) for label in said for stem in own):
             return False
         kinds = {(mention.source, _dimension(mention)) for mention in found}
-        rivals = {kind for label in labels(stated) for kind in self._fields.get(label, ())}
-        return bool(rivals if captioned and all(mention.source != "user" for mention in found) else rivals & kinds)
+        return any(not kinds.isdisjoint(self._fields.get(label, ())) for label in labels(stated))
 
 
 def _coincides(stated: Stated, figure: Quantity, mention: Mention) -> bool:
@@ -137,9 +129,7 @@ def _coincides(stated: Stated, figure: Quantity, mention: Mention) -> bool:
     after = mention.line[value.end : value.end + NEAR_CHARS]
     ours, theirs = _pairs_of_characters(stated.before, stated.after), _pairs_of_characters(before, after)
     if len(ours) > 3 and len(theirs) > 3:
-        counts_the_same = (
-            not figure.unit and stated.after[:1].translate(_CLASSIFIERS) == after[:1].translate(_CLASSIFIERS) != "个"
-        )
+        counts_the_same = not figure.unit and stated.after[:1] == after[:1] != "个"
         same_measure = figure.unit and value.unit and figure.amount == value.amount
         return not counts_the_same and not same_measure and ours.isdisjoint(theirs)
     ours, theirs = set(stems(f"{stated.before} {stated.after}")), set(stems(f"{before} {after}"))

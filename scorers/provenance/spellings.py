@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from splitvane.scorers.provenance.evidence import Evidence
 from splitvane.scorers.provenance.matching import VERSION
 from splitvane.scorers.provenance.prose import Stated
-from splitvane.scorers.provenance.units import PERCENT, SCALES
+from splitvane.scorers.provenance.units import PERCENT
 from splitvane.scorers.provenance.values import Day, Identifier, Quantity, parts
 from splitvane.scorers.provenance.words import Words
 
@@ -62,7 +62,6 @@ def _spellings(stated: Stated, figure: Quantity) -> Iterator[str]:
         yield _SHARES[int(figure.number)]
     if figure.number == 1 and len(pieces) == 2:  # "an hour", "a million"
         yield from (f"a {pieces[1]}", f"an {pieces[1]}")
-    yield from (f"a {name}" for name, size in SCALES.items() if size == figure.amount and name.isascii())
     if figure.spelled or figure.unit or figure.scale > 1:
         return
     if written.isdecimal() and re.match(r"(?:st|nd|rd|th)\b", stated.after):

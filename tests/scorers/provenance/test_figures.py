@@ -210,11 +210,6 @@ def test_a_faithful_answer_has_no_violation(result, answer):
         ({"ok": True}, "Next steps:\n- Add 2 replicas, since lag is 95 s\n\nIt has 8 GB.", ["95 s", "8 GB"]),
         ({"ok": True}, "Hotel recommendations:\n- The Lenox, 800 m away", ["800 m"]),
         ({"rule": "Members get 2 checked bags.", "legs": list("abcdef")}, "You get 5 checked bags.", ["5"]),
-        (
-            {"battery_life": "20 hours", "charge": "9 hours"},
-            "Was 20 hours, 9 hours.\nBattery life: 11 hours",
-            ["11 hours"],
-        ),
         ("Refunds take 5-7 business days. Returns close after 3 days.", "Expect it in 3 to 7 business days.", ["3"]),
         (
             "Of the 4 cats, 3 had 5 or 6 each in 2 days, and the last had 7 kittens in a box.",
@@ -276,6 +271,7 @@ def test_right_arithmetic_does_not_excuse_an_invented_operand():
         ({"latency_ms": [120, 180, 330]}, "The average latency is 210 ms.", "210 ms"),
         ({"used_gb": 75, "size_gb": 120}, "The disk is 62.5% full.", "62.5%"),
         ({"used_gb": 75, "size_gb": 120}, "45 GB is left.", "45 GB"),
+        ({"used_gb": 1638, "size_gb": 2048}, "磁盘已用1.6TB（80%）。", "80%"),
         ({"last_week": 1200, "this_week": 1380}, "Traffic grew by 15%.", "15%"),
         (FLEET, "2 hosts are up.", "2"),
         (PODS, "有2个Pod正常运行。", "2"),

@@ -24,7 +24,7 @@ PS = """USER       PID %CPU %MEM COMMAND
 postgres  2214 78.3 12.1 postgres
 www-data  3391 14.6  4.2 nginx"""
 CSV = "region,q1,q2,customers\nEMEA,1245300.50,1398210.00,412\nAPAC,873400.00,812950.25,296\nLATAM,20500,31000.75,951"
-ADDRESS = {"address1": "313 Chestnut Street", "address2": "Suite 537", "price": 65, "pressure": "19 bar", "ram": "32GB"}
+ADDRESS = {"address1": "313 Chestnut Street", "address2": "Suite 537", "price": 65, "ram": "32GB"}
 TRENDS = {"traffic_change_pct": -12.4, "queue_delta": 230, "temperature": -7, "app_version": "2.10"}
 BILL = {"套餐费": 128, "流量费": 35.6, "余额": -18.4}
 CART = {"items": [{"qty": 2, "price": 34.5}, {"qty": 1, "price": 129.99}, {"qty": 3, "price": 8.25}], "shipping": 7.95}
@@ -52,7 +52,6 @@ def found(result, answer, severity="soft"):
         (ADDRESS, "It ships to 537 Chestnut Street.", ["537"]),
         (ADDRESS, "The charge is $313.", ["$313"]),
         (ADDRESS, "It was booked 65 hours ago.", ["65 hours"]),
-        (ADDRESS, "It has 19GB.", ["19GB"]),
         (ADDRESS, "It has 34GB.", ["34GB"]),
         (WEEK, "We open daily at 7 am.", ["7 am"]),
         (WEEK, "On Saturday we close at 7 pm.", ["7 pm"]),
