@@ -29,9 +29,11 @@ T = TypeVar("T")
 
 FILE_NAME = "journal.sqlite"
 FORMAT = 1
-PAGE_BYTES = 4096
+PAGE_BYTES = 16384
 ROW_BYTES = 100
 """About what a batch takes beside its payload."""
+REWRITE_BYTES = 2**20
+"""A journal that has caught up is smaller than this. The pages of a larger one are soon freed in their turn."""
 
 # The share of the limit up to which each kind of record is taken. Feedback may use all of it.
 TEXT_SHARE = 0.6
@@ -39,7 +41,7 @@ EXCHANGE_SHARE = 0.85
 
 _SCHEMA = f"""
 PRAGMA page_size = {PAGE_BYTES};
-PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE batches (
@@ -188,11 +190,11 @@ class Journal:
         if marks:
             with self._transaction():
                 self._db.executemany("DELETE FROM batches WHERE journal = ? AND sequence <= ?", marks.items())
+                if self._used_bytes() <= REWRITE_BYTES:
+                    self._rewrite()
                 if unsent := dict(self._db.execute("SELECT name, unsent FROM counts WHERE unsent")):
                     self._insert(msgspec.msgpack.encode(Batch(counts=unsent)))
                     self._db.execute("UPDATE counts SET unsent = 0")
-            if self._value("PRAGMA freelist_count") * PAGE_BYTES > self._used_bytes():
-                self._db.executescript("PRAGMA incremental_vacuum")
             self._unscrubbed = True
         if self._unscrubbed:
             # The write-ahead log holds the old pages until it is emptied. Writers wait meanwhile, so this gives up
@@ -202,6 +204,12 @@ class Journal:
                 self._unscrubbed = bool(self._value("PRAGMA wal_checkpoint(TRUNCATE)"))
             finally:
                 self._db.execute("PRAGMA busy_timeout = 5000")
+
+    def _rewrite(self) -> None:
+        """SQLite leaves copies of the rows that it moves between pages, and clears those only with the whole table."""
+        kept = self._db.execute("SELECT * FROM batches").fetchall()
+        self._db.execute("DELETE FROM batches")
+        self._db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", kept)
 
     def backlog(self) -> Backlog:
         with self._transaction("DEFERRED"):

@@ -30,7 +30,7 @@ class FeedbackConfig(Table):
 class JournalConfig(Table):
     """Where a proxy keeps records until the hub has stored them."""
 
-    max_megabytes: float = Field(1024, ge=0.1, strict=True)
+    max_megabytes: float = Field(1024, ge=1, strict=True)
     """The limit on disk. Transcripts are shed from 60% of it, exchanges from 85%, and feedback is refused at 100%."""
 
     @property

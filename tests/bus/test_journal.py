@@ -1,6 +1,8 @@
 """The journal and the stash, on real files."""
 
 import os
+import random
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,13 +10,13 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from splitvane.bus.journal import Journal
+from splitvane.bus.journal import PAGE_BYTES, Journal
 from splitvane.bus.stash import open_stash
 from splitvane.bus.status import survey
 from splitvane.errors import UserError
 from splitvane.records import Batch, Evidence, Exchange, Observation
 
-LIMIT = 2**18
+LIMIT = 2**20
 VOTE = Observation("o", "thumbs", "task", "t", 1.0, 0.0, 0.0, comment="x" * 1000)
 
 
@@ -82,7 +84,7 @@ async def test_a_full_journal_sheds_text_then_exchanges_then_feedback_and_counts
     assert list(dict.fromkeys(stages)) == ["nothing", "transcripts", "exchanges", "feedback"]
     assert not taken.evidence
     assert 0 < with_text < len(kept) < sum(len(batch.observations) for batch in held) == sent - 1
-    assert journal.backlog().used_bytes <= LIMIT + 8192
+    assert journal.backlog().used_bytes <= LIMIT + 2 * PAGE_BYTES
 
     release_all(journal)
     reported = {
@@ -108,6 +110,23 @@ def test_delivered_bytes_leave_the_disk(journal, tmp_path):
 
         assert b"ada-lovelace" not in folder_bytes(tmp_path)
         assert len(batches(journal)) == 1
+
+
+@pytest.mark.parametrize("seed", [0, 11, 76])  # With the last two, SQLite moves rows between pages.
+def test_only_undelivered_bytes_are_on_disk_however_writes_and_deliveries_interleave(tmp_path, seed):
+    chance, waiting = random.Random(seed), []
+    with closing(Journal(tmp_path, 2**30)) as journal:
+        for number in range(1, 150):
+            text = b"<%d>" % number * int(2 ** chance.uniform(0, 14))
+            journal.append(Batch([Exchange("e", 0.0, transcript=text)]))
+            waiting.append(number)
+            if chance.random() < 0.15:
+                mark = chance.choice(waiting)
+                journal.release({journal.pending(1)[0][0].journal: mark})
+                waiting = [each for each in waiting if each > mark]
+
+                assert {int(each) for each in set(re.findall(rb"<(\d+)>", folder_bytes(tmp_path)))} <= {*waiting}
+                assert [each.sequence for each in journal.pending(2**30)[0]] == waiting
 
 
 @pytest.mark.parametrize("committed", [False, True])
