@@ -50,7 +50,7 @@ class ExportBody(Body):
 class Data:
     def __init__(self, hub: Hub, reporter: Reporter, transport: Transport) -> None:
         self._hub, self._reporter, self._transport = hub, reporter, transport
-        self._has_tended, self._scrubbing = False, asyncio.Lock()
+        self._scrubbing = asyncio.Lock()
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
@@ -77,10 +77,8 @@ class Data:
         targets.resolve(db, self._hub.config.feedback_metrics)
 
     async def tend(self) -> float:
-        if not self._has_tended:
-            # The cap spares conversations with bad feedback, and this may come before the first pass has found them.
-            await self._reporter.resolve()
-            self._has_tended = True
+        # The cap spares conversations with bad feedback, and this may come before the first pass has found them.
+        await self._reporter.resolve()
         store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
         max_bytes = limits.max_megabytes * 2**20
         if gone := await store.write(lambda db: expiry.expire(db, now, limits.keep_days, max_bytes, store.disk_bytes)):
@@ -120,7 +118,7 @@ class Data:
             raise NotFoundError(f'No experiment "{body.experiment}" has run. {choices(body.experiment, known)}')
         await self._transport.drain()
         if body.subject == "feedback":
-            await self._reporter.resolve()
+            await self._reporter.resolve(fresh=True)
         since = body.since.replace(tzinfo=body.since.tzinfo or UTC).timestamp() if body.since else 0.0
         with self._scratch_file() as path:
             rows = await self._hub.store.read(export.export, path, body.subject, body.format, body.experiment, since)

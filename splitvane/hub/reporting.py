@@ -52,7 +52,8 @@ class Reporter:
         self._hub, self._transport = hub, transport
         self._scoring, self._probing, self._monitor = scoring, probing, monitor
         self._runs: dict[str, _Run] = {}
-        self._feedback, self._feedback_as_of = FeedbackCounts(), object()
+        self._feedback = FeedbackCounts()
+        self._feedback_as_of: object = None
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
         hub.control.listeners.append(self._follow_plan)
 
@@ -127,10 +128,11 @@ class Reporter:
             if _is_large(report) and not hub.store.read_only:
                 await hub.store.write(state.save, "report", report)
 
-    async def resolve(self) -> None:
-        """Join the feedback to its targets, which is the first part of a pass."""
+    async def resolve(self, *, fresh: bool = False) -> None:
+        """See that feedback has been joined to its targets, which is the first part of a pass."""
         async with self._passing:
-            await self._resolve(self._hub.config, await self._hub.store.read(tallies.sizes))
+            if fresh or self._feedback_as_of is None:
+                await self._resolve(self._hub.config, await self._hub.store.read(tallies.sizes))
 
     async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
         if (as_of := (sizes[:3], config.feedback_metrics)) != self._feedback_as_of:
