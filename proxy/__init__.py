@@ -2,7 +2,7 @@
 
 `server` takes a request. `relay` carries it: `routing` finds its arms (by `targeting` and `assignment`), `upstreams`
 sends it on, `replies` brings the answer back (a stream by `flow`), and `tape` makes a record for the `recorder`.
-On the way, `bodies` reads within limits, `headers` picks what crosses, `verbatim` writes the request, `ids` and
+On the way, `bodies` reads within limits, `headers` picks what crosses, `outgoing` writes the request, `ids` and
 `sampling` name and draw the exchange, `connections` and `silence` notice an upstream that fails, and `thinking` mends
 one refusal. `websockets` relays unread.
 

@@ -15,6 +15,8 @@ class Handler(ResponseHandler):
     """
 
     _peer_finished = False
+    was_used = False
+    """A request has been sent on it."""
     is_held_back = False
     """So much is unread that reading has paused."""
     on_event: Callable[[], None] | None = None

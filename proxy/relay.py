@@ -15,12 +15,13 @@ from splitvane.protocols.codings import TooLargeError
 from splitvane.protocols.messages import MESSAGES
 from splitvane.proxy import headers, thinking
 from splitvane.proxy.bodies import read_body, read_refusal
+from splitvane.proxy.outgoing import Outgoing
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.replies import UPSTREAM_FAILURES, CallerLeftError, Return, own_error, upstream_error
 from splitvane.proxy.routing import Router
 from splitvane.proxy.silence import Silence, Watch
 from splitvane.proxy.tape import Tape
-from splitvane.proxy.upstreams import Outgoing, Upstreams
+from splitvane.proxy.upstreams import Upstreams
 from splitvane.records import Result
 
 log = structlog.get_logger()

@@ -7,7 +7,7 @@ from splitvane.protocols.codings import TooLargeError, inflate
 from splitvane.protocols.messages import MESSAGES, STALE_THINKING, drop_thinking
 from splitvane.protocols.request import Request
 from splitvane.protocols.values import UNREADABLE
-from splitvane.proxy.upstreams import Outgoing
+from splitvane.proxy.outgoing import Outgoing
 
 
 def mend(outgoing: Outgoing, reply: aiohttp.ClientResponse, refusal: bytes, limit: int) -> bool:

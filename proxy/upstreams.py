@@ -4,47 +4,24 @@ import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
 from http.cookies import SimpleCookie
 from typing import Any
 
 import aiohttp
-from multidict import CIMultiDict
 from yarl import URL
 
 from splitvane.config.http import HttpConfig
-from splitvane.plan import Upstream
-from splitvane.protocols.api import Api
 from splitvane.protocols.outbound import authorize, url_for
 from splitvane.proxy.connections import Connector
-from splitvane.proxy.headers import BODY_DESCRIPTIONS
-from splitvane.proxy.verbatim import NOT_ADDED, Verbatim, Whole
+from splitvane.proxy.outgoing import NOT_ADDED, Outgoing, Verbatim
 
 HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 512}
 # Below the 5 s after which uvicorn, Node and llama.cpp close an idle connection.
 KEEPALIVE_SECONDS = 4
 # A connection that was already dead fails within a round trip. A later failure may follow real work.
 STALE_WITHIN_SECONDS = 0.4
-
-
-@dataclass(slots=True)
-class Outgoing:
-    upstream: Upstream
-    method: str
-    target: str
-    """The path and query, as the caller wrote them."""
-    headers: CIMultiDict[str]
-    body: bytes | AsyncIterator[bytes] | None
-    api: Api | None = None
-    connected_anew: bool = False
-
-    def change_body(self, body: bytes) -> None:
-        self.body = body
-        for name in BODY_DESCRIPTIONS:
-            self.headers.popall(name, None)
 
 
 class _NoCookies(aiohttp.DummyCookieJar):
@@ -60,7 +37,6 @@ class Upstreams:
         self._tls = ssl.create_default_context()
         if config.ca_file:
             self._tls.load_verify_locations(config.ca_file)
-        self._sending: ContextVar[Outgoing] = ContextVar("sending")
         self._pooled = self.session(keepalive_timeout=KEEPALIVE_SECONDS)
         self._unpooled = self.session(force_close=True)
         # aiohttp's trust_env would read the environment in a thread for each request, and add keys from ~/.netrc.
@@ -71,7 +47,7 @@ class Upstreams:
     ) -> aiohttp.ClientSession:
         """A session that adds nothing to a request, keeps nothing from a reply and limits no stream."""
         return aiohttp.ClientSession(
-            connector=Connector(limit=0, ssl=self._tls, socket_factory=self._new_socket, **pooling),
+            connector=Connector(limit=0, ssl=self._tls, socket_factory=_new_socket, **pooling),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._config.connect_timeout_seconds),
             cookie_jar=_NoCookies(),
             request_class=Verbatim,
@@ -91,34 +67,27 @@ class Upstreams:
 
     async def send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
         url, proxy = self.address(outgoing)
-        body = outgoing.body
-        headers, data = (None, Whole(outgoing.headers, body)) if isinstance(body, bytes) else (outgoing.headers, body)
-        started = time.monotonic()
-        outgoing.connected_anew = False
-        sending = self._sending.set(outgoing)
+        headers, data = (None, outgoing) if isinstance(outgoing.body, bytes) else (outgoing.headers, outgoing.body)
+        outgoing.reused_connection, started = False, time.monotonic()
         try:
             return await self._pooled.request(
                 outgoing.method, url, headers=headers, data=data, proxy=proxy, allow_redirects=False
             )
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
-            never_sent = isinstance(error, aiohttp.ClientConnectorError)
-            stale = not (never_sent or outgoing.connected_anew) and time.monotonic() - started < STALE_WITHIN_SECONDS
-            if not (stale and isinstance(body, bytes) and outgoing.api and outgoing.api.repeatable):
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+            stale = outgoing.reused_connection and time.monotonic() - started < STALE_WITHIN_SECONDS
+            if not (stale and outgoing.api and outgoing.api.repeatable):
                 raise
-        finally:
-            self._sending.reset(sending)
         return await self._unpooled.request(outgoing.method, url, data=data, proxy=proxy, allow_redirects=False)
 
     async def close(self) -> None:
         await self._pooled.close()
         await self._unpooled.close()
 
-    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
-        if outgoing := self._sending.get(None):
-            outgoing.connected_anew = True
-        made = socket.socket(*address[:3])
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        return made
+
+def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return made
 
 
 def _forward_proxy(upstream: str) -> URL | None:

@@ -11,8 +11,9 @@ from splitvane.config.http import MEGABYTE, HttpConfig
 from splitvane.plan import Upstream
 from splitvane.proxy import headers
 from splitvane.proxy.bodies import read_refusal
+from splitvane.proxy.outgoing import Outgoing
 from splitvane.proxy.replies import UPSTREAM_FAILURES, own_error, upstream_error
-from splitvane.proxy.upstreams import Outgoing, Upstreams
+from splitvane.proxy.upstreams import Upstreams
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
