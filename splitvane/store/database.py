@@ -61,11 +61,11 @@ def as_table(columns: Mapping[str, Sequence[Any]], types: Mapping[str, str]) -> 
     """A query that yields these columns, and its parameters. One JSON array a column is far faster than rows."""
     selected, parameters = list[str](), []
     for name, values in columns.items():
-        kind = "VARCHAR" if types[name] == "BLOB" else types[name]
+        kind = types[name]
         # Many columns hold one value throughout, which is parsed once. The first gives the number of rows.
         alike = bool(selected and values) and values[-1] == values[0] and values.count(values[0]) == len(values)
         parsed = f"""from_json(?, '"{kind}"')""" if alike else f"""unnest(from_json(?, '["{kind}"]'))"""
-        selected.append(f"from_base64({parsed}) AS {name}" if types[name] == "BLOB" else f"{parsed} AS {name}")
+        selected.append(f"{parsed} AS {name}")
         parameters.append(msgspec.json.encode(values[0] if alike else values).decode())
     return f"SELECT {', '.join(selected)}", parameters
 

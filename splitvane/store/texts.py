@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from splitvane.records import Evidence
-from splitvane.store.database import Connection, columns_of, insert, literal
+from splitvane.store.database import Connection, literal
 from splitvane.transcript import Message, Transcript, unpack
 
 Kind = Literal["transcript", "evidence", "comment", "score", "probe"]
@@ -23,7 +24,22 @@ class Text(NamedTuple):
 
 
 def add(db: Connection, texts: Sequence[Text]) -> None:
-    insert(db, "texts", columns_of(texts, Text._fields) | {"size": [len(text.body) for text in texts]})
+    if not texts:
+        return
+    # DuckDB reads arrays where they lie, and would copy a parameter a dozen times. It guesses a column's type from a
+    # sample, so none may hold None.
+    kinds, exchange_ids, refs, times, bodies = zip(*texts, strict=True)
+    new_texts = {  # noqa: F841 - DuckDB finds it by its name.
+        "kind": np.array(kinds, object),
+        "exchange_id": np.array([each or "" for each in exchange_ids], object),
+        "ref": np.array([each or "" for each in refs], object),
+        "created_at": np.array(times, float),
+        "body": np.array(bodies, object),
+    }
+    db.execute(
+        """INSERT INTO texts
+        SELECT kind, nullif(exchange_id, ''), nullif(ref, ''), created_at, octet_length(body), body FROM new_texts"""
+    )
 
 
 def one_of(column: str, values: Sequence[str]) -> str:

@@ -51,6 +51,5 @@ def test_a_second_hub_is_refused_and_what_a_killed_one_left_is_cleared(tmp_path)
 
 @pytest.mark.parametrize("values", [[], [None] * 2, ["null"] * 2, ['"a"\0'] * 3, ["a", "b", "a"], [None, "a"]])
 def test_columns_arrive_as_they_were_whether_or_not_their_values_are_alike(values):
-    blobs = [value and value.encode() for value in values]
-    query, parameters = as_table({"a": values, "b": values, "c": blobs}, {"a": "VARCHAR", "b": "VARCHAR", "c": "BLOB"})
-    assert duckdb.connect().execute(query, parameters).fetchall() == list(zip(values, values, blobs, strict=True))
+    query, parameters = as_table({"a": values, "b": values}, {"a": "VARCHAR", "b": "VARCHAR"})
+    assert duckdb.connect().execute(query, parameters).fetchall() == list(zip(values, values, strict=True))

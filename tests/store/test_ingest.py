@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splitvane.errors import UserError
-from splitvane.records import Batch, Delivery, Exchange
+from splitvane.records import Batch, Delivery, Exchange, Observation
 from splitvane.store import state
 from splitvane.store.database import Store, rows, scalar
 from splitvane.store.ingest import ingest
+from splitvane.transcript import pack
 
 
 @pytest.fixture
@@ -40,6 +41,17 @@ async def test_any_order_and_repetition_stores_each_batch_once(store, rounds):
         await deliver(store, *(delivery(sequence, journal=journal) for sequence in sequences))
     stored = await store.read(scalar, "SELECT list(id ORDER BY id) FROM exchanges WHERE id LIKE ?", [f"{journal}-%"])
     assert stored == [f"{journal}-{sequence}" for sequence in range(1, 6)]
+
+
+async def test_each_text_keeps_its_bytes_and_a_lone_comment_among_many_its_reference(store):
+    exchanges = [Exchange(f"e{number}", 1.0, transcript=b"\0\xff%d" % number) for number in range(5000)]
+    vote = Observation("o", "thumbs", "id", "e1", 0.0, 2.0, 2.0, comment="Too long")
+    await deliver(store, Delivery("j", 1, 1, msgspec.msgpack.encode(Batch(exchanges, [vote]))))
+
+    assert await store.read(lambda db: db.execute("FROM texts").fetchall()) == [
+        *(("transcript", each.id, None, 1.0, len(each.transcript), each.transcript) for each in exchanges),
+        ("comment", None, "o", 2.0, len(pack("Too long")), pack("Too long")),
+    ]
 
 
 async def test_a_restored_store_counts_the_gap_and_goes_on(store):
