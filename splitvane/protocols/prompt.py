@@ -67,8 +67,8 @@ def pieces_in_turns(body: Json, key: str, *, leading: bool) -> list[Piece]:
 
 
 def _objects(items: list[Any]) -> Iterator[Json]:
-    for index in range(len(items)):
-        if type(item := opened(items, index)) is dict:
+    for index, item in enumerate(items):
+        if type(item) is dict or type(item := opened(items, index)) is dict:
             yield item
 
 
