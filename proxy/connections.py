@@ -32,6 +32,13 @@ class Handler(ResponseHandler):
         # An upstream may answer before it has read the request, whose rest would then hold up the next one.
         return self.writing_paused or super().should_close
 
+    def close(self) -> None:
+        # A close waits for what is unsent, for as long as the upstream does not read it.
+        if self.writing_paused:
+            self.abort()
+        else:
+            super().close()
+
     def pause_reading(self) -> None:
         self.is_held_back = True
         super().pause_reading()

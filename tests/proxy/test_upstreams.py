@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, closing, suppress
 import pytest
 import trustme
 
+from tests.support.needs import eventually
 from tests.support.proxy import local_proxy, proxied, raw_exchange, raw_post
 from tests.support.upstream import completion, mock_upstream
 
@@ -100,20 +101,23 @@ async def test_an_idle_connection_that_the_upstream_closed_fails_nothing(tmp_pat
     assert len(upstream.seen) == 3
 
 
-async def test_a_connection_whose_request_was_refused_unread_holds_up_no_other(tmp_path):
-    over = asyncio.Event()
+async def test_a_connection_whose_request_was_refused_unread_is_dropped_and_holds_up_no_other(tmp_path):
+    over, left = asyncio.Event(), []
 
     async def refuse_and_read_no_more(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
         await over.wait()
+        left.append(len(await reader.read()))
 
     settings = "http.idle_timeout_seconds = 5"
     async with tcp_server(refuse_and_read_no_more) as url, local_proxy(tmp_path, url, settings) as proxy:
         statuses = [(await proxy.post(body)).status for body in (b"x" * 2**25, None)]
         over.set()
+        await eventually(lambda: len(left) == 2)
 
     assert statuses == [413, 413]
+    assert max(left) < 2**25
 
 
 @pytest.mark.parametrize(
