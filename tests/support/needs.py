@@ -3,11 +3,14 @@
 import asyncio
 import gzip
 import inspect
+import itertools
 import json
 import os
+import random
 import shutil
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -33,10 +36,22 @@ def data_rows(name):
         return [json.loads(line) for line in lines]
 
 
+def _own_ports():
+    """Below those that the system hands out, and apart from each other test process's."""
+    first = 10_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 20)
+    return itertools.cycle(random.sample(range(first, first + 1000), 1000))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that nothing else takes before it is used."""
+    for port in itertools.islice(_PORTS, 1000):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("No port is free.")
 
 
 async def eventually(check, seconds=30):

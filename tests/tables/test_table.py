@@ -38,7 +38,7 @@ def read(tmp_path, content, name="t.csv"):
         ('Votes, by user\n\nscore, user\n"1.5", "ada" \n  \n2, zoë', "t.txt"),
         ('user,note,score\nada,"two\nlines, and ""quotes""",1.5\nuser,note,score\nzoë,,2\n', "t.csv"),
         ('{"user": "ada", "score": 1.5, "x": NaN}\n\n{"Score": "2", "user": "zoë"}', "t.json"),
-        (gzip.compress(CLEAN.encode()), "t.csv.gz"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "t.csv.gz"),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content, name):
