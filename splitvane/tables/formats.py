@@ -87,7 +87,7 @@ def _delimited(
     )
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     places: list[int] = []
-    line, last = skipped + 1, list[str]()
+    line, last, first_column = skipped + 1, list[str](), list[str]()
     try:
         header = next(reader)
         positions = _positions(path, header, required, optional)
@@ -106,11 +106,12 @@ def _delimited(
                 for name, position in positions.items():
                     columns[name].append(row[position])
                 places.append(line)
+                first_column.append(row[0])
                 last = row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line} cannot be read: {error}. Check that its quotes are in pairs.") from None
-    if _is_footer(last, columns.values()):
+    if _is_footer(last, (first_column, *columns.values())):
         places.pop()
         for cells in columns.values():
             cells.pop()

@@ -49,6 +49,10 @@ def test_a_last_row_of_someone_called_total_is_no_footer(tmp_path):
     assert read(tmp_path, "user,score\ntotal,1\ntotal,2") == (["total", "total"], [1, 2])
 
 
+def test_a_last_row_is_no_footer_where_a_column_that_is_not_read_often_says_total(tmp_path):
+    assert read(tmp_path, "kind,user,score\ntotal,ada,1\npart,bo,2\ntotal,cy,3") == (["ada", "bo", "cy"], [1, 2, 3])
+
+
 def test_names_are_spelt_as_asked_for_or_as_most_rows_have_them(tmp_path):
     (path := tmp_path / "t.csv").write_text("arm\nOLD\nnew\nNew.\nｎｅｗ\nnew\nv1.1", encoding="utf-8")
 
