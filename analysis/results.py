@@ -127,3 +127,7 @@ class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
     """The arm that everyone gets while the experiment is not running."""
     outside: dict[str, int] = {}
     """Exchanges that matched during this run but are in no comparison, by cause."""
+
+    def is_part(self, metric: str) -> bool:
+        """Whether it is one part of another metric here, as `safety.secrets` is of `safety`."""
+        return metric.rpartition(".")[0] in self.metrics

@@ -165,7 +165,7 @@ def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> 
 
 def _says_something(result: ExperimentResult, name: str, *arms: MetricResult) -> bool:
     """The parts of a score that no answer has failed would bury the rest."""
-    if name.rpartition(".")[0] in result.metrics and result.metrics[name].source != "people":
+    if result.is_part(name) and result.metrics[name].source != "people":
         return any(arm.count and arm.mean != 1 for arm in arms)
     return any(arm.count or arm.unscored for arm in arms)
 

@@ -54,14 +54,13 @@ def _compare(result: ExperimentResult, arm: str) -> Comparison:
     names = sorted(result.metrics, key=lambda name: _SOURCES.index(result.metrics[name].source))
     rows = [_row(result, arm, name) for name in names if name != result.goal]
     measured = [row for row in rows if not row.gate and any(m.count or m.unscored for m in (row.control, row.arm))]
-    parts = {name for name in names if name.rpartition(".")[0] in result.metrics}
     segments = dict.fromkeys((*result.declared_segments, *sorted(result.arms[arm].segments)))
     return Comparison(
         arm,
         _row(result, arm, result.goal),
         [row for row in rows if row.gate],
-        [row for row in measured if row.metric.name not in parts],
-        [row for row in measured if row.metric.name in parts],
+        [row for row in measured if not result.is_part(row.metric.name)],
+        [row for row in measured if result.is_part(row.metric.name)],
         [_row(result, arm, result.goal, segment) for segment in segments],
     )
 
