@@ -14,11 +14,12 @@ from statistics import median
 
 import uvloop
 
-from benchmarks.peers.contenders import CONTENDERS, Contender, free_port
+from benchmarks.peers.contenders import CONTENDERS, Contender
 from benchmarks.peers.load import Endpoint
 from benchmarks.peers.measures import Running, percentiles_ms, run
 from benchmarks.peers.tables import NAMES, Figures
 from benchmarks.peers.workloads import WORKLOADS
+from tests.support.needs import free_port
 
 PARTS = ("apis", "latency", "memory")
 SMALL = WORKLOADS[0]

@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.peers.load import Endpoint
 from benchmarks.peers.workloads import OPENING, PROMPTS
+from tests.support.needs import free_port
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "splitvane-benchmarks"
 PACKAGES = {
@@ -33,11 +33,6 @@ class Contender:
     scores: bool = False
     streams: int = 100
     holds_streams: bool = True
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def installed(name: str) -> Path:
