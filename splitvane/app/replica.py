@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 import structlog
@@ -22,6 +22,7 @@ from splitvane.bus.stream import Stream
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
 from splitvane.errors import UserError
+from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
@@ -101,9 +102,7 @@ async def open_replica(path: Path, config: Config, workers: Sequence[Child]) -> 
             replica.courier = stack.enter_context(closing(Courier(journal, stream, replica.name)))
             stack.push_async_callback(_cancel, asyncio.create_task(replica.courier.run()))
             # The cached plan may predate a rollback, so Redis gets a moment to give the present one.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(PLAN_WAIT_SECONDS):
-                    await replica.courier.has_tried.wait()
+            await at_most(PLAN_WAIT_SECONDS, replica.courier.has_tried.wait())
         yield replica
 
 

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +17,7 @@ from splitvane.config import secrets
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
 from splitvane.errors import UserError
+from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
@@ -120,9 +120,7 @@ class _Supervision:
         await stopping
 
     async def _start_workers(self, after: Sequence[Child]) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(HUB_WAIT_SECONDS):
-                await _all_ready(after)
+        await at_most(HUB_WAIT_SECONDS, _all_ready(after))
         for worker in self._workers:
             worker.may_begin.set()
         await _all_ready([*after, *self._workers])

@@ -16,6 +16,8 @@ from contextlib import suppress
 
 import structlog
 
+from splitvane.waiting import at_most
+
 log = structlog.get_logger()
 
 READY = b"r"
@@ -55,9 +57,7 @@ class Child:
                 self.restarts += 1
                 log.error("process_replaced", job=self.name, exit_status=code)
                 pause_seconds = 0.0 if time.monotonic() - began > STABLE_SECONDS else pause_seconds
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause_seconds):
-                        await self._stopping.wait()
+                await at_most(pause_seconds, self._stopping.wait())
                 pause_seconds = min(MAX_PAUSE_SECONDS, 2 * pause_seconds + 0.1)
         finally:
             self._gone.set()

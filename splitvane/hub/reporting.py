@@ -27,6 +27,7 @@ from splitvane.hub.transport import Transport
 from splitvane.records import EVENTS
 from splitvane.store import history, state, tallies, targets
 from splitvane.store.database import Connection
+from splitvane.waiting import at_most
 
 CORE_SHARE = 0.1
 LARGE_STORE_EXCHANGES = 1_000_000
@@ -67,9 +68,7 @@ class Reporter:
         # A small store is looked at as often as the config asks, whatever share of a core that takes.
         cost = time.process_time() - began
         rest_seconds = max(self._hub.config.monitor.interval_seconds, cost / CORE_SHARE - cost if cost > 1 else 0)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(rest_seconds):
-                await self._plan_changed.wait()
+        await at_most(rest_seconds, self._plan_changed.wait())
         return 0
 
     async def latest(self, *, fresh: bool = False) -> Report:

@@ -20,6 +20,7 @@ from splitvane.hub.prices import Prices
 from splitvane.hub.web import reply
 from splitvane.records import Delivery
 from splitvane.store.ingest import ingest
+from splitvane.waiting import at_most
 
 if TYPE_CHECKING:
     from splitvane.bus.stream import Stream
@@ -171,9 +172,7 @@ class Transport:
         async def step() -> float:
             changed.clear()
             await tend()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(ANNOUNCE_SECONDS):
-                    await changed.wait()
+            await at_most(ANNOUNCE_SECONDS, changed.wait())
             return 0
 
         await self._hub.repeat(job, step)

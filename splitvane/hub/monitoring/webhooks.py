@@ -18,6 +18,7 @@ from splitvane.hub.context import Hub
 from splitvane.hub.monitoring import messages
 from splitvane.store import alerts
 from splitvane.store.alerts import Message
+from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
@@ -79,9 +80,7 @@ class Webhooks:
     async def _step(self) -> float:
         self.queued.clear()
         wait_seconds = await self.deliver()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(wait_seconds):
-                await self.queued.wait()
+        await at_most(wait_seconds, self.queued.wait())
         return 0
 
     async def deliver(self) -> float:
