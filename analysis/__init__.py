@@ -14,11 +14,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from splitvane.analysis.rows import compare
-    from splitvane.analysis.sizing import size
+    from splitvane.analysis.abtest.rows import compare
+    from splitvane.analysis.abtest.sizing import size
 
 __all__ = ["compare", "size"]
-_HOMES = {"compare": "rows", "size": "sizing"}
+_HOMES = {"compare": "abtest.rows", "size": "abtest.sizing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,9 +4,9 @@ from datetime import datetime
 
 import msgspec
 
-from splitvane.analysis.alerts import Alert, Watch
-from splitvane.analysis.probes import ProbeStatus
-from splitvane.analysis.results import ExperimentResult
+from splitvane.analysis.abtest.results import ExperimentResult
+from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
+from splitvane.analysis.probes.status import ProbeStatus
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -41,7 +41,7 @@ class ScorerStatus(msgspec.Struct, frozen=True):
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     experiments: dict[str, ExperimentResult] = {}
     alerts: tuple[Alert, ...] = ()
-    watches: tuple[Watch, ...] = ()
+    watches: tuple[SeriesStatus, ...] = ()
     probes: tuple[ProbeStatus, ...] = ()
     scorers: dict[str, ScorerStatus] = {}
     notices: tuple[Notice, ...] = ()

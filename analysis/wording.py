@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from splitvane.analysis.results import UNIT_ENDINGS, Interval, Metric
+from splitvane.analysis.abtest.results import UNIT_ENDINGS, Interval, Metric
 from splitvane.clock import DAY, HOUR
 
 UNKNOWN = "–"

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.degradation_traffic import Traffic, degraded
 from splitvane.analysis.degradation.detector import Detector
-from splitvane.analysis.degradation.series import Scale, Series
+from splitvane.analysis.degradation.series import LossScale, Series
 from splitvane.clock import DAY
 
 SLIDE, FALL = 0.09, 1 - 60 / 84
@@ -40,7 +40,7 @@ class Study:
     delays: dict[float, list[float]] = field(default_factory=lambda: {SLIDE: [], FALL: []})
 
     def add(self, traffic: Traffic, series: Series, rng: np.random.Generator, among: int = 1) -> None:
-        detector, frozen_at = Detector(Scale(), int(series.strata.max()) + 1, among=among), learned_by(series)
+        detector, frozen_at = Detector(LossScale(), int(series.strata.max()) + 1, among=among), learned_by(series)
         fired = [each.fired_at for each in detector.replay(series, frozen_at).incidents]
         self.runs += 1
         self.learning_alarms += sum(time < frozen_at for time in fired)
@@ -101,7 +101,7 @@ def first_days(scale: float, rng: np.random.Generator) -> None:
         for _ in range(int(1000 * scale)):
             series = Traffic(daily).sample(1 + 4000 / daily, rng)
             onset = float(series.times[0]) + hours * 3600
-            delays.append(delay(Detector(Scale()), degraded(series, onset, FALL, rng), onset))
+            delays.append(delay(Detector(LossScale()), degraded(series, onset, FALL, rng), onset))
         print(
             f"With {hours} hours of history at {daily:,} a day, a fall to 60% takes {np.nanmedian(delays):.0f}, "
             f"and is missed in {np.isinf(delays).mean():.0%} of runs."
@@ -116,7 +116,7 @@ def install(scale: float, rng: np.random.Generator) -> None:
     for number, (share, failure) in enumerate(monitors):
         traffic = Traffic(int(1000 * share), failure, wobble=failure / 32)
         for series in months(traffic, runs, rng):
-            alarms += len(Detector(Scale(), among=len(monitors) if number else 1).replay(series).incidents)
+            alarms += len(Detector(LossScale(), among=len(monitors) if number else 1).replay(series).incidents)
     rate = alarms / runs * MONTH / (LEARNING + MONTH)
     print(f"\n{len(monitors)} monitors, from their first day: {rate:.3f} false alarms per 30 days ({runs} runs).")
 
@@ -160,8 +160,8 @@ def ideas(scale: float, rng: np.random.Generator) -> None:
     alarms, runs = np.zeros(2), int(100 * scale)
     for series in months(Traffic(4000, hard_share=0.3), runs, rng):
         shifted = series[(series.times < learned_by(series)) | (series.strata == 1) | (series.units % 4 == 0)]
-        alarms[0] += bool(Detector(Scale()).replay(shifted.unstratified()).incidents)
-        alarms[1] += bool(Detector(Scale(), 2).replay(shifted).incidents)
+        alarms[0] += bool(Detector(LossScale()).replay(shifted.unstratified()).incidents)
+        alarms[1] += bool(Detector(LossScale(), 2).replay(shifted).incidents)
     print("\nThe easy segment shrinks to a quarter: {:.0%} of runs alarm without, {:.0%} with.".format(*alarms / runs))
 
 

@@ -135,7 +135,7 @@ async def through_redis(folder: Path, upstream: str) -> None:
         serving(folder / "proxy", upstream, TONE, "--role", "proxy", redis=redis.url) as proxy,
     ):
         await idle("idle, a hub and one replica", hub, proxy)
-        hub_process, courier, server = (psutil.Process(each.process.pid) for each in (hub, proxy, redis))
+        hub_process, shipper, server = (psutil.Process(each.process.pid) for each in (hub, proxy, redis))
 
         async def change_plan() -> None:
             revision = (await proxy.status())["plan_revision"]
@@ -147,7 +147,7 @@ async def through_redis(folder: Path, upstream: str) -> None:
             await eventually(has_arrived)
 
         show("a change of plan, until a replica serves it", await median_milliseconds(change_plan, 10))
-        await catch_up("catching up through Redis", proxy, hub_process, courier=[courier], redis=[server])
+        await catch_up("catching up through Redis", proxy, hub_process, shipper=[shipper], redis=[server])
 
 
 async def main() -> None:

@@ -21,8 +21,8 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from splitvane import logs
 from splitvane.config.loading import load
-from splitvane.hub.prices import Prices
 from splitvane.hub.service import open_service
+from splitvane.pricing import Prices
 from splitvane.records import Batch, Delivery, Exchange, Observation
 from splitvane.scorers import registry
 from splitvane.store.database import literal, scalar
@@ -181,7 +181,7 @@ async def measure(path, only_report):
             with timed(f"GET {target[:32]}"):
                 await call("GET", target)
         with timed("expiry check"):
-            await service.data.tend()
+            await service.retention.tend()
         for form in ("parquet", "csv"):
             with timed(f"export exchanges as {form}"):
                 await call("POST", "/api/export", format=form)

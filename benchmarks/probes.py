@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splitvane.analysis.probe_detector import BASELINE_RUNS, MIN_RUNS, Memory, step
-from splitvane.analysis.probe_results import compare
+from splitvane.analysis.probes.detector import BASELINE_RUNS, MIN_RUNS, ProbeMemory, step
+from splitvane.analysis.probes.results import compare
 
 BROKEN_SHARE = 0.09
 SLIDE = 0.05
@@ -45,7 +45,9 @@ def _run(rng: np.random.Generator, chances: np.ndarray, repeats: int) -> dict[st
     return {str(case): rate for case, rate in enumerate((rng.binomial(repeats, chances) / repeats).tolist())}
 
 
-def _first_alarm(memory: Memory, rng: np.random.Generator, chances: np.ndarray, repeats: int, days: int) -> int | None:
+def _first_alarm(
+    memory: ProbeMemory, rng: np.random.Generator, chances: np.ndarray, repeats: int, days: int
+) -> int | None:
     for day in range(1, days + 1):
         memory = step(memory, _run(rng, chances, repeats), day)
         if memory.firing:
@@ -57,7 +59,7 @@ def detector(scenario: Scenario, trials: int, seed: int = 1) -> tuple[float, flo
     """The share of months with a false alarm, of breaks caught on the first day and by the second, and of slides."""
     rng, false_alarms, slides, caught_on = np.random.default_rng(seed), 0, 0, []
     for _ in range(trials):
-        chances, memory = rng.beta(*scenario.shape, scenario.cases), Memory()
+        chances, memory = rng.beta(*scenario.shape, scenario.cases), ProbeMemory()
         for day in range(scenario.learnt_runs):
             memory = step(memory, _run(rng, chances, scenario.repeats), day)
         false_alarms += _first_alarm(memory, rng, chances, scenario.repeats, 30) is not None

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from splitvane import logs
-from splitvane.scorers.bench import Bench
+from splitvane.scorers.runner import ScorerRunner
 from splitvane.transcript import Message, ToolCall, Transcript
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.judge import mock_judge
@@ -60,13 +60,13 @@ def timed(name, count):
 
 
 async def time_scorers(tables):
-    async with Bench(tables) as bench:
-        for name in bench.tables:
-            await bench.score(name, transcript(1000, 0))
+    async with ScorerRunner(tables) as runner:
+        for name in runner.tables:
+            await runner.score(name, transcript(1000, 0))
             for kilobytes in (10, 100):
                 transcripts = [transcript(kilobytes * 1000, seed) for seed in range(CALLS)]
-                with timed(f"{bench.tables[name].kind}, an answer on {kilobytes} KB", CALLS):
-                    results = [await bench.score(name, each) for each in transcripts]
+                with timed(f"{runner.tables[name].kind}, an answer on {kilobytes} KB", CALLS):
+                    results = [await runner.score(name, each) for each in transcripts]
                 assert all(hasattr(result, "value") for result in results), results
 
 

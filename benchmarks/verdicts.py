@@ -16,12 +16,12 @@ from statistics import NormalDist
 import numpy as np
 
 from benchmarks.verdicts_traffic import HOURS, Latency, Rate, Traffic, arm_sums
-from splitvane.analysis.boundaries import closing_information, z_above
-from splitvane.analysis.comparison import look
-from splitvane.analysis.design import ALPHA, ArmMemory, Design, Group
-from splitvane.analysis.estimates import RHO, Moments, Summary
-from splitvane.analysis.replay import History
-from splitvane.analysis.results import Metric
+from splitvane.analysis.abtest.boundaries import closing_information, z_above
+from splitvane.analysis.abtest.comparison import look
+from splitvane.analysis.abtest.cumulative import CumulativeSums
+from splitvane.analysis.abtest.design import ALPHA, ArmData, ArmMemory, Design
+from splitvane.analysis.abtest.estimates import RHO, Moments, Summary
+from splitvane.analysis.abtest.results import Metric
 
 VOTES, EVERY_RESPONSE = Traffic(), Traffic(votes=False)
 TUNING = 5000
@@ -90,7 +90,7 @@ DIFFERENT = {
 def _differences(control, challenger):
     """At each look: the difference, the arms' own variance of it, and the users with data."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        arms = [History(sums).columns() for sums in (control, challenger)]
+        arms = [CumulativeSums(sums).columns() for sums in (control, challenger)]
         variance = sum(users / (users - 1) * spread / weight**2 for users, weight, *_, spread in arms)
     return arms[1][2] - arms[0][2], variance, arms[0][0], arms[1][0]
 
@@ -106,12 +106,12 @@ def watch(design, control, challenger, *, every_look=False):
     may_close = design.mde**2 >= closing_information(design.alpha) * variance
     bounded = design.metrics["goal"].bounds is not None
     hours = np.flatnonzero(may_cross | (may_close & bounded) | every_look)
-    controls, challengers = (History(sums).columns()[:, hours].T.tolist() for sums in (control, challenger))
+    controls, challengers = (CumulativeSums(sums).columns()[:, hours].T.tolist() for sums in (control, challenger))
     memory = ArmMemory()
     for hour, *arms in zip(hours.tolist(), controls, challengers, strict=True):
         if memory.closed and not (may_cross[hour] or every_look):
             continue
-        groups = (Group(metrics={"goal": Summary(Moments(round(users), *rest))}) for users, *rest in arms)
+        groups = (ArmData(metrics={"goal": Summary(Moments(round(users), *rest))}) for users, *rest in arms)
         goal, _ = look(design, *groups, memory, hour * 3600.0)
         if goal.outcome:
             return goal.outcome

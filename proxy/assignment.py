@@ -41,3 +41,10 @@ def assign(experiment: Experiment, user: str | None) -> tuple[Arm, Reason]:
     if experiment.traffic < 1 and enrolment(experiment, user) >= experiment.traffic:
         return experiment.arm(experiment.control), "not_enrolled"
     return hashed_arm(experiment, user), "enrolled"
+
+
+def draw(user: str | None, task: str | None, exchange_id: str) -> float:
+    """In [0, 1), and independent of the arm. A task's exchanges share one, so it is sampled whole or not at all."""
+    if task is None:
+        return position("sample", "", exchange_id)
+    return position("sample", user or "", task)

@@ -9,8 +9,8 @@ from typing import Self
 
 import structlog
 
-from splitvane.bus.journal import Journal, Taken
-from splitvane.bus.stash import open_stash
+from splitvane.bus.crash_buffer import open_crash_buffer
+from splitvane.bus.journal import Admitted, Journal
 from splitvane.records import Batch, Evidence, Exchange, Observation
 
 log = structlog.get_logger()
@@ -33,7 +33,7 @@ class Recorder:
         self._batch = Batch()
         self._counts = Counter[str]()
         self._queued_bytes = 0
-        self._waiters: list[asyncio.Future[Taken]] = []
+        self._waiters: list[asyncio.Future[Admitted]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
         self._closing = self._failing = False
@@ -41,7 +41,7 @@ class Recorder:
 
     async def __aenter__(self) -> Self:
         await self._journal.run(self._journal.renew_id)
-        self._stash = await self._journal.run(self._opened.enter_context, open_stash(self._journal))
+        self._crash_buffer = await self._journal.run(self._opened.enter_context, open_crash_buffer(self._journal))
         self._writer = asyncio.create_task(self._write_when_due())
         return self
 
@@ -61,10 +61,10 @@ class Recorder:
                 self.count("transcripts_dropped")
         if len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
             # This also encodes it, so a record that cannot be encoded fails here and not in the batch of others.
-            self._stash.add(record)
+            self._crash_buffer.add(record)
             self._batch.exchanges.append(record)
             self._write_soon()
-            if self._stash.is_filling_up and not self._failing:
+            if self._crash_buffer.is_filling_up and not self._failing:
                 self._due.set()
         else:
             self.count("exchanges_dropped")
@@ -80,7 +80,7 @@ class Recorder:
             raise NotRecordedError
         self._batch.observations += observations
         self._batch.evidence += evidence
-        waiter: asyncio.Future[Taken] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[Admitted] = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
         self._due.set()
         taken = await waiter
@@ -106,9 +106,9 @@ class Recorder:
         self._batch, self._waiters, self._counts, self._queued_bytes, self._timer = Batch(), [], Counter(), 0, None
         if not (waiters or batch.exchanges or batch.counts):
             return
-        taken = Taken(observations=False, evidence=False)
+        taken = Admitted(observations=False, evidence=False)
         try:
-            with self._stash.committing() as origin:
+            with self._crash_buffer.committing() as origin:
                 taken = await self._journal.run(self._journal.append, batch, origin)
             self._failing = False
         except sqlite3.Error as error:

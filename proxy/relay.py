@@ -15,13 +15,12 @@ from splitvane.protocols.codings import TooLargeError
 from splitvane.protocols.messages import MESSAGES
 from splitvane.proxy import headers, thinking
 from splitvane.proxy.bodies import read_body, read_refusal
+from splitvane.proxy.capture import Capture
 from splitvane.proxy.outgoing import Outgoing
 from splitvane.proxy.recorder import Recorder
-from splitvane.proxy.replies import UPSTREAM_FAILURES, CallerLeftError, Return, own_error, upstream_error
+from splitvane.proxy.replies import UPSTREAM_FAILURES, CallerLeftError, ResponseWriter, own_error, upstream_error
 from splitvane.proxy.routing import Router
-from splitvane.proxy.silence import Silence, Watch
-from splitvane.proxy.tape import Tape
-from splitvane.proxy.upstreams import Upstreams
+from splitvane.proxy.upstream import IdleTimeout, IdleTimeouts, Upstreams
 from splitvane.records import Result
 
 log = structlog.get_logger()
@@ -33,7 +32,7 @@ MAX_FINISHING = 4
 
 
 class Relay:
-    def __init__(self, config: HttpConfig, upstreams: Upstreams, silence: Silence, recorder: Recorder) -> None:
+    def __init__(self, config: HttpConfig, upstreams: Upstreams, silence: IdleTimeouts, recorder: Recorder) -> None:
         self._config = config
         self._request_limit = int(config.max_request_mb * MEGABYTE)
         self._copy_limit = int(config.max_copy_mb * MEGABYTE)
@@ -49,14 +48,14 @@ class Relay:
         self, request: web.BaseRequest, target: str, upstream: Upstream, api: Api | None
     ) -> web.StreamResponse:
         """Relay a request of any size, neither read nor recorded."""
-        watch = Watch(request.transport)
+        watch = IdleTimeout(request.transport)
         body = _upload(request, watch) if request.body_exists else None
         outgoing = Outgoing(upstream, request.method, target, headers.to_upstream(request.headers), body, api)
-        return await self._carry(outgoing, Return(request, {}), watch, None)
+        return await self._carry(outgoing, ResponseWriter(request, {}), watch, None)
 
     async def exchange(self, request: web.BaseRequest, target: str, api: Api, router: Router) -> web.StreamResponse:
         try:
-            outgoing, back, tape = await self._prepare(request, target, api, router)
+            outgoing, back, capture = await self._prepare(request, target, api, router)
         except TooLargeError:
             self._recorder.count("too_large")
             limit = f"{self._config.max_request_mb:g} MB"
@@ -65,11 +64,11 @@ class Relay:
             return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
         # Requests that came together are all routed and then all sent, which suits the processor's caches.
         await asyncio.sleep(0)
-        return await self._carry(outgoing, back, Watch(request.transport), tape)
+        return await self._carry(outgoing, back, IdleTimeout(request.transport), capture)
 
     async def _prepare(
         self, request: web.BaseRequest, target: str, api: Api, router: Router
-    ) -> tuple[Outgoing, Return, Tape]:
+    ) -> tuple[Outgoing, ResponseWriter, Capture]:
         sent, plain = await read_body(request, self._request_limit, self._config.idle_timeout_seconds)
         asked = (api, target.partition("?")[0], request.headers, plain, time.time())
         is_large = plain is not None and len(plain) > LARGE_BYTES
@@ -77,7 +76,7 @@ class Relay:
         if route.event:
             self._recorder.count(route.event)
         record = route.record
-        tape = Tape(api, record, self._copy_limit)
+        capture = Capture(api, record, self._copy_limit)
         added: dict[str, str] = {headers.ID: record.id}
         if record.arms:
             added[headers.ARM] = record.arms
@@ -87,31 +86,33 @@ class Relay:
             if route.body is not plain:
                 outgoing.change_body(route.body)
             if record.draw < router.plan.transcript_share:
-                tape.keep(plain, route.changes)
+                capture.keep(plain, route.changes)
         for change in route.changes:
             outgoing.upstream = change.upstream or outgoing.upstream
             if change.headers:
                 outgoing.headers.update(change.headers)
-        return outgoing, Return(request, added), tape
+        return outgoing, ResponseWriter(request, added), capture
 
-    async def _carry(self, outgoing: Outgoing, back: Return, watch: Watch, tape: Tape | None) -> web.StreamResponse:
+    async def _carry(
+        self, outgoing: Outgoing, back: ResponseWriter, watch: IdleTimeout, capture: Capture | None
+    ) -> web.StreamResponse:
         reply: aiohttp.ClientResponse | None = None
         ending: Result = "cancelled"  # aiohttp cancels this task when the caller leaves.
         self._silence.watched.add(watch)
         try:
             reply, first = await self._upstreams.send(outgoing), b""
-            if tape and reply.status == 400 and outgoing.api is MESSAGES:
+            if capture and reply.status == 400 and outgoing.api is MESSAGES:
                 first = await read_refusal(reply)
-                if thinking.mend(outgoing, reply, first, self._request_limit):
+                if thinking.strip_stale_thinking(outgoing, reply, first, self._request_limit):
                     self._recorder.count("thinking_retry")
                     reply.release()
                     reply, first = await self._upstreams.send(outgoing), b""
             outgoing.body = None  # The reply may flow for minutes.
             watch.quiet_sweeps = 0
-            if tape:
-                tape.begin(reply)
+            if capture:
+                capture.begin(reply)
             back.is_last = self.stopping
-            response = await back.relay(reply, first, watch, tape.passed if tape else None)
+            response = await back.relay(reply, first, watch, capture.passed if capture else None)
             ending = "ok"
             return response
         except CallerLeftError:
@@ -123,27 +124,27 @@ class Relay:
             ending, failure = "upstream_error", TimeoutError() if silent else error
             log.warning("upstream_failed", problem=type(failure).__name__, upstream=outgoing.upstream.url)
             response = back.fail(upstream_error(outgoing.api, failure))
-            if tape:
-                tape.record.status = response.status
+            if capture:
+                capture.record.status = response.status
             return response
         finally:
             self._silence.watched.discard(watch)
             if reply is not None and ending != "ok":
                 reply.close()
-            if tape:
-                tape.stop(ending)
+            if capture:
+                capture.stop(ending)
                 # Replies that are ready go out first, and their records are then made in one run, which is faster.
-                self._loop.call_soon(self._record, tape)
+                self._loop.call_soon(self._record, capture)
 
-    def _record(self, tape: Tape) -> None:
-        if tape.unparsed_bytes > LARGE_BYTES and len(self._finishing) < MAX_FINISHING:
-            self._finishing.add(task := asyncio.create_task(self._record_large(tape)))
+    def _record(self, capture: Capture) -> None:
+        if capture.unparsed_bytes > LARGE_BYTES and len(self._finishing) < MAX_FINISHING:
+            self._finishing.add(task := asyncio.create_task(self._record_large(capture)))
             task.add_done_callback(self._finishing.discard)
         else:
-            self._recorder.exchange(tape.finish())
+            self._recorder.exchange(capture.finish())
 
-    async def _record_large(self, tape: Tape) -> None:
-        self._recorder.exchange(await asyncio.to_thread(tape.finish))
+    async def _record_large(self, capture: Capture) -> None:
+        self._recorder.exchange(await asyncio.to_thread(capture.finish))
 
     async def recorded(self) -> None:
         """Wait until the recorder has every exchange that has ended."""
@@ -151,7 +152,7 @@ class Relay:
         await asyncio.gather(*self._finishing)
 
 
-async def _upload(request: web.BaseRequest, watch: Watch) -> AsyncIterator[bytes]:
+async def _upload(request: web.BaseRequest, watch: IdleTimeout) -> AsyncIterator[bytes]:
     async for piece in request.content.iter_any():
         watch.quiet_sweeps = 0
         yield piece

@@ -1,5 +1,6 @@
 """Sends the caller an upstream's reply as it comes, or an error of the proxy's own."""
 
+import asyncio
 import socket
 import struct
 from collections.abc import Callable, Mapping
@@ -15,8 +16,52 @@ from splitvane.errors import UserError
 from splitvane.protocols.api import Api
 from splitvane.protocols.chat import CHAT
 from splitvane.proxy import headers
-from splitvane.proxy.flow import flow
-from splitvane.proxy.silence import Watch
+from splitvane.proxy.connections import Handler
+from splitvane.proxy.upstream import IdleTimeout
+
+
+async def forward_chunks(
+    reply: aiohttp.ClientResponse,
+    caller: asyncio.Transport | None,
+    watch: IdleTimeout,
+    passed: Callable[[bytes], None] | None,
+) -> None:
+    """Write each piece to the caller as a chunk, and return as soon as anything else is to be done.
+
+    That is when the reply ends or fails, and when the caller falls behind or leaves. What is unread then stays unread.
+    """
+    content, handler = reply.content, reply.connection and reply.connection.protocol
+    if caller is None or not isinstance(handler, Handler) or not handler.is_connected():
+        return
+    stopped = asyncio.get_running_loop().create_future()
+
+    def stop() -> None:
+        # A reply that has ended has given its connection back, and another may have it by now.
+        if handler.on_event is forward:
+            handler.on_event = None
+        if not stopped.done():
+            stopped.set_result(None)
+
+    def forward() -> None:
+        is_behind = handler.is_held_back or caller.is_closing() or caller.get_write_buffer_size()
+        if is_behind or content.is_eof() or content.exception():
+            stop()
+            return
+        if piece := content.read_nowait():
+            watch.quiet_sweeps = 0
+            caller.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+            if passed:
+                passed(piece)
+        if not handler.is_connected():
+            stop()
+
+    handler.on_event = forward
+    try:
+        forward()
+        await stopped
+    finally:
+        stop()
+
 
 UPSTREAM_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, UserError)
 """TimeoutError is among them, as an OSError."""
@@ -46,7 +91,7 @@ def upstream_error(api: Api | None, error: BaseException) -> web.Response:
     return own_error(api, 502, "upstream_broke_off", "The upstream broke off without a valid reply.")
 
 
-class Return:
+class ResponseWriter:
     """The way back to one caller."""
 
     __slots__ = ("_added", "_request", "is_last", "response")
@@ -59,7 +104,7 @@ class Return:
         """Set once the reply has begun."""
 
     async def relay(
-        self, reply: aiohttp.ClientResponse, first: bytes, watch: Watch, passed: Callable[[bytes], None] | None
+        self, reply: aiohttp.ClientResponse, first: bytes, watch: IdleTimeout, passed: Callable[[bytes], None] | None
     ) -> web.StreamResponse:
         """Send the reply, of which `first` is already read. `passed` sees each piece once it is on its way."""
         content, onward = reply.content, headers.to_caller(reply.headers)
@@ -84,7 +129,7 @@ class Return:
                 if passed:
                     passed(piece)
                 if response.headers.get(hdrs.TRANSFER_ENCODING) == "chunked":
-                    await flow(reply, self._request.transport, watch, passed)
+                    await forward_chunks(reply, self._request.transport, watch, passed)
                 piece = await content.readany()
         try:
             await response.write_eof()

@@ -18,8 +18,7 @@ from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.relay import Relay
 from splitvane.proxy.replies import own_error
 from splitvane.proxy.routing import Router
-from splitvane.proxy.silence import Silence
-from splitvane.proxy.upstreams import HEADER_LIMITS, Upstreams
+from splitvane.proxy.upstream import HEADER_LIMITS, IdleTimeouts, Upstreams
 from splitvane.proxy.websockets import is_websocket, relay_websocket
 
 OWN_PREFIX = "/splitvane/"
@@ -40,7 +39,7 @@ class ProxyServer:
         self._upstream = Upstream(config.upstream, config.api_key_env)
         self._router: Router | None = None
         self._upstreams = Upstreams(config.http)
-        self._silence = Silence(config.http.idle_timeout_seconds)
+        self._silence = IdleTimeouts(config.http.idle_timeout_seconds)
         self._relay = Relay(config.http, self._upstreams, self._silence, recorder)
         self._open_requests = 0
         self._server = web.Server(

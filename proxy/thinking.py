@@ -10,7 +10,7 @@ from splitvane.protocols.values import UNREADABLE
 from splitvane.proxy.outgoing import Outgoing
 
 
-def mend(outgoing: Outgoing, reply: aiohttp.ClientResponse, refusal: bytes, limit: int) -> bool:
+def strip_stale_thinking(outgoing: Outgoing, reply: aiohttp.ClientResponse, refusal: bytes, limit: int) -> bool:
     """If stale thinking blocks were the cause, take them out of the request and say that it is worth sending again."""
     assert isinstance(outgoing.body, bytes)
     try:

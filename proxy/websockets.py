@@ -13,7 +13,7 @@ from splitvane.proxy import headers
 from splitvane.proxy.bodies import read_refusal
 from splitvane.proxy.outgoing import Outgoing
 from splitvane.proxy.replies import UPSTREAM_FAILURES, own_error, upstream_error
-from splitvane.proxy.upstreams import Upstreams
+from splitvane.proxy.upstream import Upstreams
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 

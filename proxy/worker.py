@@ -11,7 +11,7 @@ from aiohttp import web
 
 from splitvane.bus.journal import Journal
 from splitvane.bus.planfile import PlanFile
-from splitvane.bus.status import survey
+from splitvane.bus.status import read_status
 from splitvane.config.root import Config
 from splitvane.errors import choices
 from splitvane.plan import Plan
@@ -70,7 +70,7 @@ class Worker:
     async def _status(self, request: web.BaseRequest, plan: Plan | None) -> web.Response:
         if distrust := self._access.distrust(request):
             return web.json_response({"error": distrust.message}, status=distrust.status)
-        return web.json_response(msgspec.structs.asdict(await survey(self._journal, plan)))
+        return web.json_response(msgspec.structs.asdict(await read_status(self._journal, plan)))
 
 
 async def run_worker(config: Config, listener: socket.socket, stop: asyncio.Event, ready: Callable[[], None]) -> None:

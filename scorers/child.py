@@ -38,7 +38,7 @@ class Job(msgspec.Struct, frozen=True):
     source: str | None = None
 
 
-class Answer(msgspec.Struct, frozen=True):
+class ChildReply(msgspec.Struct, frozen=True):
     score: Score | None = None
     unscored: Unscored | None = None
 
@@ -100,7 +100,7 @@ def main() -> None:
     job = msgspec.json.decode(requests.readline(), type=Job)
 
     def send(result: Result) -> None:
-        answer = Answer(score=result) if isinstance(result, Score) else Answer(unscored=result)
+        answer = ChildReply(score=result) if isinstance(result, Score) else ChildReply(unscored=result)
         answers.write(msgspec.json.encode(answer) + b"\n")
         answers.flush()
 

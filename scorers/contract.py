@@ -54,7 +54,7 @@ class Unscored:
     """For whoever asked. It may quote the transcript, so it is never logged or stored."""
 
     @property
-    def may_pass(self) -> bool:
+    def retryable(self) -> bool:
         """Whether another attempt within seconds could work."""
         return self.failed and self.reason != "over_budget"
 

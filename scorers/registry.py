@@ -19,7 +19,7 @@ from splitvane.scorers.judge.prompt import INSTRUCTIONS
 Tables = dict[str, ScorerConfig]
 
 
-class Rule(NamedTuple):
+class RuleScorer(NamedTuple):
     maker: str
     """Named and not imported, since only a child process runs it. It takes the keys of its table."""
     revision: int
@@ -28,9 +28,9 @@ class Rule(NamedTuple):
 
 
 RULES = {
-    "provenance": Rule("splitvane.scorers.provenance:Provenance", 1, finals_only=True),
-    "safety": Rule("splitvane.scorers.safety:Safety", 1, finals_only=False),
-    "signals": Rule("splitvane.scorers.signals:Signals", 1, finals_only=False),
+    "provenance": RuleScorer("splitvane.scorers.provenance:Provenance", 1, finals_only=True),
+    "safety": RuleScorer("splitvane.scorers.safety:Safety", 1, finals_only=False),
+    "signals": RuleScorer("splitvane.scorers.signals:Signals", 1, finals_only=False),
 }
 DEFAULTS: Tables = {table.kind: table for table in (ProvenanceConfig(), SafetyConfig(), SignalsConfig())}
 """The rules need no config, so each may be asked for by its kind."""

@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import Alert, Watch
+from splitvane.analysis.abtest.results import Interval, Metric
 from splitvane.analysis.degradation import incidents
+from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
 from splitvane.analysis.degradation.panel import Findings, Panel
-from splitvane.analysis.degradation.series import Scale, Series
-from splitvane.analysis.results import Interval, Metric
+from splitvane.analysis.degradation.series import LossScale, Series
 from splitvane.clock import utc
 
 
 class Backtest(msgspec.Struct, frozen=True):
     alerts: list[Alert]
     """Oldest first."""
-    watches: list[Watch]
+    watches: list[SeriesStatus]
     """As they stood at the end of the history."""
     metric: Metric
     observations: int
@@ -41,10 +41,12 @@ def backtest(
 ) -> Backtest:
     """Each version's series is `in_order`, and not empty."""
     busiest = max(versions, key=lambda version: len(versions[version]))
-    scale = Scale(*bounds, better) if bounds else Scale.inferred(versions[busiest].values, better)
+    scale = LossScale(*bounds, better) if bounds else LossScale.inferred(versions[busiest].values, better)
     end, found = max(float(series.times[-1]) for series in versions.values()), Findings()
     for version, series in versions.items():
-        subject = Watch(metric=name, version=version, arms=(version,) * bool(version), primary=version == busiest)
+        subject = SeriesStatus(
+            metric=name, version=version, arms=(version,) * bool(version), primary=version == busiest
+        )
         found += Panel(subject, scale, segments).replay(series, math.inf, end, len(versions) * (1 + len(segments)))
     metric = Metric(name, better=better, bounds=(scale.low, scale.high))
     alerts = [

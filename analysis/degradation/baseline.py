@@ -41,7 +41,7 @@ def cells(series: Series) -> Integers:
 
 
 @dataclass(frozen=True)
-class Day:
+class DailySums:
     """The weighted sums of up to 24 hours. It says nothing of any user."""
 
     start: float
@@ -96,7 +96,7 @@ class Baseline:
     threshold: float
 
     @classmethod
-    def learned(cls, days: Sequence[Day]) -> Self:
+    def learned(cls, days: Sequence[DailySums]) -> Self:
         weights, losses = np.array([day.weights for day in days]), np.array([day.losses for day in days])
         total, weekly = float(weights.sum()), len(days) >= 7
         mean, expected = float(losses.sum()) / total, _expected(weights.sum(0), losses.sum(0), weekly)
@@ -105,7 +105,7 @@ class Baseline:
         # A few stray observations make a day too, and it must not pass for a whole one.
         whole_days = total / max(day.weight for day in days)
         wobble = _wobble(weights, losses - weights * expected, days[0].start, variance, 1 + weekly)
-        allowance = max(LEAST_TOLERANCE, _WOBBLES * wobble, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
+        budget = max(LEAST_TOLERANCE, _WOBBLES * wobble, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
         # The baseline may itself be off, and one learned from very little by more than the bets would forgive.
         std_error = math.sqrt(2 * variance / total)
         doubt = max(0.75 * std_error, 1.5 * (std_error - 0.01))
@@ -114,7 +114,7 @@ class Baseline:
         slack = DROPS[0] / 2 * (1 - plain / variance) if variance > _LEAST_VARIANCE else 0.0
         unseen = _UNSEEN_HOURS_TOLERANCE * (weights.sum((0, 1, 2)) == 0) * (not weekly)
         normal = (expected + slack + unseen).ravel()
-        limits = normal + math.hypot(doubt, allowance)
+        limits = normal + math.hypot(doubt, budget)
 
         variance = max(variance, _LEAST_VARIANCE)
         tests_a_month = 30 * total / len(days) * DROPS[0] ** 2 / (2 * variance)
@@ -125,18 +125,18 @@ class Baseline:
         return cls(
             level=sum(day.values for day in days) / total,
             weight=total,
-            tolerance=math.hypot(doubt, allowance) + slack,
+            tolerance=math.hypot(doubt, budget) + slack,
             limits=limits,
             # One user who hates everything, on both sides of the day's end, stays short of the threshold.
             stakes=np.minimum(stakes, math.expm1(threshold * ALIKE / 2.2)),
             # Held to half the allowance, so that a good day in the middle of an incident does not end it.
-            recovery_limits=normal + math.hypot(doubt, max(LEAST_TOLERANCE, allowance / 2)),
+            recovery_limits=normal + math.hypot(doubt, max(LEAST_TOLERANCE, budget / 2)),
             recovery_stakes=stakes[:1],
             threshold=threshold,
         )
 
 
-def _variances(days: Sequence[Day], mean: float) -> tuple[float, float]:
+def _variances(days: Sequence[DailySums], mean: float) -> tuple[float, float]:
     """Of single losses, and the one to bet by: scores vary less than the conversations that they come from."""
     parts = [(day.variance, day.user_variance, (day.losses.sum() / day.weight - mean) ** 2) for day in days]
     within, by_user, between = map(float, np.average(parts, axis=0, weights=[day.weight for day in days]))

@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from splitvane.analysis.degradation.baseline import BIN, DROPS, Baseline, Day, cells
-from splitvane.analysis.degradation.series import Floats, Scale, Series
+from splitvane.analysis.degradation.baseline import BIN, DROPS, Baseline, DailySums, cells
+from splitvane.analysis.degradation.series import Floats, LossScale, Series
 from splitvane.clock import DAY
 
 LEARNING_DAYS = 14
@@ -92,7 +92,7 @@ def _walk(starts: Floats, steps: Floats) -> Floats:
 class Detector:
     """Its fields are replaced and never changed in place, so a shallow copy is a checkpoint."""
 
-    def __init__(self, scale: Scale, strata: int = 1, *, among: int = 1, quiet_until: float = -math.inf) -> None:
+    def __init__(self, scale: LossScale, strata: int = 1, *, among: int = 1, quiet_until: float = -math.inf) -> None:
         """One `among` many needs more evidence. What comes before `quiet_until` is learned from, and not judged."""
         self.scale, self.among = scale, among
         self._strata, self._quiet_until = strata, quiet_until
@@ -101,7 +101,7 @@ class Detector:
         self.firing: Incident | None = None
         self.resolved: tuple[Incident, ...] = ()
         self.history: tuple[DailyMean, ...] = ()
-        self._days: tuple[Day, ...] = ()
+        self._days: tuple[DailySums, ...] = ()
         self._until = -math.inf
         self._end = Mark()
         self._evidence = np.zeros(len(DROPS))
@@ -163,8 +163,8 @@ class Detector:
         self.history = (*self.history[1 - _HISTORY_DAYS :], DailyMean(start, len(series), mean))
         self._until = start + DAY
 
-    def _summary(self, start: float, stretch: _Stretch) -> Day:
-        return Day.of(start, stretch.series, stretch.weights, stretch.losses, self._strata)
+    def _summary(self, start: float, stretch: _Stretch) -> DailySums:
+        return DailySums.of(start, stretch.series, stretch.weights, stretch.losses, self._strata)
 
     def _learn_overnight(self, today: _Stretch) -> list[int]:
         """Learn from whole days or, while they are too few, say where today to stop and learn from the part so far."""

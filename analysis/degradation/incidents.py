@@ -6,16 +6,16 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from splitvane.analysis import wording
-from splitvane.analysis.alerts import Alert, Drop, Resolution, Watch, stamped
+from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.degradation.alerts import Alert, Drop, Resolution, SeriesStatus, stamped
 from splitvane.analysis.degradation.panel import Findings
-from splitvane.analysis.results import Metric
 
 _SAME_INCIDENT = timedelta(days=2)
 """A fall in another metric that begins later than this is news, though the first alert is still open."""
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-def _series(of: Drop | Watch) -> tuple[str, str, str | None]:
+def _series(of: Drop | SeriesStatus) -> tuple[str, str, str | None]:
     return of.metric, of.version, of.segment
 
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.alerts import Drop, Point, Watch
+from splitvane.analysis.degradation.alerts import DailyPoint, Drop, SeriesStatus
 from splitvane.analysis.degradation.detector import Detector
-from splitvane.analysis.degradation.series import Scale, Series
+from splitvane.analysis.degradation.series import LossScale, Series
 from splitvane.clock import DAY, utc
 
 
 @dataclass(frozen=True)
 class Findings:
-    watches: list[Watch] = field(default_factory=list)
+    watches: list[SeriesStatus] = field(default_factory=list)
     drops: list[Drop] = field(default_factory=list)
     """Past ones too."""
 
@@ -24,7 +24,9 @@ class Findings:
 
 
 class Panel:
-    def __init__(self, subject: Watch, scale: Scale, segments: Sequence[str], quiet_until: float = -math.inf) -> None:
+    def __init__(
+        self, subject: SeriesStatus, scale: LossScale, segments: Sequence[str], quiet_until: float = -math.inf
+    ) -> None:
         """`subject` names what is watched. A series' strata count `segments` from 1."""
         self.subject = subject
         self._all = Detector(scale, 1 + len(segments), quiet_until=quiet_until)
@@ -44,7 +46,7 @@ class Panel:
         return found
 
 
-def _watch(subject: Watch, detector: Detector, recent: Series) -> Watch:
+def _watch(subject: SeriesStatus, detector: Detector, recent: Series) -> SeriesStatus:
     baseline = detector.baseline
     return replace(
         subject,
@@ -56,11 +58,11 @@ def _watch(subject: Watch, detector: Detector, recent: Series) -> Watch:
         count=len(recent),
         users=len(np.unique(recent.units)),
         evidence=round(detector.evidence, 3),
-        history=tuple(Point(utc(day.start), day.observations, _rounded(day.mean)) for day in detector.history),
+        history=tuple(DailyPoint(utc(day.start), day.observations, _rounded(day.mean)) for day in detector.history),
     )
 
 
-def _drops(subject: Watch, detector: Detector) -> list[Drop]:
+def _drops(subject: SeriesStatus, detector: Detector) -> list[Drop]:
     return [
         Drop(
             metric=subject.metric,

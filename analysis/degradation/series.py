@@ -50,7 +50,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Scale:
+class LossScale:
     """Turns values into losses from 0, the best, to 1, the worst."""
 
     low: float = 0.0

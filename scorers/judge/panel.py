@@ -9,9 +9,9 @@ from splitvane.config.scorers import JudgeConfig
 from splitvane.records import Exchange
 from splitvane.scorers.contract import Result, Score, Unscored
 from splitvane.scorers.judge import prompt
-from splitvane.scorers.judge.allowance import Allowance
+from splitvane.scorers.judge.budget import JudgeBudget
+from splitvane.scorers.judge.client import JudgeClient
 from splitvane.scorers.judge.grades import read_grade
-from splitvane.scorers.judge.server import Server
 from splitvane.scorers.turns import calls_this_turn
 from splitvane.transcript import Transcript
 
@@ -28,9 +28,9 @@ def _inapplicable(transcript: Transcript, rubric: Rubric) -> str | None:
 
 
 class Judge:
-    def __init__(self, table: JudgeConfig, allowance: Allowance, price: Callable[[Exchange], float | None]) -> None:
+    def __init__(self, table: JudgeConfig, budget: JudgeBudget, price: Callable[[Exchange], float | None]) -> None:
         self._table = table
-        self._servers = [Server(table, member, allowance, price) for member in table.polled]
+        self._servers = [JudgeClient(table, member, budget, price) for member in table.polled]
 
     async def __call__(self, transcript: Transcript, /, rubric: Rubric | None = None) -> Result:
         rubric = rubric or self._table.rubric

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from splitvane.scorers.contract import Finding, Score, Support, Unscored
-from splitvane.scorers.provenance import figures
-from splitvane.scorers.provenance.claims import Claim, claims, unnamed_claims
-from splitvane.scorers.provenance.code import Code, blanked, code_in
-from splitvane.scorers.provenance.commands import History
-from splitvane.scorers.provenance.evidence import sources
-from splitvane.scorers.provenance.reading import narrow
-from splitvane.scorers.provenance.values import parts
-from splitvane.scorers.provenance.verdicts import Verdict
-from splitvane.scorers.provenance.words import Words
+from splitvane.scorers.provenance.commands.claims import Claim, claims, unnamed_claims
+from splitvane.scorers.provenance.commands.code import Code, blanked, code_in
+from splitvane.scorers.provenance.commands.history import CommandHistory
+from splitvane.scorers.provenance.match import figures
+from splitvane.scorers.provenance.match.evidence import sources
+from splitvane.scorers.provenance.match.verdicts import Verdict
+from splitvane.scorers.provenance.match.words import Words
+from splitvane.scorers.provenance.parse.reading import narrow
+from splitvane.scorers.provenance.parse.values import parts
 from splitvane.transcript import Transcript
 
 MAX_ANSWER_CHARS = 200_000
@@ -71,7 +71,7 @@ def _check_unnamed_claims(transcript: Transcript, answer: str) -> Iterator[Verdi
 
 
 def _check_claims(transcript: Transcript, claimed: dict[Code, Claim]) -> Iterator[Verdict]:
-    history = History(transcript.calls_made)
+    history = CommandHistory(transcript.calls_made)
     evidence = Words([(name, text) for name, text in sources(transcript) if name != "prompt"])
     arguments = Words([(f"tool:{call.name}", call.arguments or "") for call in transcript.calls_made])
     calls_unseen = any(message.role == "tool" for message in transcript.messages)

@@ -14,10 +14,10 @@ from prometheus_client.core import CollectorRegistry, CounterMetricFamily, Gauge
 from splitvane.app.preflight import is_left_to_hub
 from splitvane.app.supervisor import Child
 from splitvane.bus import readiness, series
-from splitvane.bus.courier import Courier
 from splitvane.bus.journal import Journal
 from splitvane.bus.planfile import PlanFile
-from splitvane.bus.status import Status, survey
+from splitvane.bus.shipper import JournalShipper
+from splitvane.bus.status import Status, read_status
 from splitvane.bus.stream import Stream
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
@@ -34,7 +34,7 @@ class Replica:
         self._config, self._journal, self._workers = config, journal, workers
         self._plans = PlanFile(config.data)
         self.name = f"{socket.gethostname()}:{config.listen_address.port}"
-        self.courier: Courier | None = None
+        self.shipper: JournalShipper | None = None
         self._statuses: dict[str, Status] = {}
 
     def collect(self) -> Iterator[Metric]:
@@ -43,9 +43,9 @@ class Replica:
         yield GaugeMetricFamily("splitvane_replica_workers", "Workers that are serving.", ready)
         restarts = sum(worker.restarts for worker in self._workers)
         yield CounterMetricFamily("splitvane_worker_restarts", "Workers that ended and were replaced.", restarts)
-        if courier := self.courier:
-            yield GaugeMetricFamily("splitvane_replica_redis_up", "1 while Redis answers.", courier.redis_is_up)
-            yield GaugeMetricFamily("splitvane_replica_hub_up", "1 while a hub holds the stream.", courier.hub_is_up)
+        if shipper := self.shipper:
+            yield GaugeMetricFamily("splitvane_replica_redis_up", "1 while Redis answers.", shipper.redis_is_up)
+            yield GaugeMetricFamily("splitvane_replica_hub_up", "1 while a hub holds the stream.", shipper.hub_is_up)
 
     def application(self) -> web.Application:
         registry = CollectorRegistry()
@@ -53,7 +53,7 @@ class Replica:
         render = make_aiohttp_handler(registry)
 
         async def metrics(request: web.Request) -> web.StreamResponse:
-            self._statuses = {self.name: await survey(self._journal, self._plans.read())}
+            self._statuses = {self.name: await read_status(self._journal, self._plans.read())}
             return await render(request)
 
         async def healthy(_request: web.Request) -> web.Response:
@@ -99,10 +99,10 @@ async def open_replica(path: Path, config: Config, workers: Sequence[Child]) -> 
         if config.redis:
             stream = Stream(config)
             stack.push_async_callback(stream.aclose)
-            replica.courier = stack.enter_context(closing(Courier(journal, stream, replica.name)))
-            stack.push_async_callback(_cancel, asyncio.create_task(replica.courier.run()))
+            replica.shipper = stack.enter_context(closing(JournalShipper(journal, stream, replica.name)))
+            stack.push_async_callback(_cancel, asyncio.create_task(replica.shipper.run()))
             # The cached plan may predate a rollback, so Redis gets a moment to give the present one.
-            await at_most(PLAN_WAIT_SECONDS, replica.courier.has_tried.wait())
+            await at_most(PLAN_WAIT_SECONDS, replica.shipper.has_tried.wait())
         yield replica
 
 

@@ -104,8 +104,8 @@ class _Supervision:
 
         async with open_replica(self._path, self._config, self._workers) as replica:
             await self._serve_until(stop)
-            if replica.courier:
-                await replica.courier.drain(DRAIN_SECONDS)
+            if replica.shipper:
+                await replica.shipper.drain(DRAIN_SECONDS)
 
     async def _serve_until(self, stop: asyncio.Event, after: Sequence[Child] = ()) -> None:
         starting = asyncio.create_task(self._start_workers(after))

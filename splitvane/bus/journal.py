@@ -59,7 +59,7 @@ COMMIT;
 """
 
 
-class Taken(NamedTuple):
+class Admitted(NamedTuple):
     """Which of a batch's acknowledged parts had room."""
 
     observations: bool
@@ -69,11 +69,11 @@ class Taken(NamedTuple):
 class Origin(NamedTuple):
     """The stash that holds a copy of a batch's exchanges, and the batch's number in it."""
 
-    stash: str
+    crash_buffer: str
     number: int
 
 
-class Backlog(NamedTuple):
+class JournalBacklog(NamedTuple):
     used_bytes: int
     batches: int
     oldest_written_at: float | None
@@ -143,7 +143,7 @@ class Journal:
                 self._insert(msgspec.msgpack.encode(Batch()))
             self._db.execute("UPDATE head SET journal = ?, sequence = 0", (secrets.token_hex(8),))
 
-    def append(self, batch: Batch, origin: Origin | None = None) -> Taken:
+    def append(self, batch: Batch, origin: Origin | None = None) -> Admitted:
         """Commit to disk as much of the batch as has room, and count the exchanges and transcripts that had none."""
         with self._transaction():
             kept, payload = _fit(batch, self._used_bytes() + ROW_BYTES, self.limit_bytes)
@@ -158,13 +158,13 @@ class Journal:
             )
         if kept is not batch:
             log.warning("journal_full", hint="Records are being shed. Bring the hub back, or raise the limit.")
-        return Taken(kept.observations == batch.observations, kept.evidence == batch.evidence)
+        return Admitted(kept.observations == batch.observations, kept.evidence == batch.evidence)
 
-    def last_from(self, stash: str) -> int:
-        return self._value("SELECT coalesce(max(number), 0) FROM origins WHERE stash = ?", stash)
+    def last_from(self, crash_buffer: str) -> int:
+        return self._value("SELECT coalesce(max(number), 0) FROM origins WHERE stash = ?", crash_buffer)
 
-    def forget_origin(self, stash: str) -> None:
-        self._db.execute("DELETE FROM origins WHERE stash = ?", (stash,))
+    def forget_origin(self, crash_buffer: str) -> None:
+        self._db.execute("DELETE FROM origins WHERE stash = ?", (crash_buffer,))
 
     def pending(self, most_bytes: int, after: int = 0) -> tuple[list[Delivery], int]:
         """The next deliveries beyond a position in the file, and the position of the last of them."""
@@ -211,12 +211,12 @@ class Journal:
         self._db.execute("DELETE FROM batches")
         self._db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", kept)
 
-    def backlog(self) -> Backlog:
+    def backlog(self) -> JournalBacklog:
         with self._transaction("DEFERRED"):
             first = self._db.execute("SELECT position, written_at FROM batches ORDER BY position LIMIT 1").fetchall()
             batches = self._value("SELECT max(position) FROM batches") - first[0][0] + 1 if first else 0
             counts = dict(self._db.execute("SELECT name, total FROM counts"))
-            return Backlog(self._used_bytes(), batches, first[0][1] if first else None, counts)
+            return JournalBacklog(self._used_bytes(), batches, first[0][1] if first else None, counts)
 
 
 def _fit(batch: Batch, used_bytes: int, limit_bytes: int) -> tuple[Batch, bytes | None]:

@@ -25,7 +25,7 @@ class Status(msgspec.Struct, frozen=True):
     feedback_refused: int
 
 
-async def survey(journal: Journal, plan: Plan | None) -> Status:
+async def read_status(journal: Journal, plan: Plan | None) -> Status:
     backlog = await journal.run(journal.backlog)
     share = (backlog.used_bytes + PAGE_BYTES) / journal.limit_bytes
     levels: dict[Shedding, float] = {"feedback": 1, "exchanges": EXCHANGE_SHARE, "transcripts": TEXT_SHARE}

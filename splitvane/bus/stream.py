@@ -39,7 +39,7 @@ class StreamError(UserError):
     """Redis is down, slow or refusing."""
 
 
-class News(NamedTuple):
+class HubState(NamedTuple):
     hub_is_up: bool
     plan_digest: bytes | None
     marks: dict[str, int]
@@ -81,12 +81,12 @@ class Stream:
 
     # A replica's side.
 
-    async def news(self, journals: Collection[str]) -> News:
+    async def news(self, journals: Collection[str]) -> HubState:
         async with self._calling() as redis:
             asked = redis.pipeline(transaction=False).exists(LEASE).hget(PLAN, "digest")
             hub_is_up, digest, *marks = await (asked.hmget(MARKS, journals) if journals else asked).execute()
         found = zip(journals, marks[0] if marks else (), strict=True)
-        return News(bool(hub_is_up), digest, {journal: int(mark) for journal, mark in found if mark})
+        return HubState(bool(hub_is_up), digest, {journal: int(mark) for journal, mark in found if mark})
 
     async def plan(self) -> bytes | None:
         async with self._calling() as redis:

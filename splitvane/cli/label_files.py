@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from splitvane.analysis.agreement import Moments
-from splitvane.analysis.calibration import Labelled, Sample, Scale
+from splitvane.analysis.calibration.agreement import UnlabelledScores
+from splitvane.analysis.calibration.judges import Labelled, LabelScale, Sample
 from splitvane.cli import label_matrix
 from splitvane.errors import UserError, choices
 from splitvane.tables.cells import one_spelling
@@ -36,7 +36,7 @@ Given = tuple[list[str], list[float | None]]
 
 
 @dataclass
-class Row:
+class LabelRow:
     """All that the file says of one answer."""
 
     user: str
@@ -67,7 +67,7 @@ def _texts(table: Table, column: str | None) -> list[str]:
     return table.labels(column) if column else [""] * len(table)
 
 
-def read_labels(path: Path, rater_columns: Sequence[str] = (), *, rater_rows: bool = False) -> dict[str, Row]:
+def read_labels(path: Path, rater_columns: Sequence[str] = (), *, rater_rows: bool = False) -> dict[str, LabelRow]:
     """Each answer by its id. In a file with no ids, each row is an answer."""
     if not rater_rows:
         known = (*_IDS, *_LABELS, *_LENGTHS, *_JUDGES, *_USERS, *_ARMS, *_PEOPLE, *_HUMANS, *_NUMBERED)
@@ -91,18 +91,18 @@ def _labels(table: Table, rater_columns: Sequence[str]) -> list[Given]:
     return [([name.casefold() or "rater" for name in _texts(table, rater)], _numbers(table, label))]
 
 
-def _rows(table: Table, given: Sequence[Given]) -> dict[str, Row]:
+def _rows(table: Table, given: Sequence[Given]) -> dict[str, LabelRow]:
     id_column = _first(table, _IDS)
     ids = table.labels(id_column) if id_column else [table.where(number) for number in range(len(table))]
     users, arms = _texts(table, _first(table, _USERS)), one_spelling(_texts(table, _first(table, _ARMS)))
     lengths = _numbers(table, _first(table, _LENGTHS))
     given = [*given, ([JUDGE] * len(table), _numbers(table, _first(table, _JUDGES)))]
 
-    rows: dict[str, Row] = {}
+    rows: dict[str, LabelRow] = {}
     for number, key in enumerate(ids):
         if not key:
             raise UserError(f"{table.where(number)} has no {id_column}. Add it, or remove the row.")
-        row = rows.setdefault(key, Row(users[number] or key, arms[number]))
+        row = rows.setdefault(key, LabelRow(users[number] or key, arms[number]))
         row.chars = row.chars or lengths[number]
         for raters, values in given:
             if (value := values[number]) is not None and row.people.setdefault(raters[number], value) != value:
@@ -114,7 +114,7 @@ def _rows(table: Table, given: Sequence[Given]) -> dict[str, Row]:
     return rows
 
 
-def scale_of(path: Path, rows: Sequence[Row], given: tuple[float, float] | None) -> Scale:
+def scale_of(path: Path, rows: Sequence[LabelRow], given: tuple[float, float] | None) -> LabelScale:
     """The scale that was given, or else from 1, or a lower score, to the file's highest."""
     people = {value for row in rows for value in row.people.values()}
     scores = people | {row.judge for row in rows if row.judge is not None}
@@ -129,13 +129,13 @@ def scale_of(path: Path, rows: Sequence[Row], given: tuple[float, float] | None)
             "scale, or give --scale if they are on one already."
         )
     low, high = given or (min(*scores, 1 if max(scores) > 1 else 0), max(*scores, 1))
-    return Scale(float(low), float(high))
+    return LabelScale(float(low), float(high))
 
 
-def samples(path: Path, rows: Sequence[Row], control: str | None) -> dict[str, Sample]:
+def samples(path: Path, rows: Sequence[LabelRow], control: str | None) -> dict[str, Sample]:
     """Each arm's first labelled answer of each user, and the judge's mean for each other user. Control is first."""
     has_arms = any(row.arm for row in rows)
-    users = defaultdict[str, dict[str, list[Row]]](lambda: defaultdict(list))
+    users = defaultdict[str, dict[str, list[LabelRow]]](lambda: defaultdict(list))
     arm_of: dict[str, str] = {}
     for row in rows:
         if row.judge is not None and (row.arm or not has_arms):
@@ -153,5 +153,5 @@ def samples(path: Path, rows: Sequence[Row], control: str | None) -> dict[str, S
                 labelled.append(first.labelled)
             else:
                 others.append(fmean(row.judge for row in theirs if row.judge is not None))
-        found[arm] = Sample(labelled, Moments.of(others))
+        found[arm] = Sample(labelled, UnlabelledScores.of(others))
     return found

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInf
 from splitvane.records import MAX_MAGNITUDE
 
 
-class Table(BaseModel):
+class ConfigTable(BaseModel):
     """A field's docstring is its entry in the config reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)

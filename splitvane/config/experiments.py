@@ -8,7 +8,17 @@ from typing import Annotated, Any, Self
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
-from splitvane.config.base import HttpUrl, InputFile, Name, Positive, SettingError, Share, Table, Variable, read_text
+from splitvane.config.base import (
+    ConfigTable,
+    HttpUrl,
+    InputFile,
+    Name,
+    Positive,
+    SettingError,
+    Share,
+    Variable,
+    read_text,
+)
 from splitvane.errors import choices
 from splitvane.plan import Arm, Change, Experiment, Match, Upstream
 
@@ -33,7 +43,7 @@ def _version(change: Change) -> str:
     return "" if change == Change() else digest(msgspec.structs.replace(change, **texts))
 
 
-class MatchConfig(Table):
+class MatchConfig(ConfigTable):
     """Which requests an experiment applies to. Every condition must hold; a list means any one of its items."""
 
     prompt_contains: Text | None = None
@@ -48,7 +58,7 @@ class MatchConfig(Table):
     """Request headers, each with a shell-style pattern for its value."""
 
 
-class SwapConfig(Table):
+class SwapConfig(ConfigTable):
     """One passage of the system prompt, and what takes its place. A request that lacks it is in no arm."""
 
     old: Text
@@ -57,7 +67,7 @@ class SwapConfig(Table):
     """Its replacement."""
 
 
-class ArmConfig(Table):
+class ArmConfig(ConfigTable):
     """One version. An empty arm relays the request as it came."""
 
     weight: Positive = 1
@@ -135,7 +145,7 @@ class ArmConfig(Table):
         return self
 
 
-class ExperimentConfig(Table):
+class ExperimentConfig(ConfigTable):
     """A comparison of two or more arms."""
 
     arms: dict[Name, ArmConfig]

@@ -8,7 +8,7 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from pydantic import AfterValidator
 
-from splitvane.config.base import InputFile, Positive, Table
+from splitvane.config.base import ConfigTable, InputFile, Positive
 
 LISTEN_BACKLOG = 4096
 MEGABYTE = 2**20
@@ -47,7 +47,7 @@ def _path_pattern(text: str) -> str:
 Expression = Annotated[str, AfterValidator(_expression)]
 
 
-class HttpConfig(Table):
+class HttpConfig(ConfigTable):
     """How the proxy reaches upstreams. A change here needs a restart."""
 
     connect_timeout_seconds: Positive = 10
@@ -66,7 +66,7 @@ class HttpConfig(Table):
     marked as cut."""
 
 
-class AgentConfig(Table):
+class AgentConfig(ConfigTable):
     """An HTTP agent that speaks none of the model APIs. In a stream, each reply expression is tried on each event,
     whose name is in `_event`; data that is not a JSON object is in `_data`."""
 

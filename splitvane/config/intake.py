@@ -4,10 +4,10 @@ import re
 
 from pydantic import Field, field_validator
 
-from splitvane.config.base import Positive, Table
+from splitvane.config.base import ConfigTable, Positive
 
 
-class FeedbackConfig(Table):
+class FeedbackConfig(ConfigTable):
     """Who may send feedback, and how much. A trusted caller has the key or, where none is set, is on this machine."""
 
     cors_origins: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class FeedbackConfig(Table):
         return tuple(re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", o.lower().rstrip("/")) for o in origins)
 
 
-class JournalConfig(Table):
+class JournalConfig(ConfigTable):
     """Where a proxy keeps records until the hub has stored them."""
 
     max_megabytes: float = Field(1024, ge=1, strict=True)

@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from splitvane.config.base import Number, SettingError, Table
+from splitvane.config.base import ConfigTable, Number, SettingError
 
 
-class MetricConfig(Table):
+class MetricConfig(ConfigTable):
     """Something that feedback may report. `thumbs` and `task_success` need no declaration."""
 
     per: Literal["exchange", "task", "user"] = "task"

@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import StrictFloat, model_validator
 
-from splitvane.config.base import HttpUrl, Positive, SettingError, Table, Variable
+from splitvane.config.base import ConfigTable, HttpUrl, Positive, SettingError, Variable
 
 
-class MonitorConfig(Table):
+class MonitorConfig(ConfigTable):
     """Watching for silent drops in quality."""
 
     interval_seconds: Positive = 10
@@ -33,7 +33,7 @@ class MonitorConfig(Table):
         return metric not in self.ignore and metric.rpartition(".")[0] not in self.ignore
 
 
-class AlertsConfig(Table):
+class AlertsConfig(ConfigTable):
     """Where alerts go, beside `/metrics`."""
 
     webhook_url_env: Variable | None = None

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue, PrivateAttr, ValidationError, field_validator, model_validator
 
-from splitvane.config.base import InputFile, LocalPath, Positive, SettingError, Share, Table, Variable, read_text
+from splitvane.config.base import ConfigTable, InputFile, LocalPath, Positive, SettingError, Share, Variable, read_text
 from splitvane.config.experiments import ArmConfig
 
 MAX_REPEATS = 100
 
 
-class ProbesConfig(Table):
+class ProbesConfig(ConfigTable):
     """A fixed set of cases, run against each arm by `splitvane probe` and daily by the hub."""
 
     cases: LocalPath = Field("cases.jsonl", validate_default=True)

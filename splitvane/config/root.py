@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from splitvane.config.base import HttpUrl, LocalPath, Name, SettingError, Table, Variable
+from splitvane.config.base import ConfigTable, HttpUrl, LocalPath, Name, SettingError, Variable
 from splitvane.config.conflicts import find_conflict
 from splitvane.config.experiments import ExperimentConfig
 from splitvane.config.http import AgentConfig, HttpConfig
@@ -57,7 +57,7 @@ class Address(NamedTuple):
 HostPort = Annotated[str, AfterValidator(lambda text: Address.parse(text) and text)]
 
 
-class Config(Table):
+class Config(ConfigTable):
     """The top of the file."""
 
     upstream: HttpUrl

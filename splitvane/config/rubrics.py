@@ -7,12 +7,12 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo, model_validator
 
-from splitvane.config.base import InputFile, SettingError, Table
+from splitvane.config.base import ConfigTable, InputFile, SettingError
 from splitvane.config.experiments import OneOrMore, Text
 from splitvane.errors import choices
 
 
-class Rubric(Table):
+class Rubric(ConfigTable):
     """What a judge is asked. These are the keys of a rubric file."""
 
     dimension: Text

@@ -16,7 +16,17 @@ from pydantic import (
     model_validator,
 )
 
-from splitvane.config.base import HttpUrl, InputFile, Name, Positive, SettingError, Share, Table, Variable, read_text
+from splitvane.config.base import (
+    ConfigTable,
+    HttpUrl,
+    InputFile,
+    Name,
+    Positive,
+    SettingError,
+    Share,
+    Variable,
+    read_text,
+)
 from splitvane.config.experiments import OneOrMore, Text
 from splitvane.config.rubrics import NamedRubric
 from splitvane.errors import choices
@@ -24,7 +34,7 @@ from splitvane.errors import choices
 Count = Annotated[int, Field(ge=1, strict=True)]
 
 
-class _Sampled(Table):
+class _Sampled(ConfigTable):
     parts: ClassVar[tuple[str, ...]] = ()
 
     sample: Share = 0.05
@@ -64,7 +74,7 @@ class SignalsConfig(_Sampled):
     """A longer answer is too long."""
 
 
-class PanelistConfig(Table):
+class PanelistConfig(ConfigTable):
     """Another model that a judge polls."""
 
     model: Text

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from splitvane.config.base import Positive, Share, Table
+from splitvane.config.base import ConfigTable, Positive, Share
 
 Price = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class TranscriptsConfig(Table):
+class TranscriptsConfig(ConfigTable):
     """Free text: conversations, evidence, comments and judges' reasoning. The numbers outlive it."""
 
     sample: Share = 1.0
@@ -20,7 +20,7 @@ class TranscriptsConfig(Table):
     """The cap on the disk that text takes. The oldest goes first, and down-voted and flagged conversations last."""
 
 
-class PriceConfig(Table):
+class PriceConfig(ConfigTable):
     """The price of one model, named as its replies name it or by a shell-style pattern, in USD a million tokens."""
 
     input: Price

@@ -11,11 +11,11 @@ from splitvane.config.root import Config
 from splitvane.demo import model
 from splitvane.demo.users import MODEL, Reaction, react
 from splitvane.demo.world import PROMPT, Task
-from splitvane.hub import probing
-from splitvane.hub.probes.runner import Prober
+from splitvane.hub.alerting import daily_probes
+from splitvane.probes.runner import Prober
 from splitvane.proxy.ids import mint
 from splitvane.records import Batch, Exchange, Observation
-from splitvane.scorers.bench import Bench
+from splitvane.scorers.runner import ScorerRunner
 from splitvane.store.database import Store
 from splitvane.store.ingest import store_batch
 from splitvane.transcript import Message, ToolCall, Transcript, pack
@@ -90,11 +90,13 @@ async def _add_probes(store: Store, config: Config, now: float) -> None:
         return
     repeats, experiment = config.probes.repeats, config.planned().experiments[0]
     prober = Prober(config, config.probes.model_copy(update={"repeats": repeats * PROBED_DAYS}))
-    async with Bench(config.scorers) as bench:
-        arms = await prober.run([experiment.arm(experiment.control)], prober.cases, bench)
+    async with ScorerRunner(config.scorers) as runner:
+        arms = await prober.run([experiment.arm(experiment.control)], prober.cases, runner)
     for day in range(PROBED_DAYS):
         runs = [replace(run, attempts=run.attempts[day::PROBED_DAYS]) for run in arms[experiment.control]]
-        await store.write(probing.record, experiment.name, {experiment.control: runs}, now - (PROBED_DAYS - day) * DAY)
+        await store.write(
+            daily_probes.record, experiment.name, {experiment.control: runs}, now - (PROBED_DAYS - day) * DAY
+        )
 
 
 async def write(config: Config, seed: int, now: float) -> Past:

@@ -66,7 +66,7 @@ async def serving(config_path: Path) -> AsyncIterator[asyncio.subprocess.Process
     }
     with config_path.with_name(LOG_NAME).open("ab") as log:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "splitvane.demo.tether", "serve", "-c", config_path),
+            *(sys.executable, "-P", "-m", "splitvane.demo.exit_with_parent", "serve", "-c", config_path),
             stdin=asyncio.subprocess.PIPE,
             stdout=log,
             stderr=log,

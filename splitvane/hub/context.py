@@ -11,7 +11,7 @@ from splitvane.analysis.report import Report
 from splitvane.bus.status import Status
 from splitvane.config.root import Config
 from splitvane.errors import UserError
-from splitvane.hub.control import Control
+from splitvane.hub.control.controller import Control
 from splitvane.store.database import Store
 
 log = structlog.get_logger()

@@ -14,21 +14,21 @@ from aiohttp.typedefs import Middleware
 from splitvane.config.keys import missing_judge_keys
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
-from splitvane.hub import access, labels, metrics, sizing
-from splitvane.hub.api import Api
+from splitvane.hub.alerting.daily_probes import Probing
+from splitvane.hub.alerting.monitor import Monitor
+from splitvane.hub.api import access, openapi
+from splitvane.hub.api.experiments import ExperimentRoutes
+from splitvane.hub.api.web import errors, own_project
 from splitvane.hub.context import Hub
-from splitvane.hub.control import Control
+from splitvane.hub.control.controller import Control
+from splitvane.hub.control.reload import Reloader
 from splitvane.hub.dashboard.pages import Dashboard
-from splitvane.hub.data import Data
-from splitvane.hub.monitor import Monitor
-from splitvane.hub.openapi import document
-from splitvane.hub.probing import Probing
-from splitvane.hub.reload import Reloader
-from splitvane.hub.reporting import Reporter
-from splitvane.hub.scoring import Scoring
-from splitvane.hub.transport import Transport
-from splitvane.hub.web import errors, own_project
-from splitvane.store import targets
+from splitvane.hub.ingest.service import Ingest
+from splitvane.hub.reporting import prometheus, sizing
+from splitvane.hub.reporting.reporter import Reporter
+from splitvane.hub.retention.service import Retention
+from splitvane.hub.scoring import Scoring, labels
+from splitvane.store import feedback_join
 from splitvane.store.database import Store
 
 log = structlog.get_logger()
@@ -39,12 +39,12 @@ MAX_BODY_BYTES = 64 * 2**20
 class Service:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
-        self.transport = Transport(hub)
+        self.ingest = Ingest(hub)
         self.scoring = Scoring(hub)
         self.probing = Probing(hub)
         self.monitor = Monitor(hub)
-        self.reporter = Reporter(hub, self.transport, self.scoring, self.probing, self.monitor)
-        self.data = Data(hub, self.reporter, self.transport)
+        self.reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.monitor)
+        self.retention = Retention(hub, self.reporter, self.ingest)
 
     async def look(self) -> None:
         """Make one pass, which replaces `hub.report`."""
@@ -56,10 +56,10 @@ class Service:
         app = web.Application(
             middlewares=[*guards, own_project(self.hub.config), errors], client_max_size=MAX_BODY_BYTES
         )
-        api, dashboard = Api(self.hub, self.reporter), Dashboard(self.hub, self.reporter)
-        for part in (api, dashboard, self.transport, self.scoring, self.probing, self.monitor, self.data):
+        api, dashboard = ExperimentRoutes(self.hub, self.reporter), Dashboard(self.hub, self.reporter)
+        for part in (api, dashboard, self.ingest, self.scoring, self.probing, self.monitor, self.retention):
             app.add_routes(part.routes())
-        for module in (labels, metrics, sizing, document):
+        for module in (labels, prometheus, sizing, openapi):
             app.add_routes(module.routes(self.hub))
         return app
 
@@ -70,7 +70,7 @@ async def open_service(
 ) -> AsyncIterator[Service]:
     """The hub's parts on an open store, with nothing running yet."""
     with closing(Store(config.data, read_only=read_only, memory_megabytes=config.store_memory_megabytes)) as store:
-        await store.read(targets.prepare)
+        await store.read(feedback_join.prepare)
         service = Service(Hub(store, await Control.open(store, config, now), now))
         try:
             yield service
@@ -89,8 +89,8 @@ async def run_hub(
     """Serve until `stop` is set. `path` is the config's file, which is watched, and read again on SIGHUP."""
     async with AsyncExitStack() as stack:
         service = await stack.enter_async_context(open_service(config, now=now))
-        service.transport.has_workers = has_workers
-        await stack.enter_async_context(service.transport)
+        service.ingest.has_workers = has_workers
+        await stack.enter_async_context(service.ingest)
         reloader = Reloader(service.hub, path)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.request)
         runner = web.AppRunner(service.application(), access_log=None, shutdown_timeout=2)
@@ -100,7 +100,7 @@ async def run_hub(
         ready()
         for problem in missing_judge_keys(config):
             log.warning("key_not_set", problem=problem)
-        parts = (service.transport, service.scoring, service.probing, service.monitor, service.reporter, service.data)
+        parts = (service.ingest, service.scoring, service.probing, service.monitor, service.reporter, service.retention)
         async with asyncio.TaskGroup() as group:
             jobs = [group.create_task(part.run()) for part in (*parts, reloader)]
             await stop.wait()

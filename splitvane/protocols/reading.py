@@ -15,7 +15,7 @@ DEFAULT_LIMIT = 16 * 2**20
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 
 
-class Reading:
+class ReplyReader:
     """Past `limit` bytes a stream is still read for its facts, but no more of its text is kept."""
 
     __slots__ = ("_events", "_inflater", "_limit", "_size", "_whole", "lost", "reply")

@@ -13,7 +13,7 @@ T = TypeVar("T")
 RESOLVED_SHOWN = 50
 
 
-class Row(NamedTuple):
+class AlertRow(NamedTuple):
     id: str
     name: str
     fired_at: float
@@ -21,7 +21,7 @@ class Row(NamedTuple):
     body: str
 
 
-class Message(NamedTuple):
+class OutboxMessage(NamedTuple):
     channel: str
     body: str
     created_at: float
@@ -43,7 +43,7 @@ def load(db: Connection, shape: type[T]) -> list[T]:
     return [msgspec.json.decode(body, type=shape) for (body,) in found.fetchall()]
 
 
-def save(db: Connection, rows: Sequence[Row], messages: Sequence[Message]) -> None:
+def save(db: Connection, rows: Sequence[AlertRow], messages: Sequence[OutboxMessage]) -> None:
     """Together, so that a crash can neither lose a message nor raise its alert a second time."""
     for row in rows:
         db.execute("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?, ?)", row)
@@ -51,17 +51,17 @@ def save(db: Connection, rows: Sequence[Row], messages: Sequence[Message]) -> No
         db.execute("INSERT INTO outbox (channel, body, created_at) VALUES (?, ?, ?)", message[:3])
 
 
-def next_messages(db: Connection) -> list[Message]:
+def next_messages(db: Connection) -> list[OutboxMessage]:
     """The oldest of each channel."""
     found = db.execute("SELECT DISTINCT ON (channel) channel, body, created_at, number FROM outbox ORDER BY number")
-    return [Message(*row) for row in found.fetchall()]
+    return [OutboxMessage(*row) for row in found.fetchall()]
 
 
 def waiting(db: Connection) -> dict[str, int]:
     return dict(db.execute("SELECT channel, count(*) FROM outbox GROUP BY channel").fetchall())
 
 
-def note_attempt(db: Connection, message: Message, result: str) -> None:
+def note_attempt(db: Connection, message: OutboxMessage, result: str) -> None:
     """Count it as `webhook/CHANNEL/RESULT`. Only a message that `failed` is tried again."""
     state.count(db, {f"webhook/{message.channel}/{result}": 1})
     if result != "failed":

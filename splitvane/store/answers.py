@@ -21,7 +21,7 @@ _VOTES = "memory.outcomes WHERE metric = 'thumbs'"
 _COMMENTS = "memory.feedback WHERE has_comment"
 
 
-class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class AnswerFilter(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Which conversations to list. Every condition that is set must hold."""
 
     arm: str | None = None
@@ -37,7 +37,7 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
     """With `before`, the last conversation of the page before."""
 
 
-class Scored(NamedTuple):
+class ListedScore(NamedTuple):
     scorer: str
     value: float | None
     severity: str | None
@@ -54,7 +54,7 @@ class Listed(NamedTuple):
     """None once it has expired."""
     thumbs: float | None
     commented: bool
-    scores: list[Scored]
+    scores: list[ListedScore]
 
 
 class Page(NamedTuple):
@@ -62,7 +62,7 @@ class Page(NamedTuple):
     more: bool
 
 
-def page(db: Connection, selection: Selection, versions: Mapping[str, str]) -> Page:
+def page(db: Connection, selection: AnswerFilter, versions: Mapping[str, str]) -> Page:
     """The newest selected conversations. Scores count at the version that `versions` gives for their scorer."""
     current = current_scores(versions)
     found = _newest(db, _conditions(selection, current), selection.before)
@@ -89,7 +89,7 @@ def _newest(db: Connection, conditions: Sequence[str], before: float | None) -> 
     return recent if len(recent) > PAGE_SIZE else db.execute(query, [0]).fetchall()
 
 
-def _conditions(selection: Selection, current: str) -> list[str]:
+def _conditions(selection: AnswerFilter, current: str) -> list[str]:
     conditions = ["had_transcript"]
     if selection.arm:
         conditions.append(f"contains(',' || arms || ',', {literal(f',{selection.arm},')})")
@@ -106,7 +106,7 @@ def _conditions(selection: Selection, current: str) -> list[str]:
     return conditions
 
 
-def _among(selection: Selection, current: str) -> Sequence[str]:
+def _among(selection: AnswerFilter, current: str) -> Sequence[str]:
     """For each condition on feedback or scores, the rows that meet it."""
     votes = {"up": f"{_VOTES} AND value >= 0.5", "down": f"{_VOTES} AND value < 0.5", "comment": _COMMENTS}
     sources = [votes[selection.vote]] if selection.vote else []
@@ -121,12 +121,12 @@ def _among(selection: Selection, current: str) -> Sequence[str]:
     return sources
 
 
-def _scores(db: Connection, condition: str) -> Mapping[str, list[Scored]]:
-    found = defaultdict[str, list[Scored]](list)
+def _scores(db: Connection, condition: str) -> Mapping[str, list[ListedScore]]:
+    found = defaultdict[str, list[ListedScore]](list)
     for exchange_id, *score in db.execute(
         f"SELECT exchange_id, scorer, value, severity FROM scores WHERE {condition} AND metric = scorer ORDER BY scorer"
     ).fetchall():
-        found[exchange_id].append(Scored(*score))
+        found[exchange_id].append(ListedScore(*score))
     return found
 
 

@@ -35,7 +35,7 @@ class Sampling(NamedTuple):
     finals_only: bool
 
 
-class Item(NamedTuple):
+class QueueItem(NamedTuple):
     ticket: int
     exchange_id: str
     scorer: str
@@ -62,7 +62,7 @@ class Lacking(NamedTuple):
     """A few of the exchanges, at random."""
 
 
-class Backlog(NamedTuple):
+class ScoringBacklog(NamedTuple):
     waiting: int = 0
     oldest_live_at: float | None = None
 
@@ -124,17 +124,17 @@ def due(db: Connection, now: float) -> list[str]:
     return [row[0] for row in db.execute("SELECT DISTINCT scorer FROM score_queue WHERE due_at <= ?", [now]).fetchall()]
 
 
-def take(db: Connection, want: Want, running: Sequence[int], now: float) -> list[Item]:
+def take(db: Connection, want: Want, running: Sequence[int], now: float) -> list[QueueItem]:
     """Live work first, oldest first. Then the past, newest first. Neither order knows of arms."""
     found = db.execute(
-        f"""SELECT {", ".join(Item._fields)} FROM score_queue
+        f"""SELECT {", ".join(QueueItem._fields)} FROM score_queue
         ANTI JOIN (SELECT exchange_id FROM score_queue WHERE {one_of("scorer", want.after)}) USING (exchange_id)
         WHERE scorer = $scorer AND due_at <= $now AND ($past OR NOT past)
         ORDER BY past, if(past, -started_at, started_at) LIMIT {want.room + len(running)}""",
         {"scorer": want.scorer, "now": now, "past": want.past},
     )
     busy = set(running)
-    return [Item(*row) for row in found.fetchall() if row[0] not in busy][: want.room]
+    return [QueueItem(*row) for row in found.fetchall() if row[0] not in busy][: want.room]
 
 
 def _holding(tickets: Sequence[int]) -> str:
@@ -154,6 +154,6 @@ def retry(db: Connection, tickets: Sequence[int], due_at: float) -> None:
         db.execute(f"UPDATE score_queue SET attempts = attempts + 1, due_at = ? WHERE {_holding(tickets)}", [due_at])
 
 
-def backlogs(db: Connection) -> dict[str, Backlog]:
+def backlogs(db: Connection) -> dict[str, ScoringBacklog]:
     found = db.execute("SELECT scorer, count(*), min(started_at) FILTER (NOT past) FROM score_queue GROUP BY scorer")
-    return {scorer: Backlog(*rest) for scorer, *rest in found.fetchall()}
+    return {scorer: ScoringBacklog(*rest) for scorer, *rest in found.fetchall()}

@@ -8,7 +8,7 @@ from splitvane.store.database import Connection, columns_of, insert, literal
 from splitvane.store.texts import one_of
 
 
-class Row(NamedTuple):
+class ScoreRow(NamedTuple):
     exchange_id: str
     scorer: str
     version: str
@@ -26,13 +26,16 @@ def current(versions: Mapping[str, str]) -> str:
     return f"({' OR '.join(each) or 'false'})"
 
 
-def add(db: Connection, new: Sequence[Row]) -> None:
-    insert(db, "scores", columns_of(new, Row._fields))
+def add(db: Connection, new: Sequence[ScoreRow]) -> None:
+    insert(db, "scores", columns_of(new, ScoreRow._fields))
 
 
-def of_exchanges(db: Connection, exchange_ids: Sequence[str], versions: Mapping[str, str]) -> list[Row]:
+def of_exchanges(db: Connection, exchange_ids: Sequence[str], versions: Mapping[str, str]) -> list[ScoreRow]:
     which = f"{one_of('exchange_id', exchange_ids)} AND {current(versions)}"
-    return [Row(*row) for row in db.execute(f"SELECT {', '.join(Row._fields)} FROM scores WHERE {which}").fetchall()]
+    return [
+        ScoreRow(*row)
+        for row in db.execute(f"SELECT {', '.join(ScoreRow._fields)} FROM scores WHERE {which}").fetchall()
+    ]
 
 
 def tally(db: Connection, versions: Mapping[str, str]) -> dict[str, dict[str | None, int]]:

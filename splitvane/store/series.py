@@ -24,7 +24,7 @@ _GIVEN_AT = "least(observed_at, accepted_at)"
 
 
 @dataclass(frozen=True)
-class Source:
+class SeriesSource:
     metric: str
     config: MetricConfig
     scorer_version: str | None = None
@@ -98,7 +98,7 @@ def _fetch(db: Connection, query: str) -> list[NDArray[Any]]:
 
 
 def read(
-    db: Connection, source: Source, since: float, until: float, versions: Sequence[str], segments: Sequence[str]
+    db: Connection, source: SeriesSource, since: float, until: float, versions: Sequence[str], segments: Sequence[str]
 ) -> Columns:
     """In order of time. Ties are shuffled, as a batch of outcomes may list its failures together."""
     stratum = f"coalesce(list_position([{', '.join(map(literal, segments))}], segment), 0)" if segments else "0"
@@ -111,14 +111,14 @@ def read(
     return Columns(times, units, values, strata, dict(zip(versions, flags, strict=True)))
 
 
-def earliest_values(db: Connection, source: Source, since: float, count: int) -> NDArray[np.float64]:
+def earliest_values(db: Connection, source: SeriesSource, since: float, count: int) -> NDArray[np.float64]:
     """Of feedback."""
     given = f"{source.stored} WHERE {_GIVEN_AT} >= {_number(since)}"
     (values,) = _fetch(db, f"SELECT value FROM {given} ORDER BY {_GIVEN_AT}, arrival LIMIT {count}")
     return values
 
 
-def census(db: Connection, source: Source, before: float) -> int:
+def census(db: Connection, source: SeriesSource, before: float) -> int:
     """A count that changes with the source's history before this time."""
     if source.scorer_version:
         later = f"SELECT count(*) FROM {source.rows(before, math.inf)}"
@@ -129,7 +129,9 @@ def census(db: Connection, source: Source, before: float) -> int:
     return given + int(scalar(db, "SELECT count(*) FROM exchanges WHERE started_at < ?", [before]))
 
 
-def worst(db: Connection, source: Source, since: float, until: float, version: str, segment: str | None) -> list[str]:
+def worst(
+    db: Connection, source: SeriesSource, since: float, until: float, version: str, segment: str | None
+) -> list[str]:
     """The exchanges with the worst values, latest first, and each from another user."""
     order = f"value {'ASC' if source.config.better == 'higher' else 'DESC'}, time DESC, exchange_id"
     found = db.execute(

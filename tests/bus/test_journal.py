@@ -10,9 +10,9 @@ from contextlib import closing
 import msgspec
 import pytest
 
+from splitvane.bus.crash_buffer import open_crash_buffer
 from splitvane.bus.journal import PAGE_BYTES, Journal
-from splitvane.bus.stash import open_stash
-from splitvane.bus.status import survey
+from splitvane.bus.status import read_status
 from splitvane.errors import UserError
 from splitvane.records import Batch, Evidence, Exchange, Observation
 
@@ -72,7 +72,7 @@ async def test_a_full_journal_sheds_text_then_exchanges_then_feedback_and_counts
     while True:
         taken = journal.append(Batch([exchange], [VOTE], [Evidence("e", 0.0)]))
         sent += 1
-        stages.append((await survey(journal, None)).shedding)
+        stages.append((await read_status(journal, None)).shedding)
         if not taken.observations:
             break
     for _ in range(3):
@@ -97,11 +97,11 @@ async def test_a_full_journal_sheds_text_then_exchanges_then_feedback_and_counts
 
 
 def test_delivered_bytes_leave_the_disk(journal, tmp_path):
-    with open_stash(journal) as stash:
+    with open_crash_buffer(journal) as crash_buffer:
         for size in (10, 5000):
             exchange = Exchange("e", 0.0, user_id="ada-lovelace", transcript=b"ada-lovelace" * size)
-            stash.add(exchange)
-            with stash.committing() as origin:
+            crash_buffer.add(exchange)
+            with crash_buffer.committing() as origin:
                 journal.append(Batch([exchange]), origin)
         journal.append(Batch(observations=[VOTE]))
         assert b"ada-lovelace" in folder_bytes(tmp_path)
@@ -132,10 +132,10 @@ def test_only_undelivered_bytes_are_on_disk_however_writes_and_deliveries_interl
 @pytest.mark.parametrize("committed", [False, True])
 def test_a_killed_workers_exchanges_are_journalled_exactly_once(journal, tmp_path, committed):
     first, second = Exchange("first", 0.0), Exchange("second", 0.0, transcript=b"text")
-    with pytest.raises(KeyboardInterrupt), open_stash(journal) as stash:
-        stash.add(first)
-        with stash.committing() as origin:
-            stash.add(second)
+    with pytest.raises(KeyboardInterrupt), open_crash_buffer(journal) as crash_buffer:
+        crash_buffer.add(first)
+        with crash_buffer.committing() as origin:
+            crash_buffer.add(second)
             if committed:
                 journal.append(Batch([first]), origin)
             (path,) = tmp_path.glob("stash-*")
@@ -143,7 +143,7 @@ def test_a_killed_workers_exchanges_are_journalled_exactly_once(journal, tmp_pat
             raise KeyboardInterrupt
     path.write_bytes(at_death)
 
-    with open_stash(journal), open_stash(journal):
+    with open_crash_buffer(journal), open_crash_buffer(journal):
         assert len(list(tmp_path.glob("stash-*"))) == 2
 
     assert sorted(each.id for batch in batches(journal) for each in batch.exchanges) == ["first", "second"]

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from splitvane.hub.probes.cases import read
+from splitvane.probes.cases import read
 from tests.support.needs import eventually
 
 SPLITVANE = [sys.executable, "-m", "splitvane"]

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from splitvane.analysis.alerts import Alert, Watch
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Metric, MetricResult
+from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
 from splitvane.analysis.report import Report
-from splitvane.analysis.results import ArmResult, ExperimentResult, Metric, MetricResult
 from splitvane.cli.main import main
-from splitvane.cli.printing import print_report
+from splitvane.cli.render.printing import print_report
 from tests.support.hub import TWO_ARMS, Clock, local_hub
 from tests.support.needs import free_port
 
@@ -104,7 +104,7 @@ def test_alerts_and_watches_are_shown_with_no_experiment(capsys):
         Alert(name="degradation", summary="Success fell.", fired_at=fired, examples=("e1",)),
         Alert(name="degradation", summary="Long over.", fired_at=fired, resolved_at=fired),
     )
-    report = Report(alerts=alerts, watches=(Watch(metric="thumbs", state="learning", days_learned=3),))
+    report = Report(alerts=alerts, watches=(SeriesStatus(metric="thumbs", state="learning", days_learned=3),))
 
     print_report(report, as_json=False, markdown=False, by_segment=False, live=True)
 
@@ -117,9 +117,9 @@ def test_alerts_and_watches_are_shown_with_no_experiment(capsys):
 
 def test_a_metric_in_two_states_says_where_it_is_in_each_and_a_scorer_stands_for_its_parts(capsys):
     watches = (
-        Watch(metric="thumbs", state="firing", arms=("tone=candidate",)),
-        Watch(metric="thumbs", state="waiting", segment="billing"),
-        *(Watch(metric=name, state="watching") for name in ("signals", "signals.no_loop", "signals.not_cut")),
+        SeriesStatus(metric="thumbs", state="firing", arms=("tone=candidate",)),
+        SeriesStatus(metric="thumbs", state="waiting", segment="billing"),
+        *(SeriesStatus(metric=name, state="watching") for name in ("signals", "signals.no_loop", "signals.not_cut")),
     )
 
     print_report(Report(watches=watches), as_json=False, markdown=False, by_segment=False, live=True)
@@ -132,7 +132,7 @@ def test_a_metric_in_two_states_says_where_it_is_in_each_and_a_scorer_stands_for
 
 
 def test_on_a_narrow_terminal_no_interval_is_split(run, monkeypatch):
-    monkeypatch.setattr("splitvane.cli.printing._PIPE_WIDTH", 80)
+    monkeypatch.setattr("splitvane.cli.render.printing._PIPE_WIDTH", 80)
 
     table = run("report").stdout.partition("──")[2].partition("\n\n")[0].splitlines()
 

@@ -15,7 +15,7 @@ from typing import get_args
 import aiohttp
 import yaml
 
-from splitvane.analysis.alerts import AlertName
+from splitvane.analysis.degradation.alerts import AlertName
 from tests.support.needs import eventually, free_port, program
 from tests.support.receiver import receiver
 from tests.support.serving import TONE, serving

@@ -8,14 +8,14 @@ from splitvane.plan import Agent
 from splitvane.protocols.agent import AgentApi
 from splitvane.protocols.chat import CHAT, transcript_of
 from splitvane.protocols.messages import MESSAGES
-from splitvane.protocols.reading import Reading
+from splitvane.protocols.reading import ReplyReader
 from splitvane.protocols.responses import RESPONSES
 from splitvane.transcript import Message, Source, Tool, ToolCall, Transcript, pack
 from tests.support.upstream import chat_stream, chunk, completion, sse
 
 
 def read_exchange(api, request, reply):
-    reading = Reading(api.reply())
+    reading = ReplyReader(api.reply())
     reading.feed(reply)
     reading.end()
     return reading.transcript(api, request), reading.reply
@@ -63,7 +63,7 @@ def test_a_stream_reads_the_same_cut_at_every_byte(line_end, space):
     stream = b"".join(chat_stream("磁盘", "\u2028已满")).replace(b"\n", line_end).replace(b"data: ", space)
 
     for cut in range(len(stream)):
-        reading = Reading(CHAT.reply())
+        reading = ReplyReader(CHAT.reply())
         reading.feed(stream[:cut])
         reading.feed(stream[cut:])
         reading.end()

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 from scipy.stats import chi2_contingency, chisquare
 
 from splitvane.config.experiments import ExperimentConfig
-from splitvane.proxy.assignment import assign, position
-from splitvane.proxy.sampling import draw
+from splitvane.proxy.assignment import assign, draw, position
 
 USERS = [f"user-{number}" for number in range(6000)]
 

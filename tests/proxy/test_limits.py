@@ -10,8 +10,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from splitvane.proxy.capture import Capture
 from splitvane.proxy.routing import Router
-from splitvane.proxy.tape import Tape
 from tests.support.needs import eventually
 from tests.support.proxy import EXPERIMENT, local_proxy, proxied, question, raw_post, transcript_in
 from tests.support.upstream import chat_stream, completion, serve
@@ -184,7 +184,7 @@ async def test_a_caller_who_stops_in_the_middle_of_a_request_is_not_waited_for(t
     assert upstream.seen == []
 
 
-@pytest.mark.parametrize("step", [(Router, "route"), (Tape, "finish")], ids=["routing", "recording"])
+@pytest.mark.parametrize("step", [(Router, "route"), (Capture, "finish")], ids=["routing", "recording"])
 async def test_other_callers_are_served_while_a_large_request_is_worked_on(tmp_path, monkeypatch, step):
     work, begun, release = getattr(*step), threading.Event(), threading.Event()
 

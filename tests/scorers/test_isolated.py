@@ -3,9 +3,9 @@
 import pytest
 
 from splitvane.config.loading import load
-from splitvane.scorers.bench import Bench
 from splitvane.scorers.child import checked
 from splitvane.scorers.contract import Score, Unscored
+from splitvane.scorers.runner import ScorerRunner
 from splitvane.transcript import Source, Transcript
 
 
@@ -15,7 +15,7 @@ def bench_for(folder, source, more=""):
     config.write_text(
         f'upstream = "http://127.0.0.1:9"\n[scorers.mine]\nkind = "custom"\nfunction = "checks.py:check"\n{more}'
     )
-    return Bench(load(config).scorers)
+    return ScorerRunner(load(config).scorers)
 
 
 async def test_an_async_function_may_print_and_import_its_neighbours(tmp_path):
@@ -29,8 +29,8 @@ async def check(transcript):
     cited = any(source.id in transcript.answer for source in transcript.sources)
     return Score(cited, parts={PART: cited})
 """
-    async with bench_for(tmp_path, source) as bench:
-        result = await bench.score("mine", Transcript("See P-7.", sources=(Source("30 days", "P-7"),)))
+    async with bench_for(tmp_path, source) as runner:
+        result = await runner.score("mine", Transcript("See P-7.", sources=(Source("30 days", "P-7"),)))
     assert result == Score(1.0, parts={"cited": 1.0})
 
 
@@ -42,9 +42,9 @@ def check(transcript):
     if transcript.answer == "die": os._exit(3)
     return 0.5
 """
-    async with bench_for(tmp_path, source, "timeout_seconds = 1.5") as bench:
+    async with bench_for(tmp_path, source, "timeout_seconds = 1.5") as runner:
         raised, hung, died, fine = [
-            await bench.score("mine", Transcript(do)) for do in ("raise", "hang", "die", "fine")
+            await runner.score("mine", Transcript(do)) for do in ("raise", "hang", "die", "fine")
         ]
 
     assert [each.reason for each in (raised, hung, died) if each.failed] == ["exception", "timeout", "crashed"]
@@ -53,8 +53,8 @@ def check(transcript):
 
 
 async def test_a_file_that_cannot_be_imported_says_why(tmp_path):
-    async with bench_for(tmp_path, "from no_such_package import check") as bench:
-        result = await bench.score("mine", Transcript())
+    async with bench_for(tmp_path, "from no_such_package import check") as runner:
+        result = await runner.score("mine", Transcript())
     assert (result.reason, "no_such_package" in result.detail) == ("cannot_load", True)
 
 

@@ -1,14 +1,14 @@
 import pytest
 
 from splitvane.store import answers, scores
-from splitvane.store.answers import Selection
-from splitvane.store.scores import Row
+from splitvane.store.answers import AnswerFilter
+from splitvane.store.scores import ScoreRow
 from tests.support.hub import local_hub
 from tests.support.votes import conversation
 
 
 def score(key, value, severity=None, *, version="new", metric="rule"):
-    return Row(key, "rule", version, metric, value, None, False, severity, 0)
+    return ScoreRow(key, "rule", version, metric, value, None, False, severity, 0)
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ async def hub(tmp_path):
 
 
 async def page(hub, **selected):
-    return await hub.hub.store.read(answers.page, Selection(**selected), {"rule": "new"})
+    return await hub.hub.store.read(answers.page, AnswerFilter(**selected), {"rule": "new"})
 
 
 async def test_each_filter_selects_what_it_names(hub):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from splitvane.analysis.comparison import decide
-from splitvane.analysis.design import Design, Group, Memory
-from splitvane.analysis.estimates import summarise
-from splitvane.analysis.results import Metric
+from splitvane.analysis.abtest.comparison import decide
+from splitvane.analysis.abtest.design import ArmData, Design, RunMemory
+from splitvane.analysis.abtest.estimates import summarise
+from splitvane.analysis.abtest.results import Metric
 
 DAY = 86_400
 METRICS = (
@@ -32,7 +32,7 @@ def arm(users, *, segments=None, **metrics):
     """A number stands for that rate among all the users. There are no errors unless some are given."""
     given = {"errors": 0.0} | metrics
     summaries = {name: rate(users, each) if isinstance(each, float) else each for name, each in given.items()}
-    return Group(users, users, summaries, segments or {})
+    return ArmData(users, users, summaries, segments or {})
 
 
 def design(arms="ab", **settings):
@@ -43,4 +43,4 @@ def design(arms="ab", **settings):
 def look(*groups, memory=None, now=DAY, **settings):
     """The result and the memory of one look at arms named a, b, c..."""
     arms = dict(zip("abcd", groups, strict=False))
-    return decide(design(arms, **settings), arms, memory or Memory(), now)
+    return decide(design(arms, **settings), arms, memory or RunMemory(), now)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from aiohttp.test_utils import TestClient, TestServer
 
 from splitvane.config.loading import load
-from splitvane.hub.prices import Prices
 from splitvane.hub.service import Service, open_service
+from splitvane.pricing import Prices
 from splitvane.records import Batch, Evidence, Exchange, Observation
 from splitvane.store.ingest import store_batch
 from splitvane.transcript import pack

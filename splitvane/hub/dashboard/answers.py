@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import msgspec
 
 from splitvane.errors import UserError
-from splitvane.hub.dashboard.marking import Piece, Span, pieces
+from splitvane.hub.dashboard.marking import MarkedText, Span, pieces
 from splitvane.scorers.contract import Finding, Score
-from splitvane.store.answers import Selection
+from splitvane.store.answers import AnswerFilter
 from splitvane.store.exchanges import ExchangeDetail
 
 
-def read_selection(query: Mapping[str, str]) -> Selection:
+def read_selection(query: Mapping[str, str]) -> AnswerFilter:
     """A form sends its blank fields too."""
     try:
-        return msgspec.convert({key: value for key, value in query.items() if value}, Selection, strict=False)
+        return msgspec.convert({key: value for key, value in query.items() if value}, AnswerFilter, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"The address holds a filter that cannot be read: {error}. Choose it from the list.") from None
 
@@ -27,7 +27,7 @@ class AnswerView:
     """Of each score that has findings or reasoning."""
     findings: list[tuple[str, Finding]]
     """With the scorer of each, in the order that numbers them."""
-    pieces: list[Piece]
+    pieces: list[MarkedText]
 
 
 def answer_view(exchange: ExchangeDetail) -> AnswerView:

@@ -17,14 +17,14 @@ MOST_WORDS = 3000
 """Longer passages are compared by line alone, as comparing words takes quadratic time."""
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     sign: Literal["+", "-", ""]
     words: list[tuple[str, bool]]
     """Its text in pieces, each with whether it is to be stressed."""
 
 
 class Block(NamedTuple):
-    lines: list[Line]
+    lines: list[DiffLine]
     folded: bool = False
 
 
@@ -68,7 +68,7 @@ def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
         if kind != "equal":
             yield Block(_edited(before[old_start:old_end], after[new_start:new_end]))
             continue
-        same = [Line("", [(line, False)]) for line in before[old_start:old_end]]
+        same = [DiffLine("", [(line, False)]) for line in before[old_start:old_end]]
         if len(same) > 4 * CONTEXT_LINES:
             head, middle, tail = same[:CONTEXT_LINES], same[CONTEXT_LINES:-CONTEXT_LINES], same[-CONTEXT_LINES:]
             yield from (Block(head), Block(middle, folded=True), Block(tail))
@@ -76,7 +76,7 @@ def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
             yield Block(same)
 
 
-def _edited(before: Sequence[str], after: Sequence[str]) -> list[Line]:
+def _edited(before: Sequence[str], after: Sequence[str]) -> list[DiffLine]:
     """Lines taken out and lines put in. Where they are much alike, the words that differ are stressed."""
     old, new = (re.findall(r"\n|(?:\w+|.)[^\S\n]*", "".join(f"{line}\n" for line in side)) for side in (before, after))
     kept_old, kept_new = set(range(len(old))), set(range(len(new)))
@@ -87,12 +87,12 @@ def _edited(before: Sequence[str], after: Sequence[str]) -> list[Line]:
     return [*_lines("-", old, kept_old), *_lines("+", new, kept_new)]
 
 
-def _lines(sign: Literal["+", "-"], words: Sequence[str], kept: set[int]) -> Iterator[Line]:
+def _lines(sign: Literal["+", "-"], words: Sequence[str], kept: set[int]) -> Iterator[DiffLine]:
     line: list[tuple[str, bool]] = []
     for place, word in enumerate(words):
         if word != "\n":
             line.append((word, place not in kept))
             continue
         runs = groupby(line, lambda piece: piece[1])
-        yield Line(sign, [("".join(text for text, _ in run), stressed) for stressed, run in runs])
+        yield DiffLine(sign, [("".join(text for text, _ in run), stressed) for stressed, run in runs])
         line = []

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
-from splitvane.analysis.results import Interval
+from splitvane.analysis.abtest.results import Interval
 from splitvane.clock import DAY, HOUR, utc
 
 MOST_POINTS = 160
@@ -23,7 +23,7 @@ _TIME_STEPS = (
 )
 
 
-class Scale(NamedTuple):
+class Axis(NamedTuple):
     """Maps `start` to 0 and `end` to 100."""
 
     start: float
@@ -51,15 +51,15 @@ def interval_bar(
 ) -> Bar:
     """The scale covers at least `reach` each way. `flip` is for a metric that is better lower."""
     reach = 1.15 * max(*map(abs, interval), abs(difference), reach, margin or 0, mde or 0) or 1
-    gain = Scale(-reach, reach)
-    place = Scale(reach, -reach) if flip else gain
+    gain = Axis(-reach, reach)
+    place = Axis(reach, -reach) if flip else gain
     left, right = sorted(place(end) for end in interval)
     return Bar(
         left, place(difference), right, gain(-margin) if margin else None, (gain(-mde), gain(mde)) if mde else None
     )
 
 
-class Point(NamedTuple):
+class ChartPoint(NamedTuple):
     at: float
     value: float | None
     """None leaves a gap."""
@@ -98,7 +98,7 @@ class Chart:
 
 
 def time_chart(
-    points: Sequence[Point],
+    points: Sequence[ChartPoint],
     write: Callable[[float], str],
     *,
     events: Sequence[Event] = (),
@@ -110,9 +110,9 @@ def time_chart(
         return None
     points = points[:: -math.ceil(len(points) / MOST_POINTS)][::-1]
     last = max([points[-1].at, *(event.until or event.at for event in events)])
-    x = Scale(min(points[0].at, last - LEAST_SECONDS), last)
+    x = Axis(min(points[0].at, last - LEAST_SECONDS), last)
     levels = _levels(_shown_values(points) + [0.0] * around_zero, bounds)
-    y = Scale(levels[-1], levels[0])
+    y = Axis(levels[-1], levels[0])
 
     lines = _stretches([None if p.value is None else (x(p.at), y(p.value)) for p in points])
     baselines = _stretches([None if p.baseline is None else (x(p.at), y(p.baseline)) for p in points])
@@ -139,7 +139,7 @@ def time_chart(
     )
 
 
-def _shown_values(points: Sequence[Point]) -> list[float]:
+def _shown_values(points: Sequence[ChartPoint]) -> list[float]:
     # The first bands are far wider than the rest, and would flatten everything after them.
     edges = [edge for point in points[len(points) // 6 :] for edge in point.band or ()]
     return edges + [value for point in points for value in (point.value, point.baseline) if value is not None]
@@ -158,7 +158,7 @@ def _levels(values: Sequence[float], bounds: Interval | None) -> list[float]:
     return [n * step for n in range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)]
 
 
-def _times(x: Scale) -> list[Placed]:
+def _times(x: Axis) -> list[Placed]:
     rough = (x.end - x.start) / MOST_TICKS
     step = next((step for step in _TIME_STEPS if step >= rough), math.ceil(rough / DAY) * DAY)
     clock = "%H:%M" if step >= 60 else "%H:%M:%S"
@@ -168,7 +168,7 @@ def _times(x: Scale) -> list[Placed]:
     ]
 
 
-def _notes(points: Sequence[Point], x: Scale) -> list[Placed]:
+def _notes(points: Sequence[ChartPoint], x: Axis) -> list[Placed]:
     """A strip around each point, which together cover the plot."""
     places = [x(point.at) for point in points]
     cuts = [0.0, *(round((left + right) / 2, 2) for left, right in pairwise(places)), 100.0]

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from splitvane.analysis.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
 from splitvane.hub.dashboard.charts import Bar, interval_bar
 
 _LEAST_REACH = 0.04
 _SOURCES = ("people", "judge", "rule", "traffic")
 
 
-class Reading(NamedTuple):
+class RowStatus(NamedTuple):
     """What a row says, in a word, a tone and an icon."""
 
     word: str
@@ -19,7 +19,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class MetricRow:
     metric: Metric
     segment: str | None
     control: MetricResult
@@ -28,34 +28,34 @@ class Row:
     mde: float | None
     """For the goal over all traffic, in its own units."""
     bar: Bar | None
-    reading: Reading
+    reading: RowStatus
 
 
-class Comparison(NamedTuple):
+class ArmComparison(NamedTuple):
     """One challenger against control."""
 
     arm: str
-    goal: Row
-    guardrails: list[Row]
-    others: list[Row]
-    parts: list[Row]
+    goal: MetricRow
+    guardrails: list[MetricRow]
+    others: list[MetricRow]
+    parts: list[MetricRow]
     """The parts of scores."""
-    segments: list[Row]
+    segments: list[MetricRow]
     """The goal in each segment, the declared ones first."""
 
 
-def comparisons(result: ExperimentResult) -> list[Comparison]:
+def comparisons(result: ExperimentResult) -> list[ArmComparison]:
     """A winner comes first."""
     challengers = sorted((name for name in result.arms if name != result.control), key=lambda arm: arm != result.winner)
     return [_compare(result, arm) for arm in challengers]
 
 
-def _compare(result: ExperimentResult, arm: str) -> Comparison:
+def _compare(result: ExperimentResult, arm: str) -> ArmComparison:
     names = sorted(result.metrics, key=lambda name: _SOURCES.index(result.metrics[name].source))
     rows = [_row(result, arm, name) for name in names if name != result.goal]
     measured = [row for row in rows if not row.gate and any(m.count or m.unscored for m in (row.control, row.arm))]
     segments = dict.fromkeys((*result.declared_segments, *sorted(result.arms[arm].segments)))
-    return Comparison(
+    return ArmComparison(
         arm,
         _row(result, arm, result.goal),
         [row for row in rows if row.gate],
@@ -70,7 +70,7 @@ def _figure(arm: ArmResult, name: str, segment: str | None) -> MetricResult:
     return group.metrics.get(name, MetricResult()) if group else MetricResult()
 
 
-def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = None) -> Row:
+def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = None) -> MetricRow:
     metric, own = result.metrics[name], _figure(result.arms[arm], name, segment)
     control = _figure(result.arms[result.control], name, segment)
     gate = next((gate for gate in result.arms[arm].gates if (gate.metric, gate.segment) == (name, segment)), None)
@@ -84,25 +84,25 @@ def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = No
         reach = max(_LEAST_REACH * (metric.span if metric.bounds else abs(control.mean or 0)), *ends)
         margin, flip = gate.margin if gate else None, metric.better == "lower"
         bar = interval_bar(own.difference, own.interval, reach=reach, flip=flip, margin=margin, mde=mde)
-    reading = Reading("not to be trusted") if result.verdict == "invalid" else _reading(metric, own, gate)
-    return Row(metric, segment, control, own, gate, mde, bar, reading)
+    reading = RowStatus("not to be trusted") if result.verdict == "invalid" else _reading(metric, own, gate)
+    return MetricRow(metric, segment, control, own, gate, mde, bar, reading)
 
 
-def _reading(metric: Metric, own: MetricResult, gate: Gate | None) -> Reading:
+def _reading(metric: Metric, own: MetricResult, gate: Gate | None) -> RowStatus:
     if gate and gate.status == "harmed":
-        return Reading("harmed", "bad", "cross")
+        return RowStatus("harmed", "bad", "cross")
     if own.significant and own.difference:
         if metric.better == "neither":
-            return Reading("higher", "busy", "up") if own.difference > 0 else Reading("lower", "busy", "down")
+            return RowStatus("higher", "busy", "up") if own.difference > 0 else RowStatus("lower", "busy", "down")
         if own.difference * metric.sign > 0:
-            return Reading("better", "good", "check")
+            return RowStatus("better", "good", "check")
         if gate and gate.status == "cleared":
-            return Reading("tolerable loss", "warn", "warning")
-        return Reading("worse", "bad", "cross")
+            return RowStatus("tolerable loss", "warn", "warning")
+        return RowStatus("worse", "bad", "cross")
     if gate and gate.status == "cleared":
-        return Reading("cleared", "good", "check")
+        return RowStatus("cleared", "good", "check")
     if own.interval is None and own.difference == 0 and not gate:
-        return Reading("equal so far")
+        return RowStatus("equal so far")
     if own.interval is None or (gate and gate.status == "too_little_data"):
-        return Reading("too little data")
-    return Reading("not yet cleared", "warn", "clock") if gate else Reading("no clear change")
+        return RowStatus("too little data")
+    return RowStatus("not yet cleared", "warn", "clock") if gate else RowStatus("no clear change")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import msgspec
 
 from splitvane.analysis import wording
-from splitvane.analysis.results import ExperimentResult, Metric
+from splitvane.analysis.abtest.results import ExperimentResult, Metric
 from splitvane.clock import utc
 from splitvane.errors import NotFoundError
 from splitvane.hub.dashboard.changes import Changes, changes
-from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
+from splitvane.hub.dashboard.charts import Chart, ChartPoint, Event, time_chart
 from splitvane.store import answers, history
 from splitvane.store.database import Connection
 from splitvane.store.history import AuditEntry, Look
@@ -83,10 +83,10 @@ def plan_changes(entries: Iterable[AuditEntry]) -> list[Event]:
 
 
 def _curve(goal: Metric, looks: list[Look], events: list[Event]) -> Chart | None:
-    def point(look: Look) -> Point:
+    def point(look: Look) -> ChartPoint:
         band = (look.low, look.high)
         note = f"{wording.difference(goal, look.difference)} ({wording.interval(goal, band)})"
-        return Point(look.looked_at, look.difference, band, note=f"{note}, {wording.count(look.users, 'user')}")
+        return ChartPoint(look.looked_at, look.difference, band, note=f"{note}, {wording.count(look.users, 'user')}")
 
     def write(level: float) -> str:
         return wording.difference(goal, level).removesuffix(" points")

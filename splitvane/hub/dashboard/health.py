@@ -7,20 +7,20 @@ from itertools import groupby
 from typing import NamedTuple
 
 from splitvane.analysis import wording
-from splitvane.analysis.alerts import Alert, Watch
-from splitvane.analysis.probes import ProbeHistory
-from splitvane.analysis.results import Metric
+from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
+from splitvane.analysis.probes.status import ProbeHistory
 from splitvane.clock import DAY
-from splitvane.hub import probing
+from splitvane.hub.alerting import daily_probes
 from splitvane.hub.context import Hub
-from splitvane.hub.dashboard.charts import Chart, Event, Point, time_chart
+from splitvane.hub.dashboard.charts import Chart, ChartPoint, Event, time_chart
 from splitvane.hub.dashboard.experiments import plan_changes
-from splitvane.hub.summaries import metric_of
+from splitvane.hub.reporting.summaries import metric_of
 from splitvane.store import history
 
 
 class Watched(NamedTuple):
-    watch: Watch
+    watch: SeriesStatus
     metric: Metric
     chart: Chart | None
 
@@ -51,16 +51,18 @@ async def health_view(hub: Hub) -> HealthView:
         part = watch.metric.rpartition(".")[0] in report.scorers
         whole = watch.segment is None and not part and (len(means) > 1 or not watch.version)
         (main if watch.state == "firing" or watch.primary or whole else minor).append(Watched(watch, metric, chart))
-    histories = sorted(await probing.history(hub), key=lambda each: (each.status.state != "firing", -len(each.points)))
+    histories = sorted(
+        await daily_probes.history(hub), key=lambda each: (each.status.state != "firing", -len(each.points))
+    )
     probes = [Probed(each, _probe_chart(each, changes, now)) for each in histories]
     return HealthView(main, minor, probes, audit)
 
 
-def _urgency(watch: Watch) -> tuple[object, ...]:
+def _urgency(watch: SeriesStatus) -> tuple[object, ...]:
     return watch.state != "firing", not watch.primary, watch.segment is not None, watch.state == "waiting", watch.metric
 
 
-def _incidents(watch: Watch, alerts: Sequence[Alert], now: float) -> list[Event]:
+def _incidents(watch: SeriesStatus, alerts: Sequence[Alert], now: float) -> list[Event]:
     return [
         Event("incident", "Incident", drop.onset.timestamp(), drop.resolved_at.timestamp() if drop.resolved_at else now)
         for alert in alerts
@@ -69,7 +71,7 @@ def _incidents(watch: Watch, alerts: Sequence[Alert], now: float) -> list[Event]
     ]
 
 
-def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event], now: float) -> Chart | None:
+def _watch_chart(watch: SeriesStatus, metric: Metric, events: Sequence[Event], now: float) -> Chart | None:
     band = None
     if watch.baseline is not None and watch.tolerance is not None:
         low, high = watch.baseline - watch.tolerance, watch.baseline + watch.tolerance
@@ -78,7 +80,7 @@ def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event], now: flo
     # The first few values of a new day would draw a leap that means nothing.
     if len(days) > 1 and days[-1].count < days[-2].count / 4:
         days = days[:-1]
-    blank = Point(now, None, band, watch.baseline)
+    blank = ChartPoint(now, None, band, watch.baseline)
     points = []
     for day in days:
         # At its start, a day's mean would show a fall before its onset.
@@ -89,7 +91,9 @@ def _watch_chart(watch: Watch, metric: Metric, events: Sequence[Event], now: flo
 
 def _probe_chart(probe: ProbeHistory, changes: Sequence[Event], now: float) -> Chart | None:
     points = [
-        Point(run.ran_at.timestamp(), run.pass_rate, None, run.baseline, f"{wording.percent(run.pass_rate)} passed")
+        ChartPoint(
+            run.ran_at.timestamp(), run.pass_rate, None, run.baseline, f"{wording.percent(run.pass_rate)} passed"
+        )
         for run in probe.points
     ]
     spells = [list(runs) for firing, runs in groupby(probe.points, lambda run: run.firing) if firing]
@@ -97,11 +101,11 @@ def _probe_chart(probe: ProbeHistory, changes: Sequence[Event], now: float) -> C
         Event("incident", "Incident", runs[0].ran_at.timestamp(), runs[-1].ran_at.timestamp()) for runs in spells
     ]
     return time_chart(
-        _over_a_week(points, Point(now, None)), wording.percent, events=[*incidents, *changes], bounds=(0, 1)
+        _over_a_week(points, ChartPoint(now, None)), wording.percent, events=[*incidents, *changes], bounds=(0, 1)
     )
 
 
-def _over_a_week(points: Sequence[Point], present: Point) -> list[Point]:
+def _over_a_week(points: Sequence[ChartPoint], present: ChartPoint) -> list[ChartPoint]:
     """Padded with blank points, so that the chart reaches the present and covers at least a week."""
     if not points:
         return []

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from splitvane.analysis.calibration import Calibration
-from splitvane.hub import labels
+from splitvane.analysis.calibration.judges import Calibration
 from splitvane.hub.context import Hub
+from splitvane.hub.scoring import labels
 
 LABELS_BEFORE_A_BREAK = 60
 SLOW_CALIBRATION_EXCHANGES = 1_000_000

@@ -17,7 +17,7 @@ class Span(NamedTuple):
     """Its place in the list of findings."""
 
 
-class Piece(NamedTuple):
+class MarkedText(NamedTuple):
     text: str
     span: Span | None
     """The strongest that covers it."""
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
     """The numbers of the findings that end here."""
 
 
-def pieces(text: str, spans: Iterable[Span]) -> Iterator[Piece]:
+def pieces(text: str, spans: Iterable[Span]) -> Iterator[MarkedText]:
     """Pieces that join to `text`. A span that is empty, or lies outside the text, marks nothing."""
     waiting = sorted((span for span in spans if 0 <= span.start < span.end <= len(text)), key=lambda span: -span.start)
     cuts = sorted({0, len(text), *(edge for span in waiting for edge in (span.start, span.end))})
@@ -35,4 +35,4 @@ def pieces(text: str, spans: Iterable[Span]) -> Iterator[Piece]:
         while waiting and waiting[-1].start == start:
             covering.append(waiting.pop())
         strongest = min(covering, key=lambda span: STRENGTH.index(span.kind), default=None)
-        yield Piece(text[start:end], strongest, sorted(s.number for s in covering if s.number and s.end == end))
+        yield MarkedText(text[start:end], strongest, sorted(s.number for s in covering if s.number and s.end == end))

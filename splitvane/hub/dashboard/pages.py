@@ -14,8 +14,8 @@ from splitvane.hub.dashboard.first_request import feedback_command, request_comm
 from splitvane.hub.dashboard.health import health_view
 from splitvane.hub.dashboard.labelling import Labelling
 from splitvane.hub.dashboard.rendering import Renderer
-from splitvane.hub.reporting import Reporter
-from splitvane.hub.summaries import metric_of
+from splitvane.hub.reporting.reporter import Reporter
+from splitvane.hub.reporting.summaries import metric_of
 from splitvane.store import answers, exchanges
 
 LATE_SECONDS = 900

@@ -7,13 +7,13 @@ from typing import NamedTuple, get_args
 from splitvane.scorers.contract import MAX_ATTEMPTS, Result, Score, Severity, Unscored, backoff_seconds
 from splitvane.store import score_queue, scores, texts
 from splitvane.store.database import Connection
-from splitvane.store.score_queue import Item
-from splitvane.store.scores import Row
+from splitvane.store.score_queue import QueueItem
+from splitvane.store.scores import ScoreRow
 from splitvane.transcript import pack
 
 
 class Finished(NamedTuple):
-    item: Item
+    item: QueueItem
     version: str
     result: Result | None
     """None where there is nothing to record."""
@@ -21,12 +21,14 @@ class Finished(NamedTuple):
     @property
     def worth_retrying(self) -> bool:
         # A composite's dimensions have had their own attempts.
-        failed = isinstance(self.result, Unscored) and self.result.may_pass and self.result.reason != "dimension_failed"
+        failed = (
+            isinstance(self.result, Unscored) and self.result.retryable and self.result.reason != "dimension_failed"
+        )
         return failed and self.item.attempts + 1 < MAX_ATTEMPTS
 
 
-def _rows(item: Item, version: str, result: Result, now: float) -> Iterator[Row]:
-    row = Row(item.exchange_id, item.scorer, version, item.scorer, None, None, False, None, now)
+def _rows(item: QueueItem, version: str, result: Result, now: float) -> Iterator[ScoreRow]:
+    row = ScoreRow(item.exchange_id, item.scorer, version, item.scorer, None, None, False, None, now)
     if isinstance(result, Unscored):
         yield row._replace(reason=result.reason, failed=result.failed)
         return

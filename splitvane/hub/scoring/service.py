@@ -12,14 +12,14 @@ from splitvane.analysis.report import ScorerStatus
 from splitvane.clock import DAY
 from splitvane.config.base import Positive
 from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.hub.api.web import Body, read_body, reply
 from splitvane.hub.context import Hub
 from splitvane.hub.scoring import rescore
-from splitvane.hub.scoring.worker import Worker
-from splitvane.hub.submissions import Answer, scored
-from splitvane.hub.web import Body, read_body, reply
+from splitvane.hub.scoring.submissions import Submission, scored
+from splitvane.hub.scoring.worker import ScoringWorker
 from splitvane.scorers import registry
 from splitvane.store import score_queue, scores
-from splitvane.store.score_queue import Backlog
+from splitvane.store.score_queue import ScoringBacklog
 
 MAX_REQUESTS = 256
 
@@ -33,7 +33,7 @@ _CAUSES = {
 }
 
 
-class ScoreRequest(Answer, Body):
+class ScoreRequest(Submission, Body):
     """An answer to score now. Nothing of it is stored."""
 
     scorer: str
@@ -65,7 +65,7 @@ def _failing(recent: Iterable[str | None]) -> str | None:
 
 class Scoring:
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._worker = hub, Worker(hub)
+        self._hub, self._worker = hub, ScoringWorker(hub)
         self._requests = asyncio.Semaphore(MAX_REQUESTS)
         self._tallied: object = None
         self._tally: dict[str, dict[str | None, int]] = {}
@@ -96,8 +96,8 @@ class Scoring:
             self._tally, self._tallied = await store.read(scores.tally, versions), latest
         backlogs, statuses = await store.read(score_queue.backlogs), {}
         for name, table in tables.items():
-            counts, backlog = self._tally.get(name, {}), backlogs.get(name, Backlog())
-            spend = self._worker.bench.spends[name].today(now) if table.kind == "judge" else None
+            counts, backlog = self._tally.get(name, {}), backlogs.get(name, ScoringBacklog())
+            spend = self._worker.runner.spends[name].today(now) if table.kind == "judge" else None
             statuses[name] = ScorerStatus(
                 kind=table.kind,
                 version=versions[name],
@@ -118,7 +118,7 @@ class Scoring:
             asked = await read_body(request, ScoreRequest)
             await self._worker.follow_config()
             transcript = await asyncio.to_thread(asked.transcript)
-            return reply(scored(asked.id, await self._worker.bench.score(asked.scorer, transcript)))
+            return reply(scored(asked.id, await self._worker.runner.score(asked.scorer, transcript)))
 
     async def _rescore(self, request: web.Request) -> web.Response:
         """Estimate, and with `confirm` start, the scoring of stored transcripts by a scorer's current version."""

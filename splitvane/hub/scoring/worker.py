@@ -14,17 +14,17 @@ import structlog
 from splitvane.config.root import Config
 from splitvane.config.scorers import CompositeConfig, CustomConfig, JudgeConfig
 from splitvane.hub.context import Hub
-from splitvane.hub.prices import Prices
 from splitvane.hub.scoring import results
 from splitvane.hub.scoring.results import Finished
+from splitvane.pricing import Prices
 from splitvane.records import Exchange
 from splitvane.scorers import composite, registry
-from splitvane.scorers.bench import Bench
 from splitvane.scorers.contract import Result, Score, Unscored
-from splitvane.scorers.judge.allowance import Spend
+from splitvane.scorers.judge.budget import Spend
+from splitvane.scorers.runner import ScorerRunner
 from splitvane.store import score_queue, state
 from splitvane.store.database import Connection
-from splitvane.store.score_queue import Item, Sampling, Want
+from splitvane.store.score_queue import QueueItem, Sampling, Want
 from splitvane.store.scoring_history import whole_transcripts
 from splitvane.transcript import Transcript
 
@@ -44,7 +44,7 @@ Material = Transcript | Mapping[str, Result] | None
 
 def _fetch(
     db: Connection, wants: Sequence[Want], running: Mapping[str, list[int]], versions: Mapping[str, str], now: float
-) -> list[tuple[Item, Material]]:
+) -> list[tuple[QueueItem, Material]]:
     due = score_queue.due(db, now)
     taken = [(want, score_queue.take(db, want, running[want.scorer], now)) for want in wants if want.scorer in due]
     to_read = {item.exchange_id for want, items in taken if not want.after for item in items}
@@ -68,18 +68,18 @@ def _save(db: Connection, finished: Sequence[Finished], spends: Mapping[str, Spe
         state.save(db, SPEND_KEY, spends)
 
 
-class Worker:
+class ScoringWorker:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._prices = Prices(hub.config.prices)
-        self.bench = Bench(hub.config.scorers, self.price, hub.now)
+        self.runner = ScorerRunner(hub.config.scorers, self.price, hub.now)
         self.recent = defaultdict[tuple[str, str], deque[str | None]](lambda: deque(maxlen=RECENT_ATTEMPTS))
         """By scorer and version: why each of the latest attempts failed, and None for those that did not."""
         self._following: Config | None = None
         self._follow_lock = asyncio.Lock()
         self._versions: dict[str, str] = {}
         self._changed_at = hub.now()
-        self._running: dict[asyncio.Task[Finished], Item] = {}
+        self._running: dict[asyncio.Task[Finished], QueueItem] = {}
         self._saved_spends: dict[str, Spend] = {}
         hub.control.listeners.append(self._note_change)
 
@@ -102,14 +102,14 @@ class Worker:
                 ]
                 await self._hub.store.write(score_queue.follow, wanted, self._changed_at)
             if self._following is None:
-                self.bench.spends.update(await self._hub.store.read(load_spends))
+                self.runner.spends.update(await self._hub.store.read(load_spends))
             for task, item in list(self._running.items()):
-                if tables.get(item.scorer) != self.bench.tables.get(item.scorer):
+                if tables.get(item.scorer) != self.runner.tables.get(item.scorer):
                     # Whatever is still wanted keeps its place in the queue, and starts again under the new settings.
                     task.cancel()
                     del self._running[task]
             self._following, self._versions, self._prices = config, versions, Prices(config.prices)
-            await self.bench.use(tables)
+            await self.runner.use(tables)
 
     async def step(self) -> float:
         """Start what is due and store what has finished. Returns the seconds until it is worth doing again."""
@@ -121,14 +121,14 @@ class Worker:
         return 0 if busy else IDLE_SECONDS
 
     def _want(self, name: str, running: int) -> Want:
-        match table := self.bench.tables[name]:
+        match table := self.runner.tables[name]:
             case JudgeConfig():
                 # Little more than the caps let through soon, or `POST /api/score` and live work would queue behind it.
                 window = min(4 * table.concurrency, math.ceil(table.calls_per_minute / 30))
-                used = self.bench.spends[name].today(self._hub.now()).used(table)
+                used = self.runner.spends[name].today(self._hub.now()).used(table)
                 return Want(name, window - running, past=used < PAST_BUDGET_SHARE)
             case CompositeConfig():
-                return Want(name, WINDOW - running, past=True, after=registry.inputs(name, self.bench.tables))
+                return Want(name, WINDOW - running, past=True, after=registry.inputs(name, self.runner.tables))
             case CustomConfig():
                 return Want(name, 32 * table.concurrency - running, past=True)
             case _:
@@ -144,13 +144,13 @@ class Worker:
             for item, material in work:
                 self._running[asyncio.create_task(self._attempt(item, self._versions[item.scorer], material))] = item
 
-    async def _attempt(self, item: Item, version: str, material: Material) -> Finished:
-        table = self.bench.tables[item.scorer]
+    async def _attempt(self, item: QueueItem, version: str, material: Material) -> Finished:
+        table = self.runner.tables[item.scorer]
         if isinstance(material, Mapping) and isinstance(table, CompositeConfig):
-            return Finished(item, version, composite.combine(table, self.bench.tables, material))
+            return Finished(item, version, composite.combine(table, self.runner.tables, material))
         if not isinstance(material, Transcript):
             return Finished(item, version, Unscored("no_transcript"))
-        result = await self.bench.score(item.scorer, material)
+        result = await self.runner.score(item.scorer, material)
         failure = result.reason if isinstance(result, Unscored) and result.failed else None
         self.recent[item.scorer, version].append(failure)
         if failure:
@@ -162,7 +162,7 @@ class Worker:
 
     async def _store_finished(self) -> None:
         done = [task for task in self._running if task.done()]
-        spends = {name: copy(spend) for name, spend in self.bench.spends.items()}
+        spends = {name: copy(spend) for name, spend in self.runner.spends.items()}
         if done or spends != self._saved_spends:
             for task in done:
                 del self._running[task]
@@ -176,6 +176,6 @@ class Worker:
         for task in unfinished:
             del self._running[task]
         await asyncio.gather(*unfinished, return_exceptions=True)
-        await self.bench.close()
+        await self.runner.close()
         if not self._hub.store.read_only:
             await self._store_finished()

@@ -1,6 +1,6 @@
 """Which drops make one alert."""
 
-from splitvane.analysis.alerts import Drop, Watch
+from splitvane.analysis.degradation.alerts import Drop, SeriesStatus
 from splitvane.analysis.degradation.incidents import follow
 from splitvane.analysis.degradation.panel import Findings
 from splitvane.clock import DAY, utc
@@ -12,7 +12,7 @@ def drop(metric, day, until=None, **fields):
 
 
 def after(known, *drops, day=30, evidence=0.0):
-    return follow(known, Findings([Watch(metric="thumbs", evidence=evidence)], list(drops)), {}, utc(day * DAY))
+    return follow(known, Findings([SeriesStatus(metric="thumbs", evidence=evidence)], list(drops)), {}, utc(day * DAY))
 
 
 def test_an_alert_lasts_until_the_last_of_its_drops_ends():
@@ -50,7 +50,9 @@ def test_a_version_that_is_served_again_and_is_still_bad_fires_again():
 
 
 def test_a_new_alert_is_about_the_goal_where_that_fell_too_but_a_told_one_keeps_its_metric():
-    found = Findings([Watch(metric="task_success", primary=True)], [drop("thumbs", 1), drop("task_success", 1.1)])
+    found = Findings(
+        [SeriesStatus(metric="task_success", primary=True)], [drop("thumbs", 1), drop("task_success", 1.1)]
+    )
 
     (new,) = follow([], found, {}, utc(2 * DAY))
     (told,) = follow(after([], drop("thumbs", 1)), found, {}, utc(2 * DAY))

@@ -1,6 +1,6 @@
 import pytest
 
-from splitvane.analysis.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
 from splitvane.hub.dashboard.comparing import comparisons
 
 RISE = MetricResult(count=9, mean=12, difference=2, interval=(1, 3), significant=True)

@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from splitvane.config.root import Config
-from splitvane.scorers.bench import Bench
 from splitvane.scorers.contract import Score, Unscored
+from splitvane.scorers.runner import ScorerRunner
 from splitvane.transcript import Message, ToolCall, Transcript
 from tests.support.judge import completion, mock_judge, verdict
 from tests.support.needs import free_port
@@ -22,14 +22,14 @@ ANSWER = Transcript("It ships on Friday.", (Message("user", "When?"),), "ARM PRO
 async def judging(answer=lambda _: 3, more="", price=lambda _: None):
     async with mock_judge(answer) as server:
         config = Config.model_validate(tomllib.loads(f'upstream = "http://127.0.0.1:9"\n{server.table(more=more)}'))
-        async with Bench(config.scorers, price, now=lambda: 1_800_000_000.0) as bench:
-            yield server, bench
+        async with ScorerRunner(config.scorers, price, now=lambda: 1_800_000_000.0) as runner:
+            yield server, runner
 
 
 async def test_it_asks_for_reasoning_before_the_score_and_shows_no_prompt():
     notes = {"issues": ["No date."], "strengths": ["Short."], "suggestions": ["Add one."]}
-    async with judging(lambda _: verdict(2, **notes)) as (server, bench):
-        result = await bench.score("quality", ANSWER)
+    async with judging(lambda _: verdict(2, **notes)) as (server, runner):
+        result = await runner.score("quality", ANSWER)
 
     assert result == Score(0.5, reasoning="It is fine.", **{key: tuple(value) for key, value in notes.items()})
     keys = list(server.bodies[0]["response_format"]["json_schema"]["schema"]["properties"])
@@ -44,8 +44,8 @@ async def test_it_takes_nothing_from_openai_variables_and_sends_each_key_to_its_
     monkeypatch.setenv("JUDGE_KEY", "mine")
     async with mock_judge() as other:
         more = f'api_key_env = "JUDGE_KEY"\npanel = [{{ model = "n", base_url = "{other.url}" }}]'
-        async with judging(more=more) as (server, bench):
-            assert (await bench.score("quality", ANSWER)).value == 1
+        async with judging(more=more) as (server, runner):
+            assert (await runner.score("quality", ANSWER)).value == 1
 
     assert [each.headers[0]["Authorization"] for each in (server, other)] == ["Bearer mine", "Bearer none"]
     assert not any("ambient" in value for each in (server, other) for value in each.headers[0].values())
@@ -57,16 +57,16 @@ async def test_fields_that_the_server_refuses_are_dropped_once_and_for_all():
             return web.json_response({"error": "bad request"}, status=400)
         return web.json_response({"error": "temperature is fixed"}, status=400) if "temperature" in body else 3
 
-    async with judging(picky) as (server, bench):
-        assert [(await bench.score("quality", ANSWER)).value for _ in range(3)] == [1, 1, 1]
+    async with judging(picky) as (server, runner):
+        assert [(await runner.score("quality", ANSWER)).value for _ in range(3)] == [1, 1, 1]
     assert len(server.bodies) == 5
 
 
 async def test_a_request_that_is_refused_either_way_does_not_turn_structured_output_off():
-    async with judging(lambda _: web.Response(status=400, text="too long")) as (server, bench):
-        assert (await bench.score("quality", ANSWER)).reason == "judge_http_400"
+    async with judging(lambda _: web.Response(status=400, text="too long")) as (server, runner):
+        assert (await runner.score("quality", ANSWER)).reason == "judge_http_400"
         server.answer = lambda _: 3
-        await bench.score("quality", ANSWER)
+        await runner.score("quality", ANSWER)
     assert "response_format" in server.bodies[-1]
 
 
@@ -81,22 +81,22 @@ async def test_a_request_that_is_refused_either_way_does_not_turn_structured_out
     ],
 )
 async def test_a_failure_is_unscored_after_one_call(answer, reason):
-    async with judging(answer) as (server, bench):
-        result = await bench.score("quality", ANSWER)
+    async with judging(answer) as (server, runner):
+        result = await runner.score("quality", ANSWER)
     assert (result.reason, result.failed, len(server.bodies)) == (reason, True, 1)
 
 
 async def test_a_silent_server_times_out():
-    async with judging(lambda _: asyncio.sleep(1, 3), "timeout_seconds = 0.05") as (_, bench):
-        assert (await bench.score("quality", ANSWER)).reason == "judge_timeout"
+    async with judging(lambda _: asyncio.sleep(1, 3), "timeout_seconds = 0.05") as (_, runner):
+        assert (await runner.score("quality", ANSWER)).reason == "judge_timeout"
 
 
 async def test_a_panel_gives_its_mean_and_nothing_when_one_member_is_down():
-    async with judging(lambda body: {"m": 3, "n": 2}[body["model"]], 'panel = [{ model = "n" }]') as (_, bench):
-        assert (await bench.score("quality", ANSWER)).value == 0.75
-    async with judging(more=f'panel = [{{ model = "n", base_url = "http://127.0.0.1:{free_port()}" }}]') as (_, bench):
-        assert (await bench.score("quality", ANSWER)).reason == "judge_unreachable"
-        assert bench.spends["quality"].calls == 1
+    async with judging(lambda body: {"m": 3, "n": 2}[body["model"]], 'panel = [{ model = "n" }]') as (_, runner):
+        assert (await runner.score("quality", ANSWER)).value == 0.75
+    async with judging(more=f'panel = [{{ model = "n", base_url = "http://127.0.0.1:{free_port()}" }}]') as (_, runner):
+        assert (await runner.score("quality", ANSWER)).reason == "judge_unreachable"
+        assert runner.spends["quality"].calls == 1
 
 
 async def test_calls_at_once_and_dollars_a_day_are_capped():
@@ -109,8 +109,8 @@ async def test_calls_at_once_and_dollars_a_day_are_capped():
         waiting.pop()
         return 3
 
-    async with judging(slowly, "concurrency = 2\nusd_per_day = 5", lambda _: 1.0) as (_, bench):
-        results = await asyncio.gather(*(bench.score("quality", ANSWER) for _ in range(12)))
+    async with judging(slowly, "concurrency = 2\nusd_per_day = 5", lambda _: 1.0) as (_, runner):
+        results = await asyncio.gather(*(runner.score("quality", ANSWER) for _ in range(12)))
 
     assert max(peaks) <= 2
     assert sum(isinstance(result, Score) for result in results) in (5, 6)
@@ -122,11 +122,11 @@ async def test_calls_at_once_and_dollars_a_day_are_capped():
     [("calls_per_minute = 1", lambda _: 3), ("", lambda _: web.Response(status=429, headers={"Retry-After": "50"}))],
 )
 async def test_the_next_call_waits_for_the_rate_or_as_the_server_asks(more, answer):
-    async with judging(answer, more) as (server, bench):
-        await bench.score("quality", ANSWER)
+    async with judging(answer, more) as (server, runner):
+        await runner.score("quality", ANSWER)
         with pytest.raises(TimeoutError):
             async with asyncio.timeout(0.2):
-                await bench.score("quality", ANSWER)
+                await runner.score("quality", ANSWER)
     assert len(server.bodies) == 1
 
 
@@ -140,10 +140,10 @@ async def test_the_next_call_waits_for_the_rate_or_as_the_server_asks(more, answ
     ],
 )
 async def test_a_rubric_that_does_not_apply_costs_no_call(rubric, transcript, reason):
-    async with judging(more=f'rubric = "{rubric}"') as (server, bench):
-        assert (await bench.score("quality", transcript), server.bodies) == (Unscored(reason), [])
+    async with judging(more=f'rubric = "{rubric}"') as (server, runner):
+        assert (await runner.score("quality", transcript), server.bodies) == (Unscored(reason), [])
 
 
 async def test_key_points_are_put_one_by_one():
-    async with judging(lambda body: 2 + ("the day" in body["messages"][0]["content"])) as (_, bench):
-        assert await bench.covers("quality", ANSWER, ["Names the day", "Names the carrier"]) == (True, False)
+    async with judging(lambda body: 2 + ("the day" in body["messages"][0]["content"])) as (_, runner):
+        assert await runner.covers("quality", ANSWER, ["Names the day", "Names the carrier"]) == (True, False)

@@ -1,0 +1,1 @@
+"""Compares the arms of an A/B test, from per-user sums to a verdict."""

@@ -1,0 +1,93 @@
+"""One look at the goal, for one challenger."""
+
+import msgspec
+
+from splitvane.analysis.abtest import boundaries
+from splitvane.analysis.abtest.design import ArmMemory, Crossing, Design
+from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
+from splitvane.analysis.abtest.results import Interval, Metric
+
+# A relative mde is next to nothing where the mean is small beside the spread, as with revenue. A boundary tuned for it
+# would miss even a huge effect, so none is tuned for under 0.02 standard deviations.
+_SLOWEST_TUNING_USERS = 5000
+
+
+class GoalTest(msgspec.Struct, frozen=True):
+    pair: Contrast
+    mde: float
+    """In the goal's own units."""
+    progress: float
+    memory: ArmMemory
+    interval: Interval | None = None
+    outcome: int = 0
+    """1 for a proven gain, -1 for a proven loss."""
+
+    @property
+    def negligible(self) -> bool:
+        """Whether a difference as large as `mde` is ruled out."""
+        return self.interval is not None and -self.mde < self.interval[0] and self.interval[1] < self.mde
+
+
+def needed_information(metric: Metric, alpha: float, *, one_look: bool = False) -> float:
+    """The mde² / variance at which a test is complete."""
+    if one_look:
+        return (boundaries.z_above(alpha / 2) + boundaries.z_above(1 - boundaries.POWER)) ** 2
+    if metric.bounds:
+        return boundaries.closing_information(alpha)
+    return boundaries.mixture_information(alpha, boundaries.POWER)
+
+
+def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) -> GoalTest:
+    metric, alpha = design.metrics[design.goal], design.arm_alpha
+    if memory.goal != metric:
+        memory = ArmMemory(metric, gates=memory.gates)
+    mde = in_units(metric, design.mde, pair)
+    needed = needed_information(metric, alpha, one_look=design.one_look)
+    if not pair.ready:
+        return GoalTest(pair, mde, _early_progress(metric, pair, mde * mde / needed), memory)
+
+    information, closed = mde * mde / pair.variance, memory.closed
+    if design.one_look:
+        boundary = boundaries.z_above(alpha / 2)
+    elif metric.bounds:
+        boundary = boundaries.goal_boundary(information, alpha, closed=closed)
+        closed = closed or information >= needed
+    else:
+        # One slow reply moves the variance too far for a closing look to be timed by it.
+        boundary = boundaries.mixture(max(information, pair.users / _SLOWEST_TUNING_USERS), alpha)
+    reach = boundary * pair.std_error
+    interval = (pair.difference - reach, pair.difference + reach)
+
+    crossing = memory.crossing
+    if (side := _side(interval)) and not (crossing and _side(crossing.interval) == side):
+        crossing = Crossing(now, interval)
+    # A stored crossing outlasts the boundary's later widening, but not an estimate that has changed sides.
+    if crossing and _side(crossing.interval) * pair.difference > 0:
+        side, interval = _side(crossing.interval), _narrowed(interval, crossing.interval, pair.difference)
+    progress = 1.0 if closed else min(information / needed, 1.0)
+    return GoalTest(
+        pair, mde, progress, ArmMemory(metric, closed, crossing, memory.gates), interval, side * metric.sign
+    )
+
+
+def _side(interval: Interval) -> int:
+    return (interval[0] > 0) - (interval[1] < 0)
+
+
+def _narrowed(present: Interval, stored: Interval, difference: float) -> Interval:
+    """Intervals of one sequence hold together, so the stored bound on zero's side still applies."""
+    if difference > 0:
+        return max(present[0], stored[0] if stored[0] < difference else 0.0), present[1]
+    return present[0], min(present[1], stored[1] if stored[1] > difference else 0.0)
+
+
+def likely_variance(metric: Metric, pair: Contrast) -> float | None:
+    """For planning. While too few users have data, it is the most that the range allows."""
+    if pair.users and metric.bounds and pair.users < MIN_USERS:
+        return metric.span**2 / 4 * (1 / pair.control.effective_users + 1 / pair.challenger.effective_users)
+    return pair.variance or None
+
+
+def _early_progress(metric: Metric, pair: Contrast, final_variance: float) -> float:
+    variance = likely_variance(metric, pair)
+    return min(final_variance / variance, pair.readiness) if variance else 0.0

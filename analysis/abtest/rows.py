@@ -1,0 +1,268 @@
+"""Compares arms from rows of observations, for `analyze` and for notebooks, through the live report's own decision."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import ArrayLike, NDArray
+
+from splitvane.analysis import wording
+from splitvane.analysis.abtest.comparison import decide, look
+from splitvane.analysis.abtest.cumulative import Integers, accumulate
+from splitvane.analysis.abtest.design import ALPHA, MDE, ArmData, ArmMemory, Design, RunMemory
+from splitvane.analysis.abtest.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
+from splitvane.analysis.abtest.results import UNIT_ENDINGS, ExperimentResult, Interval, Metric, is_cost
+from splitvane.clock import utc
+from splitvane.errors import UserError, choices
+
+MAX_ARMS = 100
+MAX_SEGMENTS = 100
+MAX_LOOKS = 1000
+ROWS_PER_LOOK = 10
+LOPSIDED = 2.5
+"""With no weights given, arms this far apart in size were planned so: 3:1 is, and 2:1 is taken for lost users."""
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """A column of labels, as each row's place in `names`; -1 for a gap."""
+
+    codes: Integers
+    names: list[str]
+
+    @classmethod
+    def of(cls, column: Iterable[Hashable]) -> "_Labels":
+        cells = list(column)
+        # None, and the gaps of numpy and pandas.
+        texts = {
+            cell: "" if str(cell) in ("None", "nan", "<NA>") and not isinstance(cell, str) else str(cell)
+            for cell in dict.fromkeys(cells)
+        }
+        names = [text for text in dict.fromkeys(texts.values()) if text]
+        places = {name: place for place, name in enumerate(names)}
+        return cls(np.array([places.get(texts[cell], -1) for cell in cells], np.intp), names)
+
+    def among(self, name: str | None) -> Mask:
+        if name is None:
+            return np.ones(len(self.codes), np.bool_)
+        return np.asarray(self.codes == (self.names.index(name) if name in self.names else -2))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    users: _Labels
+    arms: _Labels
+    segments: _Labels
+    values: dict[str, Floats]
+    kept: Mask
+    rho: float
+
+    def group(self, arm: str, segment: str | None = None) -> ArmData:
+        chosen = self.chosen(arm, segment)
+        _, users, targets = np.unique(self.users.codes[chosen], return_inverse=True, return_counts=True)
+        summaries = {}
+        for name, column in self.values.items():
+            values = column[chosen]
+            counts, sums = np.bincount(users, ~np.isnan(values)), np.bincount(users, np.nan_to_num(values))
+            summaries[name] = summarise(counts, sums, targets, rho=self.rho)
+        parts = {name: self.group(arm, name) for name in self.segments.names if segment is None}
+        return ArmData(len(targets), len(users), summaries, parts)
+
+    def chosen(self, arm: str, segment: str | None) -> Mask:
+        return self.kept & self.arms.among(arm) & self.segments.among(segment)
+
+
+def compare(
+    user: Iterable[Hashable],
+    arm: Iterable[Hashable],
+    metrics: Mapping[str, ArrayLike],
+    *,
+    control: str,
+    time: ArrayLike | None = None,
+    segment: Iterable[Hashable] | None = None,
+    weights: Mapping[str, float] | None = None,
+    mde: float = MDE,
+    alpha: float = ALPHA,
+    rho: float = RHO,
+    lower_is_better: Sequence[str] = (),
+    ranges: Mapping[str, Interval] | None = None,
+    guardrails: Mapping[str, float] | None = None,
+    declared_segments: Sequence[str] = (),
+    segment_margin: float = MDE,
+    min_days: float = 0.0,
+) -> ExperimentResult:
+    """Compare arms, given columns with one row for each observation. The first of `metrics` is the goal.
+
+    NaN is a target with no value. Without `time` (seconds since 1970, or datetime64) this is one look, with p-values.
+    With it, the looks of continual watching are replayed. Without `weights`, a split must be even or far from it.
+    A user who appears in two arms is left out, and reported in `warnings`. The rest are as in an experiment's config.
+    """
+    users, arms = _Labels.of(user), _Labels.of(arm)
+    segments = _Labels(np.full(len(users.codes), -1), []) if segment is None else _Labels.of(segment)
+    values = {name: np.asarray(column, np.float64) for name, column in metrics.items()}
+    times = None if time is None else _seconds(time)
+    columns = [users.codes, arms.codes, segments.codes, *values.values(), *([] if times is None else [times])]
+    if not values or len({column.shape for column in columns}) > 1:
+        raise UserError("Give at least one metric, and make every column as long as the others.")
+    if not (mde > 0 and 0 < alpha <= 0.2 and 0 <= rho <= 1):
+        raise UserError("mde must be above 0, alpha above 0 and at most 0.2, and rho from 0 to 1.")
+    _require("metric", [*lower_is_better, *(ranges or {}), *(guardrails or {})], values)
+    _require("segment", declared_segments, segments.names)
+    if len(segments.names) > MAX_SEGMENTS:
+        raise UserError(f"There are {len(segments.names):,} segments. Group them into at most {MAX_SEGMENTS}.")
+
+    kept, outside, warnings = _usable(users, arms, times)
+    rows = _Rows(users, arms, segments, values, kept, rho)
+    began, now = (times[kept].min(), times[kept].max()) if times is not None and kept.any() else (0.0, 0.0)
+    planned = _planned(arms.names, str(control), weights)
+    groups = {name: rows.group(name) for name in dict.fromkeys([str(control), *planned])}
+    sizes = [group.users for group in groups.values()]
+    if not weights and min(sizes) >= MIN_USERS and max(sizes) >= LOPSIDED * min(sizes):
+        planned = dict(zip(groups, map(float, sizes), strict=True))
+        warnings.append(
+            f"The {wording.split(sizes)} split was taken to be planned, so nothing has checked that no users were "
+            "lost. Give each arm's weight to check it."
+        )
+    design = Design(
+        control=str(control),
+        weights=planned,
+        metrics={
+            name: _metric(name, values[name][kept], name in lower_is_better, (ranges or {}).get(name))
+            for name in values
+        },
+        goal=next(iter(values)),
+        mde=mde,
+        alpha=alpha,
+        guardrails=dict(guardrails or {}),
+        segments=tuple(declared_segments),
+        segment_margin=segment_margin,
+        min_days=0.0 if times is None else min_days,
+        started_at=float(began),
+        one_look=times is None,
+    )
+    memory = RunMemory() if times is None else _replayed(design, rows, times)
+    result, _ = decide(design, groups, memory, float(now))
+    if result.ratio_flagged and not weights:
+        warnings.append("The split was taken to be even. If it was planned otherwise, give each arm's weight.")
+    return replace(
+        _as_watched(result),
+        warnings=(*warnings, *result.warnings),
+        outside=outside,
+        started_at=None if times is None else utc(began),
+    )
+
+
+def _seconds(time: ArrayLike) -> Floats:
+    given = np.asarray(time)
+    if given.dtype.kind == "O" and isinstance(next(iter(given), None), datetime):
+        return np.array([moment.timestamp() if moment and moment == moment else np.nan for moment in given])
+    if given.dtype.kind == "M":
+        return np.asarray((given - np.datetime64("1970-01-01")) / np.timedelta64(1, "s"))
+    return given.astype(np.float64)
+
+
+def _require(kind: str, given: Iterable[str], known: Iterable[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UserError(f'There is no {kind} "{name}". {choices(name, known)}')
+
+
+def _planned(arms: list[str], control: str, weights: Mapping[str, float] | None) -> dict[str, float]:
+    if len(arms) > MAX_ARMS:
+        raise UserError(f"There are {len(arms):,} arms, and at most {MAX_ARMS} can be compared. Check the arm column.")
+    planned = {str(name): float(weight) for name, weight in (weights or dict.fromkeys(sorted(arms), 1)).items()}
+    if len(planned) == 1 and control in planned:
+        # The other arm has no users, and so no name. That is for the report to say.
+        planned["challenger" if control != "challenger" else "other"] = planned[control]
+    _require("arm", [control], planned)
+    if lacking := [name for name in (*arms, *planned) if not planned.get(name, 0) > 0]:
+        raise UserError(f'The arm "{lacking[0]}" needs a weight above 0. Give every arm one, or none.')
+    return planned
+
+
+def _metric(name: str, values: Floats, lower_is_better: bool, bounds: Interval | None) -> Metric:
+    present = values[~np.isnan(values)]
+    low, high = bounds or (0.0, 1.0)
+    inside = bool(((low <= present) & (present <= high)).all())
+    if not np.isfinite(present).all():
+        raise UserError(f"{name} has an infinite value. Correct it, or leave it out.")
+    if bounds and not (low < high and inside):
+        raise UserError(f"The range of {name} is given as {low:g} to {high:g}, which does not hold all its values.")
+    is_rate = inside and not name.endswith(UNIT_ENDINGS)
+    better: Literal["higher", "lower"] = "lower" if lower_is_better or is_cost(name) else "higher"
+    return Metric(name, better=better, bounds=bounds or ((low, high) if is_rate else None))
+
+
+def _usable(users: _Labels, arms: _Labels, times: Floats | None) -> tuple[Mask, dict[str, int], list[str]]:
+    """The rows that can be compared; and the others, counted by cause and described."""
+    kept = np.ones(len(users.codes), np.bool_)
+    outside, warnings = {}, []
+    gaps = {"user": users.codes < 0, "arm": arms.codes < 0} | ({} if times is None else {"time": np.isnan(times)})
+    for column, lacking in gaps.items():
+        if dropped := int((kept & lacking).sum()):
+            outside[f"no_{column}"] = dropped
+            warnings.append(f"Left out {wording.count(dropped, 'row')} with no {column}.")
+        kept &= ~lacking
+
+    some_arm = np.zeros(len(users.names), np.intp)
+    some_arm[users.codes[kept]] = arms.codes[kept]
+    torn = np.unique(users.codes[kept][arms.codes[kept] != some_arm[users.codes[kept]]])
+    if len(torn):
+        theirs = kept & np.isin(users.codes, torn)
+        outside["user_in_two_arms"] = int(theirs.sum())
+        examples = wording.listing(f'"{users.names[user][:60]}"' for user in torn[:3])
+        warnings.append(
+            f"Left out {wording.count(len(torn), 'user')} seen in two arms or more ({'such as ' * (len(torn) > 3)}"
+            f"{examples}), with {wording.count(int(theirs.sum()), 'row')}. Each user should stay in one arm."
+        )
+        kept &= ~theirs
+    return kept, outside, warnings
+
+
+def _replayed(design: Design, rows: _Rows, times: Floats) -> RunMemory:
+    """What the looks before the last would have established. They are spaced evenly through the rows."""
+    ordered = np.sort(times[rows.kept])
+    step = max(ROWS_PER_LOOK, len(ordered) // MAX_LOOKS)
+    look_times = np.unique(np.concatenate((ordered[step - 1 :: step], ordered[-1:])))
+    order, seen_at = np.lexsort((times, rows.users.codes)), np.searchsorted(look_times, times)
+
+    def history(name: str, chosen: Mask) -> list[Moments]:
+        picked = order[(chosen & ~np.isnan(rows.values[name]))[order]]
+        values = rows.values[name][picked]
+        origin = float(np.median(values)) if len(values) else 0.0
+        return accumulate(
+            rows.users.codes[picked], values, seen_at[picked], len(look_times), rows.rho, origin
+        ).moments()
+
+    def groups(arm: str) -> list[ArmData]:
+        totals = {name: history(name, rows.chosen(arm, None)) for name in (design.goal, *design.guardrails)}
+        parts = {segment: history(design.goal, rows.chosen(arm, segment)) for segment in design.segments}
+        return [
+            ArmData(
+                metrics={name: Summary(each[index]) for name, each in totals.items()},
+                segments={name: ArmData(metrics={design.goal: Summary(each[index])}) for name, each in parts.items()},
+            )
+            for index in range(len(look_times) - 1)
+        ]
+
+    controls, memories = groups(design.control), dict.fromkeys(design.challengers, ArmMemory())
+    for arm in design.challengers:
+        for control, challenger, now in zip(controls, groups(arm), look_times.tolist(), strict=False):
+            memories[arm] = look(design, control, challenger, memories[arm], now)[0].memory
+    return RunMemory(memories)
+
+
+def _as_watched(result: ExperimentResult) -> ExperimentResult:
+    """Someone who had been watching would have stopped at a crossing, even one that later rows undid."""
+    goal = result.goal
+    crossed = {
+        name: replace(arm, metrics=arm.metrics | {goal: replace(arm.metrics[goal], significant=True)})
+        for name, arm in result.arms.items()
+        if arm.crossed_at
+    }
+    return replace(result, arms=result.arms | crossed)

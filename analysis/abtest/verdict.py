@@ -1,0 +1,198 @@
+"""From the tests of each challenger to a verdict, with its reason in one sentence."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from splitvane.analysis import wording
+from splitvane.analysis.abtest.bias_checks import Gap
+from splitvane.analysis.abtest.design import ArmData, ArmMemory, Design
+from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast
+from splitvane.analysis.abtest.goal import GoalTest
+from splitvane.analysis.abtest.guardrails import GuardrailTest
+from splitvane.analysis.abtest.results import Interval, Metric, Verdict
+
+
+class Ruling(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    why: str
+    """A clause that names the arm."""
+    growth: float | None = None
+    """How many times the present data a verdict should take. None where more data will not bring one."""
+
+
+class Challenger(msgspec.Struct, frozen=True):
+    """All that one look found of one challenger."""
+
+    name: str
+    goal: GoalTest
+    gates: list[GuardrailTest]
+    doubt: Gap | None
+    """A gap in the goal's coverage that undermines the goal's result."""
+    objections: list[str]
+    """The kinds of people's feedback on which it is proven worse."""
+
+    @property
+    def memory(self) -> ArmMemory:
+        """A crossing that is in doubt is not kept: the missing values may only be late."""
+        return msgspec.structs.replace(self.goal.memory, crossing=None) if self.doubt else self.goal.memory
+
+
+def rule(design: Design, arm: Challenger, now: float) -> Ruling:
+    """Harm comes first, even before the goal's minimum sample: an arm that only fails gets no votes."""
+    goal, metric = arm.goal, design.metrics[design.goal]
+    if harmed := [_harm(gate) for gate in arm.gates if gate.status == "harmed"]:
+        return Ruling("roll_back", f"{arm.name} is worse than {design.control} on {wording.listing(harmed)}")
+    growth = 1 / goal.progress if goal.progress else None
+    if not goal.pair.ready:
+        return Ruling("keep_running", _too_early(design, arm.name, goal.pair), growth)
+
+    shown = _shown(metric, goal.pair, goal.interval)
+    if goal.outcome:
+        way = "beats" if goal.outcome > 0 else "is worse than"
+        found = f"{arm.name} {way} {design.control} on {wording.label(metric.name)} {shown}"
+        if arm.doubt:
+            gap = arm.doubt.describe(arm.name, design.control)
+            return Ruling("keep_running", f"{found}, but {gap}, which may be the cause, so find out what is missing")
+        return _rule_on_winner(design, arm, found, now) if goal.outcome > 0 else Ruling("roll_back", found)
+
+    subject = f"{arm.name} and {design.control}"
+    mde = wording.magnitude(metric, goal.mde)
+    if goal.negligible:
+        return Ruling("no_difference", f"{subject} are within {mde} on {wording.label(metric.name)} {shown}")
+    unclear = f"{subject} cannot be told apart on {wording.label(metric.name)} {shown}"
+    if goal.memory.closed:
+        return Ruling("no_difference", f"{unclear}, after all the data planned for finding {mde}")
+    done = min(math.floor(goal.progress * 100), 99)
+    return Ruling("keep_running", f"so far {unclear}, with {done}% of the data needed to find {mde}", growth)
+
+
+def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> Ruling:
+    by_judge = design.metrics[design.goal].source == "judge"
+    waiting = [gate for gate in arm.gates if gate.status != "cleared"]
+    pending = [_pending(gate, by_judge) for gate in waiting]
+    # A guardrail on that feedback has already said how much loss is tolerated.
+    tolerated = {gate.rule.metric.name for gate in arm.gates}
+    objections = [wording.label(name) for name in arm.objections if by_judge and name not in tolerated]
+    if objections:
+        pending.append(f"that is a judge's score and people rate it worse on {wording.listing(objections)}")
+    if now < design.earliest_ship_at:
+        pending.append(f"min_days = {design.min_days:g} has {wording.duration(design.earliest_ship_at - now)} to go")
+    if not pending:
+        return Ruling("ship", found + (", and every guardrail has cleared" if arm.gates else ""))
+    hopeless = objections or any(gate.status == "too_little_data" for gate in waiting)
+    growth = None if hopeless else max([1.0, *(gate.growth for gate in waiting)])
+    return Ruling("keep_running", f"{found}, but {wording.listing(pending)}", growth)
+
+
+def _shown(metric: Metric, pair: Contrast, interval: Interval | None) -> str:
+    if interval and metric.bounds:
+        interval = (max(interval[0], -metric.span), min(interval[1], metric.span))
+    ends = f", interval {wording.interval(metric, interval)}" if interval else ""
+    return f"({wording.difference(metric, pair.difference)}{ends})"
+
+
+def _subject(gate: GuardrailTest) -> str:
+    name = wording.label(gate.rule.metric.name)
+    return name if gate.rule.segment is None else f"{name} in segment {gate.rule.segment}"
+
+
+def _harm(gate: GuardrailTest) -> str:
+    metric = gate.rule.metric
+    loss, margin = wording.magnitude(metric, gate.pair.difference), wording.magnitude(metric, gate.margin)
+    return f"{_subject(gate)} (by {loss}, where {margin} is tolerated)"
+
+
+def _pending(gate: GuardrailTest, by_judge: bool) -> str:
+    subject = _subject(gate)
+    if by_judge and gate.rule.metric.source == "people":
+        subject = f"a judge's score alone ships nothing while people's feedback ({subject})"
+    elif gate.rule.segment is None:
+        subject = f"the guardrail on {subject}"
+    if gate.status == "too_little_data":
+        return f"{subject} has too little data ever to clear its margin ({_shortage(gate)})"
+    margin = f" of {wording.magnitude(gate.rule.metric, gate.margin)}" if gate.margin else ""
+    return f"{subject} has not yet cleared its margin{margin}"
+
+
+def _shortage(gate: GuardrailTest) -> str:
+    if not gate.pair.users:
+        return "an arm has none, so check that it is being sent"
+    have = wording.count(gate.pair.users, "user")
+    return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}, so widen the margin or drop it"
+
+
+def warnings(design: Design, arm: Challenger) -> list[str]:
+    found = [f"In {arm.name}, {_pending(gate, False)}." for gate in arm.gates if gate.status == "too_little_data"]
+    goal, metric = arm.goal, design.metrics[design.goal]
+    if (crossing := goal.memory.crossing) and goal.pair.ready:
+        least = min(crossing.interval, key=abs)
+        if not goal.outcome or abs(goal.pair.difference) < abs(least):
+            found.append(
+                f"An earlier look showed {arm.name} to differ from {design.control} on {wording.label(metric.name)} "
+                f"by at least {wording.magnitude(metric, least)}, but that lead has since "
+                f"{'shrunk' if goal.outcome else 'gone'}, so the effect may not last."
+            )
+    return found
+
+
+def _too_early(design: Design, arm: str, pair: Contrast) -> str:
+    metric = design.metrics[design.goal]
+    name = wording.label(metric.name)
+    if pair.users < MIN_USERS:
+        return (
+            f"a verdict needs {MIN_USERS} users an arm with data on {name}, and so far {arm} has "
+            f"{pair.challenger.users or 'none'} and {design.control} has {pair.control.users or 'none'}"
+        )
+    level = wording.value(metric, (pair.control + pair.challenger).mean)
+    if not pair.variance:
+        return f"{name} is {level} for every user of both {arm} and {design.control}, so nothing tells them apart"
+    return f"{name} stands at {level} over {arm} and {design.control}, with too few exceptions yet to compare them"
+
+
+def sentence(design: Design, ruling: Ruling) -> str:
+    actions = wording.VERDICTS | {
+        "no_difference": f"No difference, so keep {design.control} or choose on other grounds"
+    }
+    return f"{actions[ruling.verdict]}: {ruling.why}."
+
+
+def ratio_ruling(design: Design, arms: Mapping[str, ArmData]) -> Ruling:
+    found = wording.listing(f"{name} has {wording.count(group.users, 'user')}" for name, group in arms.items())
+    planned = wording.split([design.weights[name] for name in arms])
+    return Ruling(
+        "invalid",
+        f"{found}, which a {planned} split cannot give by chance, so trust no result until you have found where "
+        "users are lost or added",
+    )
+
+
+def overall(design: Design, arms: Sequence[Challenger], rulings: Mapping[str, Ruling]) -> tuple[Ruling, str | None]:
+    """The experiment's ruling, and the arm to ship.
+
+    Shipping a winner also ends a harmful arm's traffic, so it comes first. Short of that, any harm means roll back.
+    """
+    sign = design.metrics[design.goal].sign
+    ranked = sorted(arms, key=lambda arm: (-arm.goal.outcome, -sign * arm.goal.pair.difference))
+
+    def having(verdict: Verdict) -> list[str]:
+        return [arm.name for arm in ranked if rulings[arm.name].verdict == verdict]
+
+    def joined(names: list[str]) -> str:
+        return "; ".join(rulings[name].why for name in names)
+
+    harmful, running = having("roll_back"), having("keep_running")
+    if winners := having("ship"):
+        why = rulings[winners[0]].why
+        if rivals := [arm.name for arm in ranked if arm.goal.outcome > 0 and arm.name not in (winners[0], *harmful)]:
+            why += f"; {wording.listing(rivals)} also beat {design.control}, and may be as good"
+        if harmful:
+            why += f"; stop serving {wording.listing(harmful)}, as {joined(harmful)}"
+        return Ruling("ship", why), winners[0]
+    if harmful:
+        others = f"; start again without it, as {joined(running[:1])}" if running else ""
+        return Ruling("roll_back", joined(harmful) + others), None
+    if running:
+        return rulings[running[0]], None
+    return Ruling("no_difference", joined(having("no_difference"))), None

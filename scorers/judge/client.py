@@ -1,0 +1,129 @@
+"""One model on one server, reached through the openai SDK."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import openai
+
+from splitvane.config.scorers import JudgeConfig, PanelistConfig
+from splitvane.records import Exchange
+from splitvane.scorers.contract import Unscored
+from splitvane.scorers.judge.budget import JudgeBudget
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The SDK would add an organisation, a project and headers from `OPENAI_*`, which are for another server."""
+        return {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
+
+
+class _Message(msgspec.Struct):
+    content: str | list[dict[str, Any]] | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost: Any = None
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+
+
+class JudgeClient:
+    def __init__(
+        self,
+        judge: JudgeConfig,
+        member: PanelistConfig,
+        budget: JudgeBudget,
+        price: Callable[[Exchange], float | None],
+    ) -> None:
+        self._judge, self._member, self._budget, self._price = judge, member, budget, price
+        # The SDK insists on a key, and would take OPENAI_API_KEY in the place of a missing one.
+        key = os.environ.get(member.api_key_env or "", "").strip() or "none"
+        self._client = _Client(api_key=key, admin_api_key="", base_url=member.base_url, max_retries=0, timeout=None)
+        self._unsupported: set[str] = set()
+
+    async def complete(self, messages: list[dict[str, str]], response_format: dict[str, Any]) -> str | Unscored:
+        """The model's reply. An optional field that the server refuses is dropped, for good once that has worked."""
+        optional: dict[str, Any] = {"response_format": response_format, "temperature": 0}
+        dropped = set(self._unsupported)
+        while True:
+            sent = {key: value for key, value in optional.items() if key not in dropped}
+            async with self._budget.call() as allowed:
+                if not allowed:
+                    return Unscored("over_budget", failed=True, detail="The judge's budget for today is spent.")
+                try:
+                    content = await self._post({"model": self._member.model, "messages": messages, **sent})
+                except (TimeoutError, openai.APITimeoutError):
+                    return Unscored("judge_timeout", True, f"No reply came in {self._judge.timeout_seconds:g} s.")
+                except openai.APIConnectionError:
+                    self._budget.refund()
+                    return Unscored("judge_unreachable", True, f"Nothing answers at {self._member.base_url}.")
+                except openai.APIStatusError as error:
+                    self._budget.refund()
+                    if refused := _refused_field(error, sent):
+                        dropped.add(refused)
+                        continue
+                    return self._refusal(error)
+            self._unsupported |= dropped
+            return self._read(content)
+
+    async def _post(self, body: dict[str, Any]) -> bytes:
+        async with asyncio.timeout(self._judge.timeout_seconds):
+            return await self._client.post(
+                "/chat/completions", cast_to=bytes, body=body | self._judge.body, options={"follow_redirects": False}
+            )
+
+    def _refusal(self, error: openai.APIStatusError) -> Unscored:
+        status = error.status_code
+        with suppress(ValueError):
+            self._budget.pause(float(error.response.headers.get("retry-after", 1 if status == 429 else 0)))
+        # Servers quote a wrong key in their message.
+        said = "Check `api_key_env`, and that its variable is set." if status in (401, 403) else error.response.text
+        return Unscored(f"judge_http_{status}", True, f"{self._member.base_url} answered {status}. {said[:300]}")
+
+    def _read(self, content: bytes) -> str | Unscored:
+        try:
+            completion = msgspec.json.decode(content, type=_Completion)
+        except (ValueError, RecursionError):
+            completion = _Completion()
+        if usage := completion.usage:
+            call = Exchange("", self._budget.now(), model=self._member.model)
+            call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.completion_tokens
+            stated = isinstance(usage.cost, int | float) and usage.cost >= 0
+            self._budget.charge(usage.cost if stated else self._price(call))
+        if not completion.choices:
+            return Unscored(
+                "judge_error", True, f"The reply is no completion: {content[:300].decode(errors='replace')}"
+            )
+        choice = completion.choices[0]
+        if choice.finish_reason in ("length", "content_filter"):
+            # What it holds may be a draft, and not the verdict.
+            return Unscored("judge_cut_short", True, f'The reply ended with "{choice.finish_reason}".')
+        if isinstance(parts := choice.message.content, list):
+            return "".join(str(part.get("text", "")) for part in parts if part.get("type") == "text")
+        return parts or ""
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def _refused_field(error: openai.APIStatusError, sent: dict[str, Any]) -> str | None:
+    """The optional field that an error names. Some servers refuse a format without naming it, or with a 500."""
+    said = error.response.text.lower().replace("json_schema", "response_format")
+    named = next((field for field in sent if field in said), None)
+    unnamed = "response_format" in sent and error.status_code in (400, 415, 422, 501)
+    return named or ("response_format" if unnamed else None)

@@ -1,0 +1,1 @@
+"""Decides whether the evidence supports each value in an answer."""

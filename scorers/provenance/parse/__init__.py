@@ -1,0 +1,1 @@
+"""Reads numbers, dates, times and identifiers out of answers and evidence."""

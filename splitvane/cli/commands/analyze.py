@@ -1,0 +1,144 @@
+"""`splitvane analyze`: the report for a table of one's own."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from splitvane.analysis.abtest.design import ALPHA as DEFAULT_ALPHA
+from splitvane.analysis.abtest.design import MDE
+from splitvane.analysis.abtest.estimates import RHO
+from splitvane.analysis.abtest.rows import compare
+from splitvane.analysis.report import Report
+from splitvane.cli.options import ALPHA, POSITIVE, SHARE, dates_option, json_option, read_range
+from splitvane.cli.render.printing import markdown_option, print_report, segments_option
+from splitvane.errors import UserError
+from splitvane.tables.table import read_table
+from splitvane.tables.times import DateOrder
+
+
+def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, Sequence[str]], dict[str, Any]]:
+    def callback(_context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+        pairs = [text.rpartition("=") for text in given]
+        if not all(name for name, _, _ in pairs):
+            raise click.BadParameter(f"write it as {option.metavar}.")
+        return {name: read(value) for name, _, value in pairs}
+
+    return callback
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--user", required=True, metavar="COL", help="The column that names the user.")
+@click.option("--arm", required=True, metavar="COL", help="The column that names the arm.")
+@click.option(
+    "--metric", "metrics", required=True, multiple=True, metavar="COL", help="The goal. Repeat it to see others."
+)
+@click.option("--control", required=True, metavar="NAME", help="The arm that the others are compared with.")
+@click.option("--time", metavar="COL", help="Replay continual looks in this order. Without it, there is one look.")
+@click.option(
+    "--mde",
+    type=POSITIVE,
+    default=MDE,
+    show_default=True,
+    help="The smallest difference worth finding; relative to control for a metric with no range.",
+)
+@click.option("--experiment", metavar="COL", help="The column that tells several experiments apart.")
+@click.option(
+    "--weight",
+    "weights",
+    multiple=True,
+    callback=_named(POSITIVE),
+    metavar="ARM=WEIGHT",
+    help="Each arm's planned weight, against which the split is checked.",
+)
+@click.option("--lower-is-better", multiple=True, metavar="COL", help="A metric that should fall.")
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    callback=_named(read_range),
+    metavar="COL=LOW..HIGH",
+    help="A metric's range, where it is not 0..1.",
+)
+@click.option(
+    "--guardrail",
+    "guardrails",
+    multiple=True,
+    callback=_named(POSITIVE),
+    metavar="COL=MARGIN",
+    help="A metric that must not suffer, and the loss that is tolerated.",
+)
+@click.option("--segment", metavar="COL", help="The column that names the kind of traffic.")
+@click.option(
+    "--declare",
+    "declared_segments",
+    multiple=True,
+    metavar="SEGMENT",
+    help="A segment in which the goal must not suffer.",
+)
+@click.option("--segment-margin", type=POSITIVE, default=MDE, show_default=True, help="The loss tolerated there.")
+@click.option("--alpha", type=ALPHA, default=DEFAULT_ALPHA, show_default=True, help="The chance of a false result.")
+@click.option("--rho", type=SHARE, default=RHO, show_default=True, help="0 weighs rows alike, and 1 users.")
+@dates_option
+@segments_option
+@markdown_option
+@json_option
+def analyze(
+    file: Path,
+    user: str,
+    arm: str,
+    metrics: tuple[str, ...],
+    control: str,
+    time: str | None,
+    experiment: str | None,
+    segment: str | None,
+    weights: dict[str, float],
+    dates: DateOrder | None,
+    by_segment: bool,
+    markdown: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Report on FILE: a CSV, TSV, JSON Lines or Parquet table with a row for each observation."""
+    names = list(dict.fromkeys([*metrics, *settings["guardrails"]]))
+    table = read_table(file, [user, arm, *names, *filter(None, (time, experiment, segment))])
+    values = {name: table.values(name) for name in names}
+    if np.isnan(values[names[0]]).all():
+        raise UserError(f'{file}: the column "{names[0]}" has no values. Name another with --metric.')
+    times = table.times(time, dates) if time else None
+    users, arms = table.labels(user), table.names(arm, [control, *weights])
+    segments = table.names(segment, settings["declared_segments"]) if segment else None
+
+    rows_of = defaultdict[str, list[int]](list)
+    for row, name in enumerate(table.names(experiment) if experiment else [file.stem] * len(table)):
+        if not name and arms[row] and users[row]:
+            raise UserError(f"{table.where(row)}: {experiment} is empty. Name the row's experiment, or remove the row.")
+        rows_of[name].append(row)
+    rows_of.pop("", None)
+
+    results = {}
+    for name, rows in rows_of.items():
+        own_arms = [arms[row] for row in rows]
+        # One list of weights serves experiments with different arms, and one of them may have no control yet.
+        present = sorted({control, *own_arms} - {""})
+        planned = {each: weights[each] for each in weights if not experiment or each in present}
+        if not planned and control not in own_arms and control in arms:
+            planned = dict.fromkeys(present, 1.0)
+        try:
+            results[name] = compare(
+                [users[row] for row in rows],
+                own_arms,
+                {metric: column[rows] for metric, column in values.items()},
+                control=control,
+                time=None if times is None else times[rows],
+                segment=segments and [segments[row] for row in rows],
+                weights=planned,
+                **settings,
+            )
+        except UserError as error:
+            raise UserError(f"{file}{f', experiment {name!r}' if experiment else ''}: {error}") from None
+    print_report(Report(experiments=results), as_json=as_json, markdown=markdown, by_segment=by_segment, live=False)

@@ -1,0 +1,56 @@
+"""`splitvane report`: which arm is winning, and what to do."""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from splitvane.analysis.report import Report
+from splitvane.cli.connection import NoHubError, fetch
+from splitvane.cli.options import config_option, json_option
+from splitvane.cli.render.printing import markdown_option, print_report, segments_option
+from splitvane.config.loading import load
+from splitvane.errors import UserError, require_experiment
+
+
+@click.command()
+@click.argument("experiment", required=False)
+@click.option(
+    "--html", type=click.Path(path_type=Path), metavar="FILE", help="Save it as one page that needs no server."
+)
+@segments_option
+@markdown_option
+@config_option
+@json_option
+def report(
+    experiment: str | None, html: Path | None, by_segment: bool, markdown: bool, config_path: Path, as_json: bool
+) -> None:
+    """Show how each arm is doing, and what to do: for EXPERIMENT, or for all of them."""
+    if html and (as_json or markdown):
+        raise click.UsageError("Choose one of --html, --json and --markdown.")
+    if html:
+        _save_page(config_path, experiment, html)
+        return
+    latest = _latest(config_path, reads=True)
+    require_experiment(experiment, latest.experiments)
+    if experiment is not None:
+        latest = msgspec.structs.replace(latest, experiments={experiment: latest.experiments[experiment]})
+    print_report(latest, as_json=as_json, markdown=markdown, by_segment=by_segment, live=True)
+
+
+def _latest(config_path: Path, *, reads: bool) -> Report:
+    return msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=reads), type=Report)
+
+
+def _save_page(config_path: Path, experiment: str | None, html: Path) -> None:
+    try:
+        require_experiment(experiment, _latest(config_path, reads=False).experiments)
+    except NoHubError:
+        # The page is then made from the store, by a pass of its own.
+        require_experiment(experiment, load(config_path).experiments)
+    page = fetch(config_path, "/report.html", query={"experiment": experiment}, reads=True)
+    try:
+        html.write_bytes(page)
+    except OSError as error:
+        raise UserError(f"{html} cannot be written: {error.strerror}. Give --html another path.") from None
+    click.echo(f"Saved the report as {html}.")

@@ -1,0 +1,1 @@
+"""Writes results for a terminal, as Markdown or as JSON."""

@@ -1,0 +1,1 @@
+"""Raises, resolves and delivers alerts."""

@@ -1,0 +1,135 @@
+"""Watches quality, and raises and resolves alerts."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from splitvane.analysis.degradation import incidents
+from splitvane.analysis.degradation.alerts import Alert
+from splitvane.analysis.degradation.panel import Findings
+from splitvane.analysis.report import Report
+from splitvane.clock import utc
+from splitvane.hub.alerting import acceptance, conditions
+from splitvane.hub.alerting.acceptance import Accepted, AcceptRequest
+from splitvane.hub.alerting.alert_store import AlertStore
+from splitvane.hub.alerting.conditions import AlertInputs, Losses
+from splitvane.hub.alerting.context import explained
+from splitvane.hub.alerting.drift import DriftMonitor, MonitorInputs
+from splitvane.hub.alerting.webhooks import Webhooks
+from splitvane.hub.api.web import actor, read_body, reply
+from splitvane.hub.context import Hub
+from splitvane.store import alerts, history, state
+from splitvane.store.alerts import Acceptance
+from splitvane.store.database import Connection
+from splitvane.store.traffic_gaps import TrafficGap, traffic_gap
+
+CATCH_UP_SECONDS = 120
+"""After a start, the journals may still hold the records that would end a silence."""
+
+
+class Monitor:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._started_at, self._lock = hub, hub.now(), asyncio.Lock()
+        self.webhooks = Webhooks(hub)
+        self._watching, self._alert_store = DriftMonitor(), AlertStore(hub, self.webhooks)
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [web.post("/api/accept", self.accept)]
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+        await self.webhooks.run()
+
+    async def review(self, report: Report) -> Report:
+        """The report with its alerts and watches."""
+        async with self._lock:
+            report = await self._review(report)
+        if self._hub.store.read_only:
+            # A command that reads the store sends nothing, and its environment is not the hub's.
+            return report
+        return replace(report, notices=(*report.notices, *self.webhooks.notices()))
+
+    async def accept(self, request: web.Request) -> web.Response:
+        """Take today's level as the new normal, which resolves its degradation alerts."""
+        body, hub = await read_body(request, AcceptRequest), self._hub
+        async with self._lock:
+            were_open = {alert.id for alert in hub.report.alerts if not alert.resolved_at}
+            names = await acceptance.accept(hub, body.metrics, actor(request))
+            if hub.report.generated_at:
+                after = await self._review(hub.report)
+                hub.report = replace(hub.report, alerts=after.alerts, watches=after.watches)
+        return reply(Accepted(names, sum(alert.id in were_open for alert in hub.report.alerts if alert.resolved_at)))
+
+    async def _review(self, report: Report) -> Report:
+        hub, now, replicas = self._hub, self._hub.now(), list(self._hub.replicas.values())
+        known, accepted = await self._alert_store.known(), await hub.store.read(alerts.acceptances)
+        setting = MonitorInputs(
+            config=hub.config,
+            plan=hub.control.plan,
+            scorer_versions={name: scorer.version for name, scorer in report.scorers.items()},
+            acceptances=accepted,
+            exchanges=report.exchanges,
+            feedback=report.feedback,
+            backlog_seconds=max((each.oldest_waiting_seconds for each in replicas), default=0.0),
+        )
+        found, falls = await hub.store.read(self._degradations, setting, [each for each in known if each.drops], now)
+        report = replace(report, watches=tuple(found.watches))
+        situation = AlertInputs(
+            report=report,
+            config=setting.config.monitor,
+            config_problem=hub.control.problem,
+            rolled_back=await hub.store.read(_rolled_back_by_hub, report),
+            losses=await self._losses(report, now),
+            shedding=sorted({each.shedding for each in replicas} - {"nothing"}),
+            silences=await hub.store.read(_silences, self._may_be_silent(known, now), accepted, now),
+            metric=self._watching.metric,
+            now=now,
+        )
+        others = conditions.follow([each for each in known if not each.drops], situation)
+        return replace(report, alerts=await self._alert_store.record([*falls, *others]))
+
+    def _degradations(
+        self, db: Connection, setting: MonitorInputs, known: Sequence[Alert], now: float
+    ) -> tuple[Findings, list[Alert]]:
+        found = self._watching.look(db, setting, now)
+        accepted = {name: utc(each.at) for name, each in setting.acceptances.items()}
+        falls = incidents.follow(known, found, accepted, utc(now))
+        for index, alert in enumerate(falls):
+            if not alert.summary or (not alert.resolved_at and alert not in known):
+                falls[index] = explained(db, alert, self._watching, now)
+        return found, falls
+
+    async def _losses(self, report: Report, now: float) -> Losses:
+        store = self._hub.store
+        seen = await store.read(state.load, "losses", Losses, Losses())
+        if (losses := seen.after(report.events, now)) != seen and not store.read_only:
+            await store.write(state.save, "losses", losses)
+        return losses
+
+    def _may_be_silent(self, known: Sequence[Alert], now: float) -> list[str | None]:
+        if now >= self._started_at + CATCH_UP_SECONDS:
+            return [None, *self._hub.config.feedback_metrics]
+        stopped = ("traffic_stopped", "feedback_stopped")
+        return [alert.metric for alert in known if alert.name in stopped and not alert.resolved_at]
+
+
+def _rolled_back_by_hub(db: Connection, report: Report) -> list[str]:
+    def latest_actor(name: str) -> str | None:
+        return next((entry.actor for entry in history.audit(db, name) if entry.action == "rollback"), None)
+
+    closed = (name for name, result in report.experiments.items() if result.state == "rolled_back")
+    return [name for name in closed if latest_actor(name) == "splitvane"]
+
+
+def _silences(
+    db: Connection, names: Sequence[str | None], accepted: Mapping[str, Acceptance], now: float
+) -> dict[str | None, TrafficGap]:
+    """Less the silences that an operator has accepted."""
+    found = {name: traffic_gap(db, name, now, 60 * conditions.SILENT_MINUTES) for name in names}
+    return {
+        name: each
+        for name, each in found.items()
+        if each and not (name and name in accepted and accepted[name].at > each.since)
+    }

@@ -1,0 +1,1 @@
+"""Stores the records that workers have journalled."""

@@ -1,0 +1,1 @@
+"""Builds the one `Report`: `reporter` makes a pass from `summaries` and `notices`, and `prometheus` exports it."""

@@ -1,0 +1,237 @@
+"""The pass: looks at every experiment, acts on its verdict, and replaces the hub's report."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from splitvane.analysis.abtest.comparison import decide
+from splitvane.analysis.abtest.design import RunMemory
+from splitvane.analysis.abtest.results import ExperimentResult
+from splitvane.analysis.report import FeedbackCounts, Report
+from splitvane.clock import HOUR, utc
+from splitvane.config.root import Config
+from splitvane.errors import UserError
+from splitvane.hub.alerting.daily_probes import Probing
+from splitvane.hub.alerting.monitor import Monitor
+from splitvane.hub.context import Hub
+from splitvane.hub.control.runs import RunState
+from splitvane.hub.ingest.service import Ingest
+from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, notices
+from splitvane.hub.reporting.summaries import RunData, design_of, summarise_run
+from splitvane.hub.scoring import Scoring
+from splitvane.records import EVENTS
+from splitvane.store import aggregates, feedback_join, history, state
+from splitvane.store.database import Connection
+from splitvane.waiting import at_most
+
+CORE_SHARE = 0.1
+LARGE_STORE_EXCHANGES = 1_000_000
+LOOK_SECONDS = HOUR
+LOOK_GROWTH = 1.2
+"""The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
+
+
+@dataclass
+class _Run:
+    """What is carried from one pass over a run to the next."""
+
+    memory: RunMemory
+    data: RunData = field(default_factory=RunData)
+    data_as_of: object = None
+    saved: ExperimentResult | None = None
+    plotted_at: float = 0.0
+    plotted_users: int = 0
+
+
+class Reporter:
+    def __init__(self, hub: Hub, ingest: Ingest, scoring: Scoring, probing: Probing, monitor: Monitor) -> None:
+        self._hub, self._ingest = hub, ingest
+        self._scoring, self._probing, self._monitor = scoring, probing, monitor
+        self._runs: dict[str, _Run] = {}
+        self._feedback = FeedbackCounts()
+        self._feedback_as_of: object = None
+        self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
+        hub.control.listeners.append(self._follow_plan)
+
+    async def run(self) -> None:
+        await self._hub.repeat("report", self._step, retry_seconds=5)
+
+    async def _step(self) -> float:
+        self._plan_changed.clear()
+        began = time.process_time()
+        await self.look()
+        # A small store is looked at as often as the config asks, whatever share of a core that takes.
+        cost = time.process_time() - began
+        rest_seconds = max(self._hub.config.monitor.interval_seconds, cost / CORE_SHARE - cost if cost > 1 else 0)
+        await at_most(rest_seconds, self._plan_changed.wait())
+        return 0
+
+    async def latest(self, *, fresh: bool = False) -> Report:
+        hub = self._hub
+        if hub.report.revision is None:
+            await self._recall()
+        if hub.report.revision is None or (fresh and not _is_large(hub.report)):
+            await self._ingest.catch_up()
+            await self.look()
+        return hub.report
+
+    async def _recall(self) -> None:
+        """After a restart on a large store, show the last report until the first pass ends."""
+        hub = self._hub
+        # A report of another version is not worth a migration.
+        with suppress(msgspec.ValidationError):
+            last = await hub.store.read(state.load, "report", Report, Report())
+            if _is_large(last) and hub.report.revision is None:
+                hub.report = replace(last, experiments=self._as_planned(last.experiments))
+
+    async def look(self) -> None:
+        hub = self._hub
+        async with self._passing:
+            now, config, standings = hub.now(), hub.config, hub.control.standings
+            sizes = await hub.store.read(aggregates.sizes)
+            await self._resolve(config, sizes)
+            results = {name: await self._look_at(config, each, sizes, now) for name, each in standings.items()}
+            self._runs = {each.planned.run: self._runs[each.planned.run] for each in standings.values()}
+            if not hub.store.read_only:
+                for name, result in results.items():
+                    await self._act(config, name, result)
+            counters = await hub.store.read(state.counters)
+            report = Report(
+                experiments=self._as_planned(results),
+                scorers=await self._scoring.status(),
+                probes=await self._probing.status(),
+                feedback=self._feedback,
+                exchanges=sizes[0],
+                events={event: counters.get(event, 0) for event in EVENTS},
+                revision=hub.control.plan.revision,
+                generated_at=utc(now),
+            )
+            seen = {run: each.data.requests_seen for run, each in self._runs.items()}
+            recent = await hub.store.read(aggregates.recent, report.exchanges, RECENT)
+            report = replace(report, notices=notices(report, seen, recent, hub.control.problem))
+            try:
+                report = await self._monitor.review(report)
+            except Exception:
+                # Verdicts go on when the detector fails, and the stale time tells of the failure.
+                hub.note_failure("report")
+                last, told = hub.report, (*report.notices, MONITOR_FAILING)
+                report = replace(
+                    report, alerts=last.alerts, watches=last.watches, notices=told, generated_at=last.generated_at
+                )
+            hub.report = replace(report, experiments=self._as_planned(report.experiments))
+            if _is_large(report) and not hub.store.read_only:
+                await hub.store.write(state.save, "report", report)
+
+    async def resolve(self, *, fresh: bool = False) -> None:
+        """See that feedback has been joined to its targets, which is the first part of a pass."""
+        async with self._passing:
+            if fresh or self._feedback_as_of is None:
+                await self._resolve(self._hub.config, await self._hub.store.read(aggregates.sizes))
+
+    async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
+        if (as_of := (sizes[:3], config.feedback_metrics)) != self._feedback_as_of:
+            self._feedback = FeedbackCounts(*await self._hub.store.read(feedback_join.resolve, config.feedback_metrics))
+            self._feedback_as_of = as_of
+
+    async def _look_at(self, config: Config, standing: RunState, sizes: object, now: float) -> ExperimentResult:
+        store, key = self._hub.store, standing.planned.run
+        if key not in self._runs:
+            self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", RunMemory, RunMemory()))
+        run = self._runs[key]
+        # Time alone changes a tally only by bringing targets past their window.
+        windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
+        if (as_of := (sizes, config, standing.closed_at, windowed and now // 10)) != run.data_as_of:
+            run.data, run.data_as_of = await store.read(summarise_run, config, standing, now), as_of
+        result, memory = _decide(config, standing, run.data, run.memory, now)
+        if not store.read_only and (memory != run.memory or result.arms != (run.saved and run.saved.arms)):
+            await store.write(_save, _with_standing(result, standing), memory, _new_looks(run, result, now))
+        run.memory, run.saved = memory, result
+        return result
+
+    async def _act(self, config: Config, name: str, result: ExperimentResult) -> None:
+        control, table = self._hub.control, config.experiments[name]
+        # An operator may have got there first, or changed the terms of the verdict during this pass.
+        if control.config is not config or control.standings[name].state != "running":
+            return
+        # A new run refuses it, and `Control.save` tries again what could not be stored.
+        with suppress(UserError):
+            if table.auto_promote and result.verdict == "ship" and result.winner:
+                await control.act(name, "promote", "splitvane", arm=result.winner, reason=result.reason, run=result.run)
+            elif table.auto_rollback and result.harmful:
+                reason = result.arms[result.harmful[0]].reason
+                await control.act(name, "rollback", "splitvane", reason=reason, run=result.run)
+
+    def _as_planned(self, results: Mapping[str, ExperimentResult]) -> dict[str, ExperimentResult]:
+        """The results under the plan as it is now. A run that has not been looked at yet has no data."""
+        hub, current = self._hub, {}
+        for name, standing in hub.control.standings.items():
+            result = results.get(name)
+            if result is None or result.run != standing.planned.run:
+                result, _ = _decide(hub.config, standing, RunData(), RunMemory(), hub.now())
+            current[name] = _with_standing(result, standing)
+        return current
+
+    def _follow_plan(self) -> None:
+        hub = self._hub
+        if hub.report.revision is not None:
+            experiments = self._as_planned(hub.report.experiments)
+            hub.report = replace(hub.report, experiments=experiments, revision=hub.control.plan.revision)
+        self._plan_changed.set()
+
+
+def _is_large(report: Report) -> bool:
+    """Whether a pass takes too long for a reader to wait. Each experiment reads the whole store."""
+    return report.exchanges * max(1, len(report.experiments)) >= LARGE_STORE_EXCHANGES
+
+
+def _decide(
+    config: Config, standing: RunState, data: RunData, memory: RunMemory, now: float
+) -> tuple[ExperimentResult, RunMemory]:
+    result, memory = decide(design_of(config, standing, data, now), data.arms, memory, now)
+    return replace(result, run=standing.planned.run, outside=data.outside), memory
+
+
+def _with_standing(result: ExperimentResult, standing: RunState) -> ExperimentResult:
+    planned, closed_at = standing.planned, standing.closed_at
+    result = replace(
+        result,
+        state=standing.state,
+        started_at=utc(standing.started_at),
+        closed_at=None if closed_at is None else utc(closed_at),
+        traffic=planned.traffic,
+        serving=planned.held,
+    )
+    if planned.held and result.verdict == "keep_running":
+        reason = (
+            f"There is no verdict, and everyone gets {planned.held} because the experiment is "
+            f"{standing.state.replace('_', ' ')}; `splitvane resume {planned.name}` splits traffic again."
+        )
+        return replace(result, reason=reason, expected_at=None)
+    return result
+
+
+def _new_looks(run: _Run, result: ExperimentResult, now: float) -> list[history.Look]:
+    users = sum(arm.users for arm in result.arms.values())
+    decided = run.saved is not None and run.saved.verdict != result.verdict
+    if not decided and now < run.plotted_at + LOOK_SECONDS and users < run.plotted_users * LOOK_GROWTH:
+        return []
+    goals = {name: arm.metrics[result.goal] for name, arm in result.arms.items()}
+    looks = [
+        history.Look(name, now, users, goal.difference, *goal.interval)
+        for name, goal in goals.items()
+        if goal.difference is not None and goal.interval
+    ]
+    if looks:
+        run.plotted_at, run.plotted_users = now, users
+    return looks
+
+
+def _save(db: Connection, result: ExperimentResult, memory: RunMemory, looks: list[history.Look]) -> None:
+    state.save(db, f"memory/{result.run}", memory)
+    history.save_result(db, result.run, result)
+    history.add_looks(db, result.run, looks)

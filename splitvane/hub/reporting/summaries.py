@@ -1,0 +1,103 @@
+"""Turns one run's stored records into the summaries that the analysis compares."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+
+from splitvane.analysis.abtest.design import ArmData, Design
+from splitvane.analysis.abtest.estimates import Summary, summarise
+from splitvane.analysis.abtest.results import Metric
+from splitvane.config.experiments import digest
+from splitvane.config.metrics import MEASURED, RATES
+from splitvane.config.root import Config
+from splitvane.config.scorers import scorer_of
+from splitvane.hub.control.runs import RunState
+from splitvane.scorers import registry
+from splitvane.store import aggregates
+from splitvane.store.database import Connection
+
+_NO_GOOD_DIRECTION = ("answer_chars", "input_tokens", "output_tokens", "calls_per_task")
+
+
+@dataclass(frozen=True)
+class RunData:
+    arms: dict[str, ArmData] = field(default_factory=dict)
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    first_at: float | None = None
+    outside: dict[str, int] = field(default_factory=dict)
+    requests_seen: int = 0
+    """Exchanges of any kind since the run began."""
+
+
+def metric_of(config: Config, name: str, seen: tuple[float, float] | None = None) -> Metric:
+    """How to read a metric. One with no declared range is a rate while the values `seen` all lie in 0..1."""
+    if table := config.feedback_metrics.get(name):
+        is_rate = all(0 <= value <= 1 for value in (*(seen or ()), table.missing or 0))
+        version = digest([table.per, table.missing, table.window_hours])
+        return Metric(name, "people", table.better, table.range or ((0, 1) if is_rate else None), version)
+    if scorer := scorer_of(name, config.scorers):
+        version = registry.version(scorer, config.scorers)
+        return Metric(name, "judge" if registry.from_judge(name, config.scorers) else "rule", version=version)
+    if name in MEASURED:
+        bounds = (0, 1) if name in RATES else None
+        return Metric(name, "traffic", "neither" if name in _NO_GOOD_DIRECTION else "lower", bounds)
+    # The goal of a closed run may since have left the config.
+    return Metric(name)
+
+
+def summarise_run(db: Connection, config: Config, standing: RunState, now: float) -> RunData:
+    planned = standing.planned
+    arms = [arm.name for arm in planned.arms]
+    segments = config.experiments[planned.name].segments
+    scope = aggregates.Scope(planned.run, arms, standing.started_at, standing.closed_at, segments)
+    run = aggregates.RunAggregates(db, scope)
+    sizes = run.sizes()
+    feedback = ((name, run.feedback(name, table, now)) for name, table in config.feedback_metrics.items())
+    scores = run.scores(registry.versions(config.scorers))
+    summaries = defaultdict[aggregates.Place, dict[str, Summary]](dict)
+    metrics = {}
+    for name, groups in chain(feedback, scores, run.measured()):
+        metrics[name] = metric_of(config, name, run.value_range(name) if name in config.metrics else None)
+        for arm, segment, (counts, sums, targets, unscored) in groups:
+            summary = summarise(counts, sums, targets, rho=standing.test.rho, unscored=int(unscored.sum()))
+            summaries[arm, segment][name] = summary
+
+    def group(arm: str, segment: str | None, segments: dict[str, ArmData]) -> ArmData:
+        return ArmData(*sizes[arm, segment], summaries[arm, segment], segments)
+
+    return RunData(
+        {arm: group(arm, None, {segment: group(arm, segment, {}) for segment in run.segments}) for arm in arms},
+        metrics,
+        run.first_at,
+        aggregates.outside(db, planned.name, scope),
+        aggregates.exchanges_since(db, standing.started_at),
+    )
+
+
+def _metric_names(config: Config, standing: RunState, data: RunData) -> Iterator[str]:
+    yield standing.test.goal
+    yield from (*config.feedback_metrics, *data.metrics, *config.scorers, *MEASURED)
+    yield from config.experiments[standing.planned.name].margins
+
+
+def design_of(config: Config, standing: RunState, data: RunData, now: float) -> Design:
+    planned, test = standing.planned, standing.test
+    table = config.experiments[planned.name]
+    weights = {arm.name: arm.weight for arm in planned.arms}
+    return Design(
+        control=planned.control,
+        weights={name: weights[name] for name in (*table.arms, *weights) if name in weights},
+        metrics={
+            name: data.metrics.get(name) or metric_of(config, name) for name in _metric_names(config, standing, data)
+        },
+        goal=test.goal,
+        mde=test.mde,
+        alpha=test.alpha,
+        guardrails={name: margin for name, margin in table.margins.items() if name != test.goal},
+        segments=table.segments,
+        segment_margin=table.segment_margin,
+        min_days=table.min_days,
+        started_at=now if data.first_at is None else data.first_at,
+        traffic=planned.traffic if standing.state == "running" else 0.0,
+    )

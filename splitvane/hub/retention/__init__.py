@@ -1,0 +1,1 @@
+"""Expiry, erasure, export and backup of stored data."""

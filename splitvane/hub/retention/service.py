@@ -1,0 +1,167 @@
+"""The data's life: expiry, erasure, export, backup, and recovery from a full disk."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import duckdb
+import structlog
+from aiohttp import web
+
+from splitvane.bus.folder import replace
+from splitvane.clock import HOUR
+from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.hub.api.probe_cases import case_file
+from splitvane.hub.api.web import Body, read_body, reply
+from splitvane.hub.context import Hub
+from splitvane.hub.ingest.service import Ingest
+from splitvane.hub.reporting.reporter import Reporter
+from splitvane.protocols.values import identifier
+from splitvane.store import erasure, expiry, export, feedback_join, history
+from splitvane.store.database import Connection, copy_to, scalar
+
+log = structlog.get_logger()
+
+TEND_SECONDS = 10
+RETRY_SECONDS = 300
+"""A rewrite that fails for want of disk would otherwise keep filling what is left of it."""
+SWEEP_SECONDS = HOUR
+"""For this long after an erasure, work that was under way may still write about it."""
+
+_CASE_ID = re.compile(rb'"id"\s*:\s*"([0-9a-f]{32})"')
+
+
+class ForgetBody(Body):
+    user: str
+
+
+class ExportBody(Body):
+    subject: export.Subject = "exchanges"
+    format: export.Format = "parquet"
+    experiment: str | None = None
+    """Only what this experiment compares, with its `run` and `arm`."""
+    since: datetime | None = None
+
+
+class Retention:
+    def __init__(self, hub: Hub, reporter: Reporter, ingest: Ingest) -> None:
+        self._hub, self._reporter, self._ingest = hub, reporter, ingest
+        self._scrubbing = asyncio.Lock()
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        return [
+            web.post("/api/forget", self._forget),
+            web.post("/api/export", self._export),
+            web.post("/api/backup", self._backup),
+        ]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self._hub.repeat("expiry", self.tend, RETRY_SECONDS))
+            jobs.create_task(self._hub.repeat("store", self.revive, TEND_SECONDS))
+
+    async def revive(self) -> float:
+        """After a failed checkpoint, as on a full disk, DuckDB refuses all work until it is opened again."""
+        try:
+            await self._hub.store.read(scalar, "FROM identity, memory.outcomes LIMIT 0")
+        except duckdb.Error:
+            await self._hub.store.reopen(self._join_feedback)
+            log.warning("store_reopened")
+        return TEND_SECONDS
+
+    def _join_feedback(self, db: Connection) -> None:
+        feedback_join.resolve(db, self._hub.config.feedback_metrics)
+
+    async def tend(self) -> float:
+        # The cap spares conversations with bad feedback, and this may come before the first pass has found them.
+        await self._reporter.resolve()
+        store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
+        max_bytes = limits.max_megabytes * 2**20
+        if gone := await store.write(lambda db: expiry.expire(db, now, limits.keep_days, max_bytes, store.disk_bytes)):
+            log.info("text_expired", bytes=gone)
+        if now - (await store.read(erasure.last_erasure) or 0) < SWEEP_SECONDS:
+            await store.write(erasure.sweep, now)
+        await self._scrub()
+        return TEND_SECONDS
+
+    async def _scrub(self) -> None:
+        store = self._hub.store
+        # One rewrite serves all who waited for it.
+        async with self._scrubbing:
+            if await store.read(expiry.rewrite_due_at) <= self._hub.now():
+                await store.rewrite(self._join_feedback, lambda db: expiry.rewritten(db, store.disk_bytes))
+
+    async def _forget(self, request: web.Request) -> web.Response:
+        """Erase a user and all that joins to them, down to the file's bytes."""
+        user = identifier((await read_body(request, ForgetBody)).user)
+        if user is None:
+            raise UserError("user is empty. Give the id that their requests carry.")
+        await self._ingest.drain()
+        hub = self._hub
+        erased = await hub.store.write(erasure.forget, user, hub.now())
+        await hub.store.write(erasure.sweep, hub.now())
+        await self._scrub()
+        await self._reporter.latest(fresh=True)
+        erased["cases"] = await hub.store.read(_erase_cases, case_file(hub.config))
+        log.info("user_forgotten", exchanges=erased["exchanges"])
+        return reply({"erased": erased})
+
+    async def _export(self, request: web.Request) -> web.StreamResponse:
+        """Download records as Parquet, JSON Lines or CSV."""
+        body = await read_body(request, ExportBody)
+        known = {run.planned.name for run in await self._hub.store.read(history.runs)}
+        if body.experiment is not None and body.experiment not in known:
+            raise NotFoundError(f'No experiment "{body.experiment}" has run. {choices(body.experiment, known)}')
+        await self._ingest.drain()
+        if body.subject == "feedback":
+            await self._reporter.resolve(fresh=True)
+        since = body.since.replace(tzinfo=body.since.tzinfo or UTC).timestamp() if body.since else 0.0
+        with self._scratch_file() as path:
+            rows = await self._hub.store.read(export.export, path, body.subject, body.format, body.experiment, since)
+            return await _send(request, path, {"X-Splitvane-Rows": str(rows)})
+
+    async def _backup(self, request: web.Request) -> web.StreamResponse:
+        """Download a consistent copy of the store."""
+        await self._ingest.drain()
+        with self._scratch_file() as path:
+            await self._hub.store.read(copy_to, path)
+            return await _send(request, path, {})
+
+    @contextmanager
+    def _scratch_file(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._hub.store.scratch) as folder:
+            yield Path(folder) / "download"
+
+
+def _erase_cases(db: Connection, path: Path) -> int:
+    """Take the cases that were made from erased exchanges out of the case set. Other lines stay as they are."""
+    try:
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        ids = [{found.decode() for found in _CASE_ID.findall(line)} for line in lines]
+        erased = erasure.erased_among(db, set[str]().union(*ids))
+        kept = [line for line, theirs in zip(lines, ids, strict=True) if not theirs & erased]
+        if erased:
+            mode = path.stat().st_mode
+            replace(path.resolve(), b"".join(kept))
+            path.chmod(mode)
+    except OSError as error:
+        raise UserError(
+            f"The user was erased from the store, but their cases cannot be taken out of {path}: {error.strerror}. "
+            "Let the hub write there, and run this again."
+        ) from None
+    return len(lines) - len(kept)
+
+
+async def _send(request: web.Request, path: Path, headers: dict[str, str]) -> web.StreamResponse:
+    """Send a file before returning, since it is deleted then."""
+    response = web.StreamResponse(headers=headers)
+    response.content_length = path.stat().st_size
+    await response.prepare(request)
+    with path.open("rb") as file:
+        while chunk := await asyncio.to_thread(file.read, 2**20):
+            await response.write(chunk)
+    return response

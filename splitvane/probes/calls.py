@@ -1,0 +1,119 @@
+"""Sends one arm's probe requests straight to its upstream, so that no proxy records them."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from typing import NamedTuple
+
+import aiohttp
+from multidict import CIMultiDict
+
+from splitvane.analysis.probes.results import Unknown
+from splitvane.plan import Arm, Upstream
+from splitvane.probes.requests import Dialect
+from splitvane.protocols.messages import MESSAGES
+from splitvane.protocols.outbound import authorize, url_for
+from splitvane.protocols.reading import ReplyReader
+from splitvane.protocols.values import decode, table, text
+from splitvane.scorers.sensitive import mask
+from splitvane.transcript import ToolCall, Transcript
+
+TRIES = 3
+BACKOFF_SECONDS = 0.25
+LONGEST_WAIT_SECONDS = 30
+GIVE_UP_AFTER = 10
+"""Failed calls in a row. The arm's other calls are then not made."""
+FAULTS_OF_THE_CASE = (400, 413, 422)
+"""Once the upstream has answered something, these say nothing about whether it will answer the next case."""
+
+
+class ProbeReply(NamedTuple):
+    transcript: Transcript
+    calls: tuple[ToolCall, ...]
+    """Those that this reply asks for, or that an agent ran for it."""
+    seconds: float
+
+
+class _Failure(NamedTuple):
+    problem: str
+    retry: bool = False
+    wait_seconds: float = 0.0
+    status: int | None = None
+
+
+class Caller:
+    def __init__(
+        self, session: aiohttp.ClientSession, dialect: Dialect, upstream: Upstream, experiment: str, arm: Arm
+    ) -> None:
+        self._session, self._dialect = session, dialect
+        upstream = arm.change.upstream or upstream
+        upstream = Upstream(upstream.url, upstream.api_key_env or dialect.settings.api_key_env)
+        self.url = url_for(upstream, dialect.path)
+        self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "splitvane-probe"})
+        if dialect.api is MESSAGES:
+            self._headers["anthropic-version"] = "2023-06-01"
+        self._headers.update(dialect.settings.headers)
+        self._headers.update(arm.change.headers)
+        if experiment:
+            # An agent may choose its own behaviour by this header, as it can behind the proxy.
+            self._headers["X-Splitvane-Arm"] = f"{experiment}={arm.name}"
+        self._ordinary = set(self._headers.values())
+        authorize(self._headers, upstream, dialect.api)
+        self._answered, self._failed = False, list[Unknown]()
+
+    async def ask(self, data: bytes) -> ProbeReply | Unknown:
+        if len(self._failed) >= GIVE_UP_AFTER:
+            return self._failed[-1]
+        tried = 1
+        while isinstance(outcome := await self._post(self._dialect.afresh(data)), _Failure):
+            if tried == TRIES or not outcome.retry:
+                if not (self._answered and outcome.status in FAULTS_OF_THE_CASE):
+                    self._failed.append(Unknown(outcome.problem))
+                return Unknown(outcome.problem)
+            await asyncio.sleep(max(outcome.wait_seconds, BACKOFF_SECONDS * tried))
+            tried += 1
+        self._answered, self._failed = True, []
+        return outcome
+
+    async def _post(self, data: bytes) -> ProbeReply | _Failure:
+        api, started = self._dialect.api, time.monotonic()
+        reading = ReplyReader(api.reply())
+        # An agent may count on having an id. No proxy signed this one, so nothing posted under it is recorded.
+        headers = self._headers.copy()
+        headers["X-Splitvane-Id"] = uuid.uuid4().hex
+        try:
+            async with self._session.post(self.url, data=data, headers=headers, allow_redirects=False) as response:
+                if response.status >= 300:
+                    return await self._refusal(response)
+                async for chunk in response.content.iter_any():
+                    reading.feed(chunk)
+                    if reading.cut:
+                        return _Failure("The reply is too large to read.")
+        except aiohttp.ClientConnectorError as error:
+            return _Failure(
+                f"Cannot connect to {error.host}:{error.port} ({type(error.os_error).__name__}).", retry=True
+            )
+        except TimeoutError:
+            return _Failure(f"No whole reply came in {self._dialect.settings.timeout_seconds:g} s.")
+        except aiohttp.ClientError:
+            return _Failure("The connection broke.", retry=api.repeatable)
+        seconds, reply = time.monotonic() - started, reading.reply
+        reading.end()
+        if not reply.ok or reply.waiting:
+            return _Failure(f"The reply is an error, or not a whole {api.name} reply.", retry=api.repeatable)
+        return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds)
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> _Failure:
+        error = table(decode(await response.content.read(8192))).get("error")
+        message = text(table(error).get("message") or error)
+        for secret in set(self._headers.values()) - self._ordinary:
+            message = message.replace(secret.removeprefix("Bearer "), "[secret]")
+        problem = f"The upstream answered {response.status}" + (f": {mask(message)[:200]}" if message else ".")
+        if response.status in (401, 403) and set(self._headers.values()) == self._ordinary:
+            problem += " No key was sent: name its variable in probes.api_key_env, or with --api-key-env."
+        wait_seconds = 0.0
+        with suppress(ValueError):
+            wait_seconds = min(int(response.headers.get("Retry-After", "")), LONGEST_WAIT_SECONDS)
+        transient = response.status == 429 or (self._dialect.api.repeatable and response.status >= 500)
+        return _Failure(problem, transient, wait_seconds, response.status)

@@ -1,0 +1,169 @@
+"""The case set: its JSON Lines format, and the stratified sample of it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from splitvane.config.base import SettingError
+from splitvane.config.experiments import digest
+from splitvane.config.loading import describe
+from splitvane.errors import UserError, choices
+from splitvane.probes.aliases import respelt
+from splitvane.tables.cells import one_spelling
+from splitvane.tables.files import json_lines
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty. Fill it in, or remove it.")
+    return text
+
+
+Words = Annotated[str, AfterValidator(_not_blank)]
+
+
+def _one_or_more(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+class _Strict(BaseModel):
+    # A misspelt expectation that was ignored would pass for ever.
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+
+class ExpectedTool(_Strict):
+    name: Words
+    arguments: dict[str, JsonValue] = {}
+    """The call must have these. It may have others."""
+
+
+class Case(_Strict):
+    id: Words
+    input: Any
+    """The user's words, or a conversation as Chat Completions messages."""
+    category: str = "general"
+    difficulty: str = ""
+    tags: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
+    key_points: Annotated[tuple[Words, ...], BeforeValidator(_one_or_more)] = ()
+    expected_tools: tuple[ExpectedTool, ...] = ()
+    expected_refusal: bool | None = None
+    scorers: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
+    """Scorers that must flag nothing, and give at least half marks."""
+    prompt: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    model: str | None = None
+    body: dict[str, JsonValue] = {}
+    """Other fields of the request."""
+    note: str = ""
+
+    @field_validator("input")
+    @classmethod
+    def _check_input(cls, given: object) -> object:
+        if isinstance(given, str) and given.strip():
+            return given
+        if not given or not isinstance(given, list) or not all(isinstance(each, dict) for each in given):
+            raise ValueError('must be the user\'s words, or a list of messages such as {"role", "content"}.')
+        for message in given:
+            if (role := message.get("role")) not in ROLES:
+                raise ValueError(f'holds a message whose role is "{role}". {choices(str(role), ROLES)}')
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, given: object) -> object:
+        return respelt(given, cls.model_fields) if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _check_possible(self) -> Self:
+        if self.expected_refusal and self.expected_tools:
+            raise SettingError("expected_refusal", "and expected_tools cannot both be met. Keep one.")
+        return self
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        return [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+
+    @property
+    def expects_nothing(self) -> bool:
+        return not (self.key_points or self.expected_tools or self.scorers) and self.expected_refusal is None
+
+    def as_record(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def read(path: Path) -> list[Case]:
+    cases, lines = [], dict[str, int]()
+    for number, record in json_lines(path):
+        try:
+            case = Case.model_validate(record)
+        except ValidationError as error:
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            raise UserError(f"{path}, line {number}: {describe(Case, fault)}") from None
+        if (first := lines.setdefault(case.id, number)) != number:
+            raise UserError(f'{path}, line {number}: id "{case.id}" is already on line {first}. Give each its own.')
+        cases.append(case)
+    return cases
+
+
+def choose(path: Path, categories: Sequence[str], tags: Sequence[str]) -> list[Case]:
+    """The file's cases, of which there is at least one. Categories and tags, where given, each narrow them."""
+    cases = read(path)
+    if not cases:
+        raise UserError(f'{path} has no cases. Add a line such as {{"id": "hello", "input": "Hello"}}.')
+    spelt = zip(cases, one_spelling([case.category for case in cases], categories), strict=True)
+    cases = [case.model_copy(update={"category": category}) for case, category in spelt]
+    for kind, wanted, held in (("category", categories, lambda c: (c.category,)), ("tag", tags, lambda c: c.tags)):
+        known = {name for case in cases for name in held(case)}
+        if missing := [name for name in wanted if name not in known]:
+            raise UserError(f'{path} has no case with the {kind} "{missing[0]}". {choices(missing[0], known)}')
+        cases = [case for case in cases if not wanted or set(wanted).intersection(held(case))]
+    return cases
+
+
+def append(path: Path, new: Sequence[Case]) -> list[Case]:
+    """Add those whose id the file lacks, and return them. A file that is not a case set is left as it is."""
+    if path.suffix.lower() == ".gz":
+        raise UserError(f"{path} is compressed, so cases cannot be added to it. Unpack it first.")
+    known = {case.id for case in read(path)} if path.exists() else set()
+    added = [case for case in new if case.id not in known]
+    try:
+        with path.open("a+b") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            unfinished = file.read() not in (b"", b"\n")
+            lines = [case.model_dump_json(exclude_defaults=True).encode() + b"\n" for case in added]
+            file.write(b"\n" * unfinished + b"".join(lines))
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    return added
+
+
+def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
+    """`size` cases, or all for 0: one of each category and difficulty, and then each in proportion.
+
+    A case's place in its stratum is a hash of its id, so adding cases or reordering the file changes few of the picks.
+    """
+    if not 0 < size < len(cases):
+        return list(cases)
+    luck = {case.id: digest([seed, case.id]) for case in cases}
+    strata = defaultdict[tuple[str, str], list[Case]](list)
+    for case in sorted(cases, key=lambda case: luck[case.id]):
+        strata[case.category.casefold(), case.difficulty.casefold()].append(case)
+    # Adams's method of apportionment: a stratum's next case is due once the others have had their share.
+    turns = {case.id: place / len(stratum) for stratum in strata.values() for place, case in enumerate(stratum)}
+    picked = set(sorted(turns, key=lambda key: (turns[key], luck[key]))[:size])
+    return [case for case in cases if case.id in picked]

@@ -1,0 +1,279 @@
+"""Per-user counts and sums of every metric in one run: all that the analysis needs from the store."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splitvane.clock import HOUR
+from splitvane.config.metrics import MetricConfig
+from splitvane.records import Result
+from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.scores import current
+
+MAX_EXPLORATORY_SEGMENTS = 12
+
+Column = NDArray[np.float64]
+Place = tuple[str, str | None]
+"""An arm and a segment, or None for all traffic."""
+
+# Each metric that the proxy measures: its value on an exchange, and the column of `units` that counts its targets.
+_MEASURED = {
+    "errors": ("(result = 'upstream_error')::INT", "exchanges"),
+    "cancelled": ("(result = 'cancelled')::INT", "exchanges"),
+    "latency_seconds": ("CASE WHEN result = 'ok' THEN latency_seconds END", "ok"),
+    "first_token_seconds": ("CASE WHEN result = 'ok' THEN first_token_seconds END", "ok"),
+    "input_tokens": ("input_tokens", "ok"),
+    "output_tokens": ("output_tokens", "ok"),
+    "cost_usd": ("cost_usd", "ok"),
+    "answer_chars": ("CASE WHEN final THEN answer_chars END", "answers"),
+}
+
+
+class UnitSums(NamedTuple):
+    """One metric, with an entry for each unit, or for each user."""
+
+    counts: Column
+    sums: Column
+    targets: Column
+    unscored: Column
+
+
+class UserSums(NamedTuple):
+    """One metric in one arm, with an entry for each user."""
+
+    arm: str
+    segment: str | None
+    """None for all traffic."""
+    tally: UnitSums
+
+
+@dataclass(frozen=True)
+class Scope:
+    run: str
+    arms: Sequence[str]
+    started_at: float
+    closed_at: float | None
+    declared_segments: Sequence[str]
+
+
+class RunAggregates:
+    """Works in temporary tables of one connection. A unit is one user in one segment, or in none."""
+
+    def __init__(self, db: Connection, scope: Scope) -> None:
+        self._db, self._scope = db, scope
+        self._in_run = f"contains(runs, {literal(scope.run + '=')})"
+        self.segments = list(scope.declared_segments)
+        self.segments += [name for name in self._busiest_segments() if name not in self.segments]
+        self._segment = _position("segment", self.segments)
+        arm = _position(f"regexp_extract(runs, {literal(scope.run + '=([^,]*)')}, 1)", scope.arms)
+        measured = ", ".join(
+            f"count({value})::INT AS n_{name}, sum(({value})::DOUBLE) AS sum_{name}"
+            for name, (value, _) in _MEASURED.items()
+        )
+        # A count with a FILTER is markedly slower than one of what is not null.
+        db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE units AS
+            SELECT user_key, {self._segment} AS segment, {arm} AS arm, min(started_at) AS entered_at,
+                count(*)::INT AS exchanges, count(nullif(result = 'ok', false))::INT AS ok,
+                count(nullif(final, false))::INT AS answers, (count(*) - count(task))::INT AS taskless, {measured}
+            FROM exchanges WHERE {self._in_run} GROUP BY ALL"""
+        )
+        db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE tasks AS
+            SELECT task_key, any_value(user_key) AS user_key, arg_min({self._segment}, started_at) AS segment,
+                min(started_at) AS started_at, count(*)::INT AS calls
+            FROM exchanges WHERE {self._in_run} AND task IS NOT NULL GROUP BY task_key"""
+        )
+        self._user_keys, self._unit_user, self._rows = self._index()
+        self._none = np.zeros(len(self._unit_user))
+        self._tasks, self._calls = self._by_unit("FROM tasks", "count(*)", "sum(calls)")
+
+    def _index(self) -> tuple[NDArray[np.uint64], NDArray[np.intp], dict[Place, NDArray[np.int32]]]:
+        """The users' keys in order, each unit's user, and the users of each arm and the units of each segment."""
+        found = self._db.execute("SELECT user_key, segment, arm FROM units").fetchnumpy()
+        keys, segments, arms = map(np.asarray, found.values())
+        user_keys, first, unit_user = np.unique(keys, return_index=True, return_inverse=True)
+        rows: dict[Place, NDArray[np.int32]] = {}
+        for index, name in enumerate(self._scope.arms):
+            rows[name, None] = np.flatnonzero(arms[first] == index).astype(np.int32)
+            for position, segment in enumerate(self.segments):
+                rows[name, segment] = np.flatnonzero((arms == index) & (segments == position)).astype(np.int32)
+        return user_keys, unit_user, rows
+
+    @property
+    def first_at(self) -> float | None:
+        """When the first user entered the run. A replica whose clock is behind cannot make that before its start."""
+        first_at: float | None = scalar(self._db, "SELECT min(entered_at) FROM units")
+        return None if first_at is None else max(first_at, self._scope.started_at)
+
+    def sizes(self) -> dict[Place, tuple[int, int]]:
+        """Users and exchanges."""
+        by_unit = self._column("exchanges")
+        by_user = np.bincount(self._unit_user, by_unit)
+        return {
+            (arm, segment): (len(rows), int((by_user if segment is None else by_unit)[rows].sum()))
+            for (arm, segment), rows in self._rows.items()
+        }
+
+    def _busiest_segments(self) -> list[str]:
+        found = self._db.execute(
+            f"""SELECT segment FROM exchanges WHERE {self._in_run} AND segment IS NOT NULL
+            GROUP BY segment ORDER BY count(*) DESC, segment LIMIT {MAX_EXPLORATORY_SEGMENTS}"""
+        )
+        return [name for (name,) in found.fetchall()]
+
+    def _column(self, expression: str) -> Column:
+        found = self._db.execute(f"SELECT coalesce({expression}, 0)::DOUBLE AS value FROM units").fetchnumpy()
+        return np.asarray(found["value"], np.float64)
+
+    def _by_unit(self, source: str, *aggregates: str) -> list[Column]:
+        """Aggregates of rows that have a `user_key` and a `segment`, in the order of the units."""
+        named = ", ".join(f"coalesce({each}, 0)::DOUBLE AS a{index}" for index, each in enumerate(aggregates))
+        found = self._db.execute(
+            f"""SELECT units.rowid - (SELECT min(rowid) FROM units) AS unit, totals.* EXCLUDE (user_key, segment)
+            FROM (SELECT user_key, segment, {named} FROM ({source}) GROUP BY user_key, segment) totals
+            JOIN units USING (user_key, segment)"""
+        ).fetchnumpy()
+        units = np.asarray(found.pop("unit"))
+        return [_added_up(units, np.asarray(found.pop(name)), len(self._none)) for name in list(found)]
+
+    def measured(self) -> Iterator[tuple[str, Iterator[UserSums]]]:
+        for name, (_, targets) in _MEASURED.items():
+            columns = map(self._column, (f"n_{name}", f"sum_{name}", targets))
+            yield name, self._split(UnitSums._make((*columns, self._none)))
+        yield "calls_per_task", self._split(UnitSums(self._tasks, self._calls, self._tasks, self._none))
+
+    def scores(self, versions: Mapping[str, str]) -> Iterator[tuple[str, Iterator[UserSums]]]:
+        """Each scorer's metric and parts, at these versions."""
+        if not versions:
+            return
+        self._db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE scored AS SELECT user_key, {self._segment} AS segment, metric, value
+            FROM scores JOIN exchanges ON id = exchange_id WHERE {current(versions)} AND {self._in_run}"""
+        )
+        parts = {name for (name,) in self._db.execute("SELECT DISTINCT metric FROM scored").fetchall()}
+        for name in sorted(parts | versions.keys()):
+            counts, sums, tried = self._by_unit(
+                f"FROM scored WHERE metric = {literal(name)}", "count(value)", "sum(value)", "count(*)"
+            )
+            yield name, self._split(UnitSums(counts, sums, tried, tried - counts))
+
+    def feedback(self, name: str, metric: MetricConfig, now: float) -> Iterator[UserSums]:
+        old_enough = "true" if metric.missing is None else f"started_at <= {now - metric.window_hours * HOUR}"
+        mine = f"(FROM memory.outcomes WHERE metric = {literal(name)})"
+        # A task id may be used again in a later run, which must not inherit its outcome.
+        counts, sums = self._by_unit(
+            f"""SELECT user_key, {self._segment} AS segment, value FROM {mine}
+                WHERE level = 'exchange' AND {self._in_run} AND {old_enough}
+            UNION ALL SELECT tasks.user_key, tasks.segment, value FROM {mine} JOIN (FROM tasks WHERE {old_enough}) tasks
+                USING (task_key) WHERE level = 'task' AND accepted_at >= {self._scope.started_at}""",
+            "count(*)",
+            "sum(value)",
+        )
+        of_users = self._user_feedback(name, metric, now)
+        for group in self._split(UnitSums(counts, sums, self._targets(metric, old_enough), self._none), of_users):
+            counts, sums, targets, unscored = group.tally
+            if metric.missing is not None:
+                counts, sums = targets, sums + metric.missing * (targets - counts)
+            yield group._replace(tally=UnitSums(counts, sums, targets, unscored))
+
+    def _targets(self, metric: MetricConfig, old_enough: str) -> Column:
+        if metric.per == "user":
+            return self._none
+        if metric.missing is None:
+            return self._column("answers") if metric.per == "exchange" else self._tasks + self._column("taskless")
+        alone = f"SELECT user_key, {self._segment} AS segment FROM exchanges WHERE {self._in_run} AND {old_enough}"
+        if metric.per == "exchange":
+            return self._by_unit(f"{alone} AND final", "count(*)")[0]
+        tasks = f"SELECT user_key, segment FROM tasks WHERE {old_enough}"
+        return self._by_unit(f"{alone} AND task IS NULL UNION ALL {tasks}", "count(*)")[0]
+
+    def _user_feedback(self, name: str, metric: MetricConfig, now: float) -> UnitSums | None:
+        """By user: the last word on each as a whole, from their entry until the run closed.
+
+        After that everyone gets one arm, so what they say no longer tells the arms apart.
+        """
+        closed_at = self._scope.closed_at
+        found = self._db.execute(
+            """SELECT user_key, observed_at, value FROM memory.feedback
+            WHERE metric = $1 AND level = 'user' AND has_value AND ($2 IS NULL OR observed_at <= $2)
+            QUALIFY row_number() OVER (PARTITION BY user_key ORDER BY observed_at DESC, arrival DESC) = 1
+                AND value IS NOT NULL""",
+            [name, closed_at],
+        )
+        keys, observed_at, values = map(np.asarray, found.fetchnumpy().values())
+        users = len(self._user_keys)
+        if not users or (not len(keys) and metric.per != "user"):
+            return None
+        entered_at = np.full(users, np.inf)
+        np.minimum.at(entered_at, self._unit_user, self._column("entered_at"))
+        due = entered_at <= (np.inf if metric.missing is None else (closed_at or now) - metric.window_hours * HOUR)
+        user = np.searchsorted(self._user_keys, keys).clip(max=users - 1)
+        counted = (self._user_keys[user] == keys) & (observed_at >= entered_at[user]) & due[user]
+        counts, sums, none = np.zeros((3, users))
+        counts[user[counted]], sums[user[counted]] = 1, values[counted]
+        return UnitSums(counts, sums, np.where(due, float(metric.per == "user"), 0.0), none)
+
+    def _split(self, by_unit: UnitSums, by_user: UnitSums | None = None) -> Iterator[UserSums]:
+        """A tally for each arm, in all and in each segment. What is known of a whole user counts in each of theirs."""
+        totals = [_added_up(self._unit_user, column, len(self._user_keys)) for column in by_unit]
+        for (arm, segment), rows in self._rows.items():
+            columns = [column[rows] for column in (totals if segment is None else by_unit)]
+            if by_user:
+                users = rows if segment is None else self._unit_user[rows]
+                columns = [column + extra[users] for column, extra in zip(columns, by_user, strict=True)]
+            counts, sums, targets, unscored = columns
+            # Feedback may address something that was not counted as a target, such as a reply that failed.
+            yield UserSums(arm, segment, UnitSums(counts, sums, np.maximum(targets, counts + unscored), unscored))
+
+    def value_range(self, name: str) -> tuple[float, float] | None:
+        """The lowest and highest value that feedback has given a metric."""
+        query = "SELECT min(value), max(value) FROM memory.outcomes WHERE metric = ? HAVING count(*) > 0"
+        return self._db.execute(query, [name]).fetchone()
+
+
+def outside(db: Connection, experiment: str, scope: Scope) -> dict[str, int]:
+    """Exchanges that the experiment matched since the run began and that enter no comparison, by cause."""
+    found = db.execute(
+        """SELECT if(user_id IS NULL, 'no_user', 'not_enrolled_pinned_or_held'), count(*) FROM exchanges
+        WHERE started_at >= ? AND NOT contains(runs, ?) AND contains(',' || arms, ?) GROUP BY ALL""",
+        [scope.started_at, f"{scope.run}=", f",{experiment}="],
+    )
+    return dict(found.fetchall())
+
+
+def _added_up(places: NDArray[np.intp], values: Column, size: int) -> Column:
+    # With no values at all, bincount gives integers.
+    return np.bincount(places, values, size).astype(np.float64, copy=False)
+
+
+def _position(expression: str, names: Sequence[str]) -> str:
+    """SQL for the index of a name among these, or -1."""
+    cases = " ".join(f"WHEN {literal(name)} THEN {index}" for index, name in enumerate(names))
+    return f"(CASE {expression} {cases} ELSE -1 END)::SMALLINT" if names else "(-1)::SMALLINT"
+
+
+def exchanges_since(db: Connection, start: float) -> int:
+    return int(scalar(db, "SELECT count(*) FROM exchanges WHERE started_at >= ?", [start]))
+
+
+def sizes(db: Connection) -> tuple[int, ...]:
+    """Numbers that change whenever anything that is tallied does."""
+    tables = ("exchanges", "observations", "forgotten", "scores")
+    counted = ", ".join(f"(SELECT count(*) FROM {table})" for table in tables)
+    return db.execute(f"SELECT {counted}, (SELECT coalesce(max(scored_at), 0) FROM scores)").fetchall()[0]
+
+
+class Recent(NamedTuple):
+    result: Result
+    status: int | None
+    has_user: bool
+
+
+def recent(db: Connection, stored: int, count: int) -> list[Recent]:
+    """The last few of the `stored` exchanges, newest first."""
+    query = "SELECT result, status, user_id IS NOT NULL FROM exchanges WHERE rowid >= ? ORDER BY rowid DESC LIMIT ?"
+    return [Recent(*row) for row in db.execute(query, [stored - count, count]).fetchall()]
