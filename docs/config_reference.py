@@ -1,4 +1,4 @@
-"""Writes docs/config.md from the config's models: python -m docs.config_reference"""
+"""Writes docs/reference/config.md from the config's models: python -m docs.config_reference"""
 
 import inspect
 import json
@@ -9,12 +9,12 @@ from splitvane.config.loading import tables_in
 from splitvane.config.root import Config
 from splitvane.config.rubrics import Rubric
 
-PAGE = Path(__file__).with_name("config.md")
+PAGE = Path(__file__).parent / "reference" / "config.md"
 INTRO = """<!-- Generated from the models by `make reference`. -->
 # Config reference
 
 `splitvane.toml` is UTF-8 TOML. Paths are relative to it, and unknown keys are errors. `splitvane check` validates it.
-Edits apply [while serving](experiments.md#editing-the-config).
+Edits apply [while serving](../how-to/run-an-experiment.md#editing-the-config).
 
 Secrets come from the environment, never from the file: `SPLITVANE_API_KEY` for callers, `SPLITVANE_ADMIN_TOKEN` for the
 admin port, and any variable that a `*_env` key names. See [security](security.md).

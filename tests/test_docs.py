@@ -21,7 +21,7 @@ from tests.support.serving import TONE, serving
 from tests.support.upstream import mock_upstream
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"[\w/-]+\.(?:toml|csv|jsonl|json|md)\b")
 EXCHANGE_ID = re.compile(r"\b[0-9a-f]{32}\b")
@@ -149,7 +149,7 @@ def test_relative_links_and_their_anchors_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_the_config_reference_is_what_the_models_give():
