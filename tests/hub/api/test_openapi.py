@@ -60,7 +60,7 @@ async def test_the_description_is_valid_and_covers_every_route(tmp_path):
 async def test_the_manual_lists_every_route_and_no_other(tmp_path):
     async with local_hub(tmp_path) as hub:
         described = await description(hub)
-    manual = (Path(__file__).parents[3] / "docs" / "api.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/api.md").read_text()
     assert set(re.findall(r"`(GET|POST) (/[^`]*)`", manual)) == {
         *operations(described, "admin"),
         *operations(described, "feedback"),
