@@ -117,6 +117,8 @@ EVENTS = {
     "too_large": "model requests refused for their size",
     "websocket": "WebSocket connections, which are relayed untouched and are in no experiment",
     "thinking_retry": "requests sent again without thinking blocks that were bound to another prompt",
+    "stale_retry": "requests sent again because their reused connection closed unanswered",
+    "overloaded": "requests refused because a worker's memory budget was spent",
     "feedback_refused": "feedback and evidence requests that were refused",
     "transcripts_dropped": "transcripts dropped because a queue or the journal was full",
     "exchanges_dropped": "exchanges dropped because a queue or the journal was full",

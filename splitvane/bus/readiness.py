@@ -4,13 +4,15 @@ import aiohttp
 from aiohttp import web
 
 from splitvane.config.root import Address
+from splitvane.http_client import client_session
 
 
 async def listen_problem(listen: Address) -> str | None:
     try:
-        async with aiohttp.request(
-            "GET", f"{listen.url}/splitvane/ready", timeout=aiohttp.ClientTimeout(2)
-        ) as response:
+        async with (
+            client_session(None, 2, direct=True) as session,
+            session.get(f"{listen.url}/splitvane/ready") as response,
+        ):
             return None if response.ok else "The workers have no plan from the hub yet."
     except (aiohttp.ClientError, TimeoutError):
         return f"No worker answers at {listen.url}."

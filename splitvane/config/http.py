@@ -12,6 +12,8 @@ from splitvane.config.base import ConfigTable, InputFile, Positive
 
 LISTEN_BACKLOG = 4096
 MEGABYTE = 2**20
+MAX_HEADER_BYTES = 2**16
+MAX_HEADERS = 512
 
 
 def _certificates(path: Path) -> Path:

@@ -18,6 +18,7 @@ from splitvane.config.root import Config
 from splitvane.demo import history, install, model
 from splitvane.demo.users import Crowd
 from splitvane.errors import UserError
+from splitvane.http_client import client_session
 
 USERS_AT_ONCE = 16
 PATIENCE_SECONDS = 150
@@ -92,8 +93,8 @@ async def _play(
         )
 
     async with (
-        aiohttp.ClientSession(config.admin_address.url, raise_for_status=True) as admin,
-        aiohttp.ClientSession(config.listen_address.url, raise_for_status=True) as proxy,
+        client_session(direct=True, base_url=config.admin_address.url, raise_for_status=True) as admin,
+        client_session(direct=True, base_url=config.listen_address.url, raise_for_status=True) as proxy,
     ):
         await _until(ready, serve)
         narrator.begin(f"Sending {users:,} simulated users through the proxy", users)

@@ -2,18 +2,16 @@
 
 import asyncio
 import hashlib
-import ssl
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-
-import aiohttp
 
 from splitvane.analysis.probes.results import CaseRun, Checked, Unknown
 from splitvane.config.experiments import digest
 from splitvane.config.probes import ProbesConfig
 from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
+from splitvane.http_client import client_session
 from splitvane.plan import Arm, Experiment
 from splitvane.probes import cases as case_sets
 from splitvane.probes.calls import Caller
@@ -94,18 +92,6 @@ class Prober:
         expected = case.model_dump(include={"id", "key_points", "expected_tools", "expected_refusal"})
         return digest([asked, expected, [registry.version(name, self._scorers) for name in graders]])
 
-    def _session(self) -> aiohttp.ClientSession:
-        trust = ssl.create_default_context()
-        if self._config.http.ca_file:
-            trust.load_verify_locations(self._config.http.ca_file)
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=trust),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(
-                self._settings.timeout_seconds, sock_connect=self._config.http.connect_timeout_seconds
-            ),
-        )
-
     async def run(
         self,
         arms: Sequence[Arm],
@@ -127,7 +113,7 @@ class Prober:
                 attempts[arm.name, case.id].append(attempt)
                 advance()
 
-        async with self._session() as session:
+        async with client_session(self._config.http, self._settings.timeout_seconds) as session:
             callers = {arm.name: Caller(session, self._dialect, upstream, experiment, arm) for arm in arms}
             queue = ((case, arm) for _ in range(self._settings.repeats) for case in cases for arm in arms)
             async with asyncio.TaskGroup() as group:

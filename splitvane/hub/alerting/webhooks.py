@@ -14,6 +14,7 @@ from splitvane.analysis.degradation.alerts import Alert
 from splitvane.analysis.report import Notice
 from splitvane.clock import DAY
 from splitvane.config.root import is_loopback
+from splitvane.http_client import client_session
 from splitvane.hub.alerting import messages
 from splitvane.hub.context import Hub
 from splitvane.store import alerts
@@ -126,11 +127,10 @@ async def _post(url: URL | None, body: str) -> _Failure | None:
     """A failure names no more than its kind, since errors quote the address."""
     if url is None:
         return _Failure("its variable holds no HTTP address")
-    timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
     headers = {"Content-Type": "application/json"}
     try:
         async with (
-            aiohttp.ClientSession(timeout=timeout, trust_env=not is_loopback(url.host or "")) as session,
+            client_session(None, TIMEOUT_SECONDS, direct=is_loopback(url.host or "")) as session,
             session.post(url, data=body.encode(), headers=headers, allow_redirects=False) as response,
         ):
             status, asked = response.status, response.headers.get("Retry-After", "")
