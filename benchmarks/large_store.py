@@ -181,7 +181,7 @@ async def measure(path, only_report):
             with timed(f"GET {target[:32]}"):
                 await call("GET", target)
         with timed("expiry check"):
-            await service.retention.tend()
+            await service.retention.expire()
         for form in ("parquet", "csv"):
             with timed(f"export exchanges as {form}"):
                 await call("POST", "/api/export", format=form)

@@ -19,6 +19,7 @@ from splitvane.proxy.access import Access
 from splitvane.proxy.feedback import Intake
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.server import ProxyServer
+from splitvane.routes import PROXY_ROUTES
 
 log = structlog.get_logger()
 
@@ -31,13 +32,14 @@ class Worker:
         self._plan: Plan | None = None
         self._access = Access(config)
         intake = Intake(config.feedback, self._access, recorder)
-        self._routes = {
-            "/splitvane/feedback": intake.feedback,
-            "/splitvane/evidence": intake.evidence,
-            "/splitvane/healthy": self._healthy,
-            "/splitvane/ready": self._ready,
-            "/splitvane/status": self._status,
+        handlers = {
+            "feedback": intake.feedback,
+            "evidence": intake.evidence,
+            "healthy": self._healthy,
+            "ready": self._ready,
+            "status": self._status,
         }
+        self._routes = {route.path: handlers[name] for name, route in PROXY_ROUTES.items()}
         self.server = ProxyServer(config, recorder, self.handle, self._access.admit)
 
     def follow_plan(self) -> None:

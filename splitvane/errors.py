@@ -7,9 +7,19 @@ from difflib import get_close_matches
 class UserError(Exception):
     """Something that the user can mend. The message says where, what and what next."""
 
+    http_status = 400
+
 
 class NotFoundError(UserError):
     """The user named something that does not exist."""
+
+    http_status = 404
+
+
+class BusyError(UserError):
+    """The same request may succeed a little later."""
+
+    http_status = 429
 
 
 def choices(given: str, valid: Iterable[str]) -> str:

@@ -1,11 +1,13 @@
 """The hub: it stores records, scores them, reports, alerts and hands down the plan.
 
-`service` starts the parts and mounts their routes. They share one `context.Hub`.
+`service` builds the parts, mounts their routes and runs their jobs. They share one `context.Hub`. Each package has one
+job:
 
-`transport` stores what workers record, at its `prices`, and hands down the plan, which `control` makes from the config
-(`reload`) and operators' overrides (`runs`). `reporting` makes each pass's report from `summaries` and `notices`, with
-the status of `scoring` and `probing` (built on `probes`) and the alerts of `monitor` (built on `monitoring`).
-
-`api`, `cases`, `data`, `labels`, `sizing`, `metrics`, `dashboard` and `openapi` serve the admin port, behind `access`.
-`web` and `submissions` hold the shapes that they take and give.
+- `control` makes the plan from the config and operators' actions, and publishes it to workers.
+- `ingest` stores what workers have recorded.
+- `scoring` scores stored answers, and takes people's labels.
+- `reporting` makes each pass's report.
+- `alerting` watches quality and the system's health, and delivers alerts.
+- `retention` expires, erases, exports and backs up data.
+- `api` and `dashboard` serve the admin port.
 """

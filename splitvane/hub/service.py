@@ -14,13 +14,16 @@ from aiohttp.typedefs import Middleware
 from splitvane.config.keys import missing_judge_keys
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
+from splitvane.hub.alerting import daily_probes
 from splitvane.hub.alerting.daily_probes import Probing
 from splitvane.hub.alerting.monitor import Monitor
 from splitvane.hub.api import access, openapi
 from splitvane.hub.api.experiments import ExperimentRoutes
-from splitvane.hub.api.web import errors, own_project
+from splitvane.hub.api.probe_cases import CaseRoutes
+from splitvane.hub.api.web import declared_routes, errors, own_project
 from splitvane.hub.context import Hub
 from splitvane.hub.control.controller import Control
+from splitvane.hub.control.publisher import PlanPublisher
 from splitvane.hub.control.reload import Reloader
 from splitvane.hub.dashboard.pages import Dashboard
 from splitvane.hub.ingest.service import Ingest
@@ -39,7 +42,8 @@ MAX_BODY_BYTES = 64 * 2**20
 class Service:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
-        self.ingest = Ingest(hub)
+        self.publisher = PlanPublisher(hub)
+        self.ingest = Ingest(hub, self.publisher)
         self.scoring = Scoring(hub)
         self.probing = Probing(hub)
         self.monitor = Monitor(hub)
@@ -56,11 +60,26 @@ class Service:
         app = web.Application(
             middlewares=[*guards, own_project(self.hub.config), errors], client_max_size=MAX_BODY_BYTES
         )
-        api, dashboard = ExperimentRoutes(self.hub, self.reporter), Dashboard(self.hub, self.reporter)
-        for part in (api, dashboard, self.ingest, self.scoring, self.probing, self.monitor, self.retention):
-            app.add_routes(part.routes())
-        for module in (labels, prometheus, sizing, openapi):
-            app.add_routes(module.routes(self.hub))
+        dashboard = Dashboard(self.hub, self.reporter)
+        app.add_routes(dashboard.browser_routes())
+        app[openapi.ADMIN_ROUTES] = []
+        for part in (
+            ExperimentRoutes(self.hub, self.reporter),
+            dashboard,
+            sizing,
+            self.scoring,
+            labels,
+            self.monitor,
+            daily_probes,
+            CaseRoutes(),
+            self.retention,
+            self.publisher,
+            prometheus,
+            openapi,
+        ):
+            for declared, handler in declared_routes(part, self.hub):
+                app.add_routes([web.route(declared.method, declared.path, handler)])
+                app[openapi.ADMIN_ROUTES].append(declared)
         return app
 
 
@@ -89,7 +108,8 @@ async def run_hub(
     """Serve until `stop` is set. `path` is the config's file, which is watched, and read again on SIGHUP."""
     async with AsyncExitStack() as stack:
         service = await stack.enter_async_context(open_service(config, now=now))
-        service.ingest.has_workers = has_workers
+        service.publisher.has_workers = has_workers
+        await stack.enter_async_context(service.publisher)
         await stack.enter_async_context(service.ingest)
         reloader = Reloader(service.hub, path)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.request)
@@ -100,9 +120,18 @@ async def run_hub(
         ready()
         for problem in missing_judge_keys(config):
             log.warning("key_not_set", problem=problem)
-        parts = (service.ingest, service.scoring, service.probing, service.monitor, service.reporter, service.retention)
+        parts = (
+            service.publisher,
+            service.ingest,
+            service.scoring,
+            service.probing,
+            service.monitor,
+            service.reporter,
+            service.retention,
+            reloader,
+        )
         async with asyncio.TaskGroup() as group:
-            jobs = [group.create_task(part.run()) for part in (*parts, reloader)]
+            jobs = [group.create_task(part.run()) for part in parts]
             await stop.wait()
             for job in jobs:
                 job.cancel()

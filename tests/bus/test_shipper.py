@@ -1,4 +1,4 @@
-"""The courier and the hub's transport, joined by a real Redis."""
+"""A replica's shipper and the hub, joined by a real Redis."""
 
 import asyncio
 from contextlib import aclosing, closing
@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from splitvane.bus import planfile
-from splitvane.bus import shipper as courier_module
+from splitvane.bus import shipper as shipper_module
 from splitvane.bus.journal import Journal
 from splitvane.bus.shipper import JournalShipper
 from splitvane.bus.stream import LEASE, RECORDS, Stream, StreamError
@@ -44,7 +44,11 @@ def journal(tmp_path):
 
 @pytest.fixture
 async def hub(tmp_path, redis):
-    async with local_hub(tmp_path, f'redis = "{redis.url}"\n{TWO_ARMS}') as local, local.service.ingest:
+    async with (
+        local_hub(tmp_path, f'redis = "{redis.url}"\n{TWO_ARMS}') as local,
+        local.service.publisher,
+        local.service.ingest,
+    ):
         yield local
 
 
@@ -79,7 +83,7 @@ async def test_what_redis_lost_is_sent_again_in_order(hub, journal, stream, redi
         await shipper.step()
         assert await stored_exchanges(hub) == 0
 
-        monkeypatch.setattr(courier_module, "CHECK_SECONDS", 0)
+        monkeypatch.setattr(shipper_module, "CHECK_SECONDS", 0)
         await shipper.step()
 
     assert await stored_exchanges(hub) == 2
@@ -142,11 +146,11 @@ async def test_redis_is_reached_with_tls_and_a_password(tmp_path, monkeypatch):
         assert "mistyped" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("side", ["replica", "hub"])
+@pytest.mark.parametrize("side", ["replica", "ingest", "publisher"])
 async def test_a_cancellation_ends_the_work_at_whatever_moment_it_comes(side, hub, journal, stream):
     with closing(JournalShipper(journal, stream, "replica")) as shipper:
         for turns in range(1, 40):
-            working = asyncio.create_task(shipper.run() if side == "replica" else hub.service.ingest.run())
+            working = asyncio.create_task(shipper.run() if side == "replica" else getattr(hub.service, side).run())
             for _ in range(turns):
                 await asyncio.sleep(0)
             working.cancel()

@@ -18,7 +18,7 @@ async def test_another_project_s_hub_is_neither_changed_nor_reported_from(tmp_pa
         point_at(theirs, mine)
 
         assert "another project's" in await splitvane(mine, "rollback", "tone", status=2)
-        assert theirs.hub.control.standing("tone").state == "running"
+        assert theirs.hub.control.run_of("tone").state == "running"
         assert json.loads(await splitvane(mine, "report", "--json"))["exchanges"] == 1
 
 

@@ -46,8 +46,8 @@ class LocalHub:
         """An exchange as a worker would record it now, in `arm` of the named or the first experiment."""
         defaults = {"started_at": self.clock(), "final": fields.get("result", "ok") == "ok", "draw": 0.0, "status": 200}
         if arm:
-            standings = self.hub.control.standings
-            planned = standings[experiment or next(iter(standings))].planned
+            runs = self.hub.control.runs
+            planned = runs[experiment or next(iter(runs))].planned
             defaults |= {"arms": f"{planned.name}={arm}", "versions": planned.arm(arm).version}
             defaults |= {"runs": f"{planned.run}={arm}" if user and not planned.held else ""}
         packed = pack(transcript) if transcript else None

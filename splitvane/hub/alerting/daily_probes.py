@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 import structlog
-from aiohttp import web
 from msgspec.structs import replace
 
 from splitvane.analysis.probes.results import CaseRun, failures
@@ -13,8 +12,7 @@ from splitvane.analysis.probes.status import FailedCase, ProbeHistory, ProbePoin
 from splitvane.clock import utc
 from splitvane.config.probes import ProbesConfig
 from splitvane.errors import UserError
-from splitvane.hub.api import probe_cases
-from splitvane.hub.api.web import reply
+from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.plan import Experiment
 from splitvane.pricing import Prices
@@ -36,10 +34,10 @@ def _served(hub: Hub) -> list[Experiment]:
     if not (hub.config.probes and hub.config.probes.daily):
         return []
     return [
-        standing.planned
-        if standing.closed_at is None or standing.planned.held is None
-        else replace(standing.planned, arms=(standing.planned.arm(standing.planned.held),))
-        for standing in hub.control.standings.values()
+        run.planned
+        if run.closed_at is None or run.planned.held is None
+        else replace(run.planned, arms=(run.planned.arm(run.planned.held),))
+        for run in hub.control.runs.values()
     ] or [AS_IT_IS]
 
 
@@ -82,7 +80,9 @@ def _history(db: Connection, status: ProbeStatus) -> ProbeHistory:
     )
 
 
+@route("GET /api/probes")
 async def history(hub: Hub) -> list[ProbeHistory]:
+    """Each probed arm's daily pass rates, and the failing cases of its last run."""
     served = _served(hub)
     return await hub.store.read(lambda db: [_history(db, series.status) for series in _load_all(db, served)])
 
@@ -90,13 +90,6 @@ async def history(hub: Hub) -> list[ProbeHistory]:
 class Probing:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-
-    def routes(self) -> list[web.AbstractRouteDef]:
-        return [web.get("/api/probes", self._get_history), *probe_cases.routes(self._hub)]
-
-    async def _get_history(self, _: web.Request) -> web.Response:
-        """Each probed arm's daily pass rates, and the failing cases of its last run."""
-        return reply(await history(self._hub))
 
     async def status(self) -> tuple[ProbeStatus, ...]:
         served = _served(self._hub)

@@ -18,7 +18,7 @@ from splitvane.hub.alerting.conditions import AlertInputs, Losses
 from splitvane.hub.alerting.context import explained
 from splitvane.hub.alerting.drift import DriftMonitor, MonitorInputs
 from splitvane.hub.alerting.webhooks import Webhooks
-from splitvane.hub.api.web import actor, read_body, reply
+from splitvane.hub.api.web import actor, route
 from splitvane.hub.context import Hub
 from splitvane.store import alerts, history, state
 from splitvane.store.alerts import Acceptance
@@ -35,9 +35,6 @@ class Monitor:
         self.webhooks = Webhooks(hub)
         self._watching, self._alert_store = DriftMonitor(), AlertStore(hub, self.webhooks)
 
-    def routes(self) -> list[web.AbstractRouteDef]:
-        return [web.post("/api/accept", self.accept)]
-
     async def run(self) -> None:
         """Work until cancelled."""
         await self.webhooks.run()
@@ -51,16 +48,17 @@ class Monitor:
             return report
         return replace(report, notices=(*report.notices, *self.webhooks.notices()))
 
-    async def accept(self, request: web.Request) -> web.Response:
+    @route("POST /api/accept")
+    async def accept(self, request: web.Request, body: AcceptRequest) -> Accepted:
         """Take today's level as the new normal, which resolves its degradation alerts."""
-        body, hub = await read_body(request, AcceptRequest), self._hub
+        hub = self._hub
         async with self._lock:
             were_open = {alert.id for alert in hub.report.alerts if not alert.resolved_at}
             names = await acceptance.accept(hub, body.metrics, actor(request))
             if hub.report.generated_at:
                 after = await self._review(hub.report)
                 hub.report = replace(hub.report, alerts=after.alerts, watches=after.watches)
-        return reply(Accepted(names, sum(alert.id in were_open for alert in hub.report.alerts if alert.resolved_at)))
+        return Accepted(names, sum(alert.id in were_open for alert in hub.report.alerts if alert.resolved_at))
 
     async def _review(self, report: Report) -> Report:
         hub, now, replicas = self._hub, self._hub.now(), list(self._hub.replicas.values())

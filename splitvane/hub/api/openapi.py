@@ -1,7 +1,7 @@
-"""Writes the OpenAPI description from the models that the routes really use, and serves it."""
+"""Writes the OpenAPI document from the declared routes, and serves it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -11,9 +11,11 @@ from pydantic import TypeAdapter
 
 from splitvane.config.root import ADMIN_TOKEN_VARIABLE, API_KEY_VARIABLE
 from splitvane.hub.api.access import OPEN_PATHS
-from splitvane.hub.api.operations import ADMIN, LISTEN, Operation, Problem
-from splitvane.hub.api.web import reply
+from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
+from splitvane.routes import PROXY_ROUTES, Route
+
+ADMIN_ROUTES = web.AppKey("routes", list[Route])
 
 Json = dict[str, Any]
 
@@ -24,22 +26,22 @@ _SECURITY = {
 }
 
 
-def routes(hub: Hub) -> list[web.AbstractRouteDef]:
-    async def describe(request: web.Request) -> web.Response:
-        """This description."""
-        return reply(document(request.app, hub.config.listen_address.url))
+class Problem(msgspec.Struct):
+    """For feedback, `field` is the one at fault and `index` its item's place in the list."""
 
-    return [web.get("/api/openapi.json", describe)]
+    error: str
+    field: str | None = None
+    index: int | None = None
 
 
-def document(admin: web.Application, listen_url: str) -> Json:
-    """An operation on the admin port that has no summary of its own takes its handler's docstring."""
-    docstrings = {
-        f"{route.method} {route.resource.canonical}": route.handler.__doc__
-        for route in admin.router.routes()
-        if route.resource
-    }
-    operations = LISTEN | ADMIN
+@route("GET /api/openapi.json")
+async def describe(hub: Hub, request: web.Request) -> Json:
+    """This description."""
+    return document(request.app[ADMIN_ROUTES], hub.config.listen_address.url)
+
+
+def document(admin: Sequence[Route], listen_url: str) -> Json:
+    operations = dict(enumerate([*PROXY_ROUTES.values(), *admin]))
     bodies, body_schemas = TypeAdapter.json_schemas(
         [(key, "validation", TypeAdapter(each.body)) for key, each in operations.items() if each.body],
         ref_template=_REFERENCE.format(name="{model}"),
@@ -52,16 +54,16 @@ def document(admin: web.Application, listen_url: str) -> Json:
 
     paths: dict[str, Json] = {}
     for key, operation in operations.items():
-        method, path = key.split()
+        method, path = operation.method, operation.path
         described = {
             "operationId": "_".join([method.lower(), *re.findall(r"[a-z]+", path)]),
-            "summary": " ".join((operation.summary or docstrings[key] or "").split()),
+            "summary": operation.summary,
             "parameters": _parameters(path, operation.query),
             "responses": _responses(operation, reply_shapes.get(key), problem),
         }
         if body := bodies.get((key, "validation")):
             described["requestBody"] = {"required": True, "content": _as_json(body)}
-        paths.setdefault(path, {})[method.lower()] = described | _place(path, key in LISTEN, listen_url)
+        paths.setdefault(path, {})[method.lower()] = described | _place(path, operation not in admin, listen_url)
     return {
         "openapi": "3.1.0",
         "info": {
@@ -90,7 +92,7 @@ def _parameters(path: str, query: Mapping[str, str]) -> list[Json]:
     return [parameter | {"schema": {"type": "string"}} for parameter in (*in_path, *in_query)]
 
 
-def _responses(operation: Operation, shape: Json | None, problem: Json) -> Json:
+def _responses(operation: Route, shape: Json | None, problem: Json) -> Json:
     content = {str(operation.reply): {}} if shape is None else _as_json(shape)
     return {
         str(operation.status): {"description": "Done.", "content": content},

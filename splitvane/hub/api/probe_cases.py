@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from aiohttp import web
 from pydantic import Field, model_validator
 
 from splitvane.clock import DAY
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.errors import NotFoundError, UserError
-from splitvane.hub.api.web import Body, read_body, reply
+from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 from splitvane.probes import cases
 from splitvane.probes.drafts import draft
@@ -88,19 +87,19 @@ def _draft_one(db: Connection, exchange_id: str, config: Config) -> cases.Case:
     return draft(detail, config)
 
 
-def routes(hub: Hub) -> list[web.AbstractRouteDef]:
-    writing = asyncio.Lock()
+class CaseRoutes:
+    def __init__(self) -> None:
+        self._writing = asyncio.Lock()
 
-    async def add_case(request: web.Request) -> web.Response:
+    @route("POST /api/cases")
+    async def _add_case(self, hub: Hub, body: CaseBody) -> AddedCase:
         """Add one exchange to the case set, masked."""
-        case = await hub.store.read(_draft_one, (await read_body(request, CaseBody)).id, hub.config)
-        path = case_file(hub.config)
-        async with writing:
+        case, path = await hub.store.read(_draft_one, body.id, hub.config), case_file(hub.config)
+        async with self._writing:
             added = await asyncio.to_thread(cases.append, path, [case])
-        return reply(AddedCase(case.as_record(), str(path), bool(added)))
+        return AddedCase(case.as_record(), str(path), bool(added))
 
-    async def draft_cases(request: web.Request) -> web.Response:
+    @route("POST /api/cases/drafts")
+    async def _draft_cases(self, hub: Hub, body: DraftsBody) -> Drafts:
         """Make masked cases of troubled exchanges, or of a sample. Nothing is written."""
-        return reply(await hub.store.read(_drafts, await read_body(request, DraftsBody), hub.config, hub.now()))
-
-    return [web.post("/api/cases", add_case), web.post("/api/cases/drafts", draft_cases)]
+        return await hub.store.read(_drafts, body, hub.config, hub.now())

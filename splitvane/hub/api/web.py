@@ -1,7 +1,9 @@
-"""JSON in and out of the admin API, with errors as `{"error": "..."}`."""
+"""How a route of the admin port is declared, with JSON in and out, and errors as `{"error": "..."}`."""
 
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 import structlog
@@ -11,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from splitvane.config.loading import describe
 from splitvane.config.root import HOME_HEADER, Config
-from splitvane.errors import NotFoundError, UserError
+from splitvane.errors import UserError
+from splitvane.hub.context import Hub
+from splitvane.routes import Route
 
 log = structlog.get_logger()
 
@@ -23,10 +27,56 @@ class Body(BaseModel):
 
 
 B = TypeVar("B", bound=BaseModel)
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+
+
+def route(
+    method_and_path: str,
+    *,
+    reply: Any = None,
+    query: Mapping[str, str] | None = None,
+    refusals: Mapping[int, str] | None = None,
+) -> Callable[[F], F]:
+    """Declare a function or method as a route, as in `@route("POST /api/size")`. The OpenAPI document follows.
+
+    The handler names the parameters that it needs: `body`, which is checked against its annotation, `request`, `hub`,
+    and those of the path. Its docstring is the summary, and what it returns is sent as JSON of the annotated type. One
+    that returns a response of its own gives that response's JSON type or media type as `reply`.
+    """
+
+    def declare(handler: F) -> F:
+        (method, path), hints = method_and_path.split(), get_type_hints(handler)
+        summary = " ".join((handler.__doc__ or "").split())
+        vars(handler)["route"] = Route(
+            method, path, summary, reply or hints["return"], hints.get("body"), query or {}, refusals=refusals or {}
+        )
+        return handler
+
+    return declare
+
+
+def declared_routes(part: object, hub: Hub) -> Iterator[tuple[Route, Handler]]:
+    """The routes of a module or an object, in the order in which they are written."""
+    for name, member in vars(part if inspect.ismodule(part) else type(part)).items():
+        if inspect.isfunction(member) and (declared := vars(member).get("route")):
+            yield declared, _as_handler(declared, getattr(part, name), hub)
+
+
+def _as_handler(declared: Route, function: Callable[..., Awaitable[object]], hub: Hub) -> Handler:
+    wanted = inspect.signature(function).parameters
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        body = await read_body(request, declared.body) if declared.body else None
+        offered = {"request": request, "hub": hub, "body": body, **request.match_info}
+        result = await function(**{name: offered[name] for name in wanted})
+        return result if isinstance(result, web.StreamResponse) else reply(result)
+
+    return handle
 
 
 def reply(content: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(content), status=status, content_type="application/json")
+    body = msgspec.json.encode(content, enc_hook=BaseModel.model_dump)
+    return web.Response(body=body, status=status, content_type="application/json")
 
 
 async def read_body(request: web.Request, model: type[B]) -> B:
@@ -49,7 +99,7 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except UserError as error:
-        return reply({"error": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
+        return reply({"error": str(error)}, error.http_status)
     except (web.HTTPException, ConnectionError):
         raise
     except Exception as error:

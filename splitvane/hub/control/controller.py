@@ -26,7 +26,7 @@ Action = Literal["pause", "resume", "rollback", "promote", "ramp"]
 class _Saved(msgspec.Struct, frozen=True):
     revision: int = 0
     plan_digest: str = ""
-    standings: dict[str, RunState] = {}
+    runs: dict[str, RunState] = msgspec.field(default={}, name="standings")
     """Includes experiments that have left the config, so that putting one back does not undo its rollback."""
 
 
@@ -49,15 +49,15 @@ class Control:
 
     def _adopt(self, config: Config, saved: _Saved) -> None:
         self.config, self._saved = config, saved
-        self.standings = {name: saved.standings[name] for name in config.experiments if name in saved.standings}
+        self.runs = {name: saved.runs[name] for name in config.experiments if name in saved.runs}
         self.plan = msgspec.structs.replace(
             config.planned(self._store.id, saved.revision, self._store.secret),
-            experiments=tuple(standing.planned for standing in self.standings.values()),
+            experiments=tuple(each.planned for each in self.runs.values()),
         )
 
-    def standing(self, name: str) -> RunState:
-        require_experiment(name, self.standings)
-        return self.standings[name]
+    def run_of(self, name: str) -> RunState:
+        require_experiment(name, self.runs)
+        return self.runs[name]
 
     def set_problem(self, problem: str | None) -> None:
         if problem != self.problem:
@@ -70,16 +70,16 @@ class Control:
 
     # Nothing below waits before the plan has changed, so no lock is needed and no override queues behind another.
     async def reconfigure(self, config: Config) -> None:
-        now, before = self._now(), self._saved.standings
-        standings = {name: runs.remove(each, now) for name, each in before.items() if name not in config.experiments}
+        now, before = self._now(), self._saved.runs
+        states = {name: runs.remove(each, now) for name, each in before.items() if name not in config.experiments}
         for name, table in config.experiments.items():
-            standings[name] = runs.follow(before.get(name), name, table, now)
+            states[name] = runs.follow(before.get(name), name, table, now)
         entries = [
-            AuditEntry(now, "config", *_describe_edit(before.get(name), standing), name)
-            for name, standing in standings.items()
-            if standing != before.get(name)
+            AuditEntry(now, "config", *_describe_edit(before.get(name), each), name)
+            for name, each in states.items()
+            if each != before.get(name)
         ]
-        await self._commit(config, standings, entries)
+        await self._commit(config, states, entries)
 
     async def act(
         self,
@@ -93,7 +93,7 @@ class Control:
         run: str = "",
     ) -> RunState:
         """Apply an override. With `run`, it is refused unless that run is still the current one."""
-        before, now = self.standing(name), self._now()
+        before, now = self.run_of(name), self._now()
         if run and run != before.planned.run:
             raise UserError(f"{name} has started a new run since. Look at its report again.")
         match action:
@@ -109,13 +109,13 @@ class Control:
                 after = runs.resume(before, self.config.experiments[name], now)
                 detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."
         entries = [AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name)] if after != before else []
-        await self._commit(self.config, self._saved.standings | {name: after}, entries)
+        await self._commit(self.config, self._saved.runs | {name: after}, entries)
         return after
 
-    async def _commit(self, config: Config, standings: Mapping[str, RunState], entries: Sequence[AuditEntry]) -> None:
-        plan_digest = digest([config.planned(), standings])
+    async def _commit(self, config: Config, states: Mapping[str, RunState], entries: Sequence[AuditEntry]) -> None:
+        plan_digest = digest([config.planned(), states])
         changed = plan_digest != self._saved.plan_digest
-        saved = _Saved(self._saved.revision + changed, plan_digest, dict(standings))
+        saved = _Saved(self._saved.revision + changed, plan_digest, dict(states))
         # Workers get it first: a rollback must not wait behind a long write, or fail on a full disk.
         self._adopt(config, saved)
         self._announce()
@@ -167,5 +167,5 @@ def _describe_edit(before: RunState | None, after: RunState) -> tuple[str, str]:
 def _save(db: Connection, saved: _Saved, entries: Sequence[AuditEntry]) -> None:
     state.save(db, "control", saved)
     history.add_audit(db, entries, saved.revision)
-    for standing in saved.standings.values():
-        history.note_run(db, standing.planned, standing.started_at, standing.closed_at, entries[-1].at)
+    for each in saved.runs.values():
+        history.note_run(db, each.planned, each.started_at, each.closed_at, entries[-1].at)

@@ -1,4 +1,4 @@
-"""An experiment's standing, and how the config and operators move it from run to run. No I/O."""
+"""The state of an experiment's run, and how the config and operators move it from run to run. No I/O."""
 
 import secrets
 
@@ -32,67 +32,67 @@ class RunState(msgspec.Struct, frozen=True):
     closed_at: float | None = None
 
 
-def _identity(standing: RunState) -> object:
+def _identity(run: RunState) -> object:
     """All that may not change within a run."""
-    return standing.planned.salt, standing.planned.control, standing.planned.match, standing.test
+    return run.planned.salt, run.planned.control, run.planned.match, run.test
 
 
-def follow(standing: RunState | None, name: str, table: ExperimentConfig, now: float) -> RunState:
-    """The standing once the config has been read."""
+def follow(run: RunState | None, name: str, table: ExperimentConfig, now: float) -> RunState:
+    """The state once the config has been read."""
     test = TestParameters(table.goal, table.mde, table.alpha, table.rho)
     fresh = RunState(table.planned(name, secrets.token_hex(5)), test, now, table.traffic)
-    if standing is None:
+    if run is None:
         return fresh
-    if standing.state != "running":
-        return standing
-    if standing.configured_traffic == table.traffic:
+    if run.state != "running":
+        return run
+    if run.configured_traffic == table.traffic:
         # A ramp stands until `traffic` itself is edited.
-        fresh = replace(fresh, planned=replace(fresh.planned, traffic=standing.planned.traffic))
-    if standing.closed_at is None and _identity(standing) == _identity(fresh):
-        return replace(fresh, planned=replace(fresh.planned, run=standing.planned.run), started_at=standing.started_at)
+        fresh = replace(fresh, planned=replace(fresh.planned, traffic=run.planned.traffic))
+    if run.closed_at is None and _identity(run) == _identity(fresh):
+        return replace(fresh, planned=replace(fresh.planned, run=run.planned.run), started_at=run.started_at)
     return fresh
 
 
-def remove(standing: RunState, now: float) -> RunState:
-    """The standing once the experiment has left the config."""
-    return replace(standing, planned=replace(standing.planned, pins={}), closed_at=standing.closed_at or now)
+def remove(run: RunState, now: float) -> RunState:
+    """The state once the experiment has left the config."""
+    return replace(run, planned=replace(run.planned, pins={}), closed_at=run.closed_at or now)
 
 
-def _hold(standing: RunState, state: State, arm: str, closed_at: float | None) -> RunState:
+def _hold(run: RunState, state: State, arm: str, closed_at: float | None) -> RunState:
     # Test users keep their arms during a pause, but nobody stays on an arm once the run is closed.
-    planned = replace(standing.planned, held=arm, pins=standing.planned.pins if closed_at is None else {})
-    return replace(standing, planned=planned, state=state, closed_at=closed_at)
+    planned = replace(run.planned, held=arm, pins=run.planned.pins if closed_at is None else {})
+    return replace(run, planned=planned, state=state, closed_at=closed_at)
 
 
-def _require_open(standing: RunState, action: str) -> None:
-    if standing.closed_at is not None:
-        name = standing.planned.name
+def _require_open(run: RunState, action: str) -> None:
+    if run.closed_at is not None:
+        name = run.planned.name
         raise UserError(
-            f"{name} was {standing.state.replace('_', ' ')}, so there is no run to {action}. "
+            f"{name} was {run.state.replace('_', ' ')}, so there is no run to {action}. "
             f"Start a new one with `splitvane resume {name}`, or serve control with `splitvane rollback {name}`."
         )
 
 
-def pause(standing: RunState) -> RunState:
-    _require_open(standing, "pause")
-    return _hold(standing, "paused", standing.planned.control, None)
+def pause(run: RunState) -> RunState:
+    _require_open(run, "pause")
+    return _hold(run, "paused", run.planned.control, None)
 
 
-def resume(standing: RunState, table: ExperimentConfig, now: float) -> RunState:
-    return follow(replace(standing, state="running"), standing.planned.name, table, now)
+def resume(run: RunState, table: ExperimentConfig, now: float) -> RunState:
+    return follow(replace(run, state="running"), run.planned.name, table, now)
 
 
-def roll_back(standing: RunState, now: float) -> RunState:
-    return _hold(standing, "rolled_back", standing.planned.control, standing.closed_at or now)
+def roll_back(run: RunState, now: float) -> RunState:
+    return _hold(run, "rolled_back", run.planned.control, run.closed_at or now)
 
 
-def promote(standing: RunState, arm: str, now: float) -> RunState:
-    names = [each.name for each in standing.planned.arms]
+def promote(run: RunState, arm: str, now: float) -> RunState:
+    names = [each.name for each in run.planned.arms]
     if arm not in names:
-        raise UserError(f'{standing.planned.name} has no arm "{arm}". {choices(arm, names)}')
-    return _hold(standing, "promoted", arm, standing.closed_at or now)
+        raise UserError(f'{run.planned.name} has no arm "{arm}". {choices(arm, names)}')
+    return _hold(run, "promoted", arm, run.closed_at or now)
 
 
-def ramp(standing: RunState, share: float) -> RunState:
-    _require_open(standing, "ramp")
-    return replace(standing, planned=replace(standing.planned, traffic=share))
+def ramp(run: RunState, share: float) -> RunState:
+    _require_open(run, "ramp")
+    return replace(run, planned=replace(run.planned, traffic=share))

@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from splitvane.errors import NotFoundError, UserError
+from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, read_selection
 from splitvane.hub.dashboard.experiments import RunView, run_view
@@ -26,7 +27,8 @@ class Dashboard:
         self._hub, self._reporter, self._renderer = hub, reporter, Renderer()
         self._labelling = Labelling(hub)
 
-    def routes(self) -> list[web.AbstractRouteDef]:
+    def browser_routes(self) -> list[web.AbstractRouteDef]:
+        """The pages and their files, which are no part of the API."""
         pages = {
             "/": self._overview,
             "/experiments/{name}": self._experiment,
@@ -37,7 +39,6 @@ class Dashboard:
         }
         return [
             *(web.get(path, self._as_page(handler)) for path, handler in pages.items()),
-            web.get("/report.html", self._saved_report),
             web.get("/favicon.ico", _constant(self._renderer.icon, "image/svg+xml")),
             web.get("/static/dashboard.css", _constant(self._renderer.style, "text/css")),
             web.get("/static/dashboard.js", _constant(self._renderer.script, "text/javascript")),
@@ -71,7 +72,7 @@ class Dashboard:
         return self._renderer.page(template, **self._context(), **context)
 
     async def _run(self, name: str, run: str | None = None, *, from_traffic: bool) -> RunView:
-        self._hub.control.standing(name)
+        self._hub.control.run_of(name)
         live = self._hub.report.experiments[name]
         return await self._hub.store.read(run_view, name, live, run or live.run, from_traffic=from_traffic)
 
@@ -111,6 +112,7 @@ class Dashboard:
     async def _label(self, request: web.Request) -> web.Response:
         return self._page("labelling.html", view=await self._labelling.view(request))
 
+    @route("GET /report.html", reply="text/html", query={"experiment": "Only this experiment."})
     async def _saved_report(self, request: web.Request) -> web.Response:
         """The report as one self-contained page, with no conversations in it."""
         report, only = await self._reporter.latest(fresh=True), request.query.get("experiment")

@@ -1,29 +1,21 @@
-"""Takes records from the bus into the store, and hands the plan down."""
+"""Takes records from the folder's journal and from Redis into the store."""
 
 import asyncio
-import socket
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, closing, suppress
-from typing import TYPE_CHECKING, Self
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Self
 
 import duckdb
 import structlog
-from aiohttp import web
 
-from splitvane.bus import planfile, readiness
 from splitvane.bus.journal import ROW_BYTES, Journal
-from splitvane.bus.status import Status, read_status
 from splitvane.errors import UserError
-from splitvane.hub.api.web import reply
 from splitvane.hub.context import Hub
+from splitvane.hub.control.publisher import PlanPublisher
 from splitvane.pricing import Prices
 from splitvane.records import Delivery
 from splitvane.store.ingest import ingest
-from splitvane.waiting import at_most
-
-if TYPE_CHECKING:
-    from splitvane.bus.stream import Stream
 
 log = structlog.get_logger()
 
@@ -33,73 +25,34 @@ GATHER_BYTES = 8 * 2**20
 GATHER_ENTRIES = 24
 BACKLOG_BYTES = 2 * 2**20
 BACKLOG_SECONDS = 0.05
-ANNOUNCE_SECONDS = 1.0
 CHECKPOINT_SECONDS = 60.0
 DRAIN_SECONDS = 20.0
-REPLICA_SECONDS = 10.0
-"""How long a replica stays listed after its last status."""
-LOCAL = "local"
 
 
 class Ingest:
-    """Open it as an async context before `run`. It always serves the hub's own folder, and Redis where that is set."""
+    """Open it as an async context before `run`. It reads Redis only while the publisher holds the lease."""
 
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self.has_workers = False
-        """Whether this same `serve` also serves `listen`."""
-        self._plans = planfile.PlanFile(hub.config.data)
-        self._stream: Stream | None = None
-        self._leased = False
+    def __init__(self, hub: Hub, publisher: PlanPublisher) -> None:
+        self._hub, self._publisher = hub, publisher
         self._backlog_at = 0.0
-        self._heard: dict[str, tuple[float, Status]] = {}
         self._prices = Prices(hub.config.prices)
-        self._opened: AsyncExitStack | None = None
+        self._opened = False
 
     async def __aenter__(self) -> Self:
-        config = self._hub.config
-        async with AsyncExitStack() as opening:
-            self._journal = opening.enter_context(closing(Journal(config.data, config.journal.max_bytes)))
-            if config.redis:
-                await self._join(opening)
-            self._plans.write(planfile.encode(self._hub.control.plan))
-            self._opened = opening.pop_all()
+        self._journal, self._opened = Journal(self._hub.config.data, self._hub.config.journal.max_bytes), True
         return self
 
-    async def _join(self, opening: AsyncExitStack) -> None:
-        # Importing redis takes a tenth of a second, which one machine need not spend.
-        from splitvane.bus.stream import Stream, StreamError
-
-        self._stream = stream = Stream(self._hub.config)
-        opening.push_async_callback(stream.aclose)
-        # Only one process can have this file open, so a lease in this name was left by a hub that has died.
-        self._name = f"{socket.gethostname()}:{self._hub.store.path.resolve()}#{self._hub.store.id}"
-        try:
-            await stream.wait_for_lease(self._name)
-            await self._announce(stream)
-        except StreamError as error:
-            log.warning("redis_down", cause=str(error), hint="The hub keeps trying, and is not ready meanwhile.")
-
     async def __aexit__(self, *_: object) -> None:
-        """Store what is left, and leave the bus."""
-        assert self._opened
-        async with self._opened:
+        """Store what is left."""
+        with closing(self._journal):
             await self.drain()
-            if self._stream and self._leased:
-                with suppress(UserError):
-                    await self._stream.give_up_lease(self._name)
-
-    def routes(self) -> list[web.AbstractRouteDef]:
-        return [web.get("/-/ready", self._ready), web.get("/api/replicas", self._replicas)]
 
     async def run(self) -> None:
         """Work until cancelled."""
         async with asyncio.TaskGroup() as jobs:
             jobs.create_task(self._hub.repeat("ingest", self._ingest_folder))
             jobs.create_task(self._hub.repeat("checkpoint", self._checkpoint, CHECKPOINT_SECONDS))
-            jobs.create_task(self._keep_current("plan", self._tend_folder))
-            if stream := self._stream:
-                jobs.create_task(self._keep_current("lease", lambda: self._tend_stream(stream)))
+            if self._hub.config.redis:
                 jobs.create_task(self._hub.repeat("stream", self._ingest_stream))
 
     async def drain(self) -> None:
@@ -139,66 +92,17 @@ class Ingest:
         return 0 if _size(deliveries) >= GATHER_BYTES else GATHER_SECONDS
 
     async def _ingest_stream(self) -> float:
-        if not (self._stream and self._leased):
+        if not (stream := self._publisher.leased_stream):
             return GATHER_SECONDS
-        entries, deliveries = await self._stream.receive(GATHER_ENTRIES)
+        entries, deliveries = await stream.receive(GATHER_ENTRIES)
         if entries:
-            await self._stream.acknowledge(entries, await self._store(deliveries))
+            await stream.acknowledge(entries, await self._store(deliveries))
         if _size(deliveries) >= BACKLOG_BYTES:
             self._backlog_at = time.monotonic()
         if len(entries) == GATHER_ENTRIES or _size(deliveries) >= GATHER_BYTES:
             return 0
         # A replica that is behind sends more as soon as it sees the marks.
         return BACKLOG_SECONDS if time.monotonic() - self._backlog_at < GATHER_SECONDS else GATHER_SECONDS
-
-    async def _tend_folder(self) -> None:
-        self._plans.write(planfile.encode(self._hub.control.plan))
-        now = time.monotonic()
-        if self.has_workers or not self._stream:
-            self._heard[LOCAL] = now, await read_status(self._journal, self._hub.control.plan)
-        self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < REPLICA_SECONDS}
-        self._hub.replicas = {name: status for name, (_, status) in self._heard.items()}
-
-    async def _tend_stream(self, stream: "Stream") -> None:
-        await self._announce(stream)
-        for name, status in (await stream.take_statuses()).items():
-            self._heard[name] = time.monotonic(), status
-
-    async def _keep_current(self, job: str, tend: Callable[[], Awaitable[None]]) -> None:
-        """Call `tend` on a timer, and at once when the plan changes."""
-        changed = asyncio.Event()
-        self._hub.control.listeners.append(changed.set)
-
-        async def step() -> float:
-            changed.clear()
-            await tend()
-            await at_most(ANNOUNCE_SECONDS, changed.wait())
-            return 0
-
-        await self._hub.repeat(job, step)
-
-    async def _announce(self, stream: "Stream") -> None:
-        try:
-            if (holder := await stream.lease(self._name)) != self._name:
-                raise UserError(f"Another hub, {holder}, has the stream. This one stands by. Stop one of them.")
-            await stream.publish(planfile.encode(self._hub.control.plan))
-        except UserError:
-            self._leased = False
-            raise
-        self._leased = True
-
-    async def _ready(self, _request: web.Request) -> web.Response:
-        """200 once `listen` serves under a plan or, on a hub by itself, once replicas can get the plan."""
-        problem = None
-        if self.has_workers:
-            problem = await readiness.listen_problem(self._hub.config.listen_address)
-        elif self._stream and not self._leased:
-            problem = "Redis is down, or another hub has the stream."
-        return readiness.answer(problem)
-
-    async def _replicas(self, _request: web.Request) -> web.Response:
-        """The plan and journal of each replica that has been heard from in the last ten seconds."""
-        return reply(self._hub.replicas)
 
 
 def _size(deliveries: Sequence[Delivery]) -> int:

@@ -14,6 +14,7 @@ from splitvane.analysis.degradation.alerts import AlertName
 from splitvane.analysis.report import Report
 from splitvane.bus.series import families
 from splitvane.hub.alerting import webhooks
+from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.records import EVENTS, Result
 from splitvane.store import alerts, state
@@ -81,20 +82,18 @@ class _Scrape(Collector):
         yield from self._others
 
 
-def routes(hub: Hub) -> list[web.AbstractRouteDef]:
-    async def metrics(request: web.Request) -> web.StreamResponse:
-        """The Prometheus series."""
-        scrape, registry = _Scrape(families(hub.replicas)), CollectorRegistry()
-        counters, waiting = await hub.store.read(lambda db: (state.counters(db), alerts.waiting(db)))
-        _counters(scrape, hub, counters, waiting)
-        _hub(scrape, hub)
-        for add in (_experiments, _quality, _scorers, _alerts):
-            add(scrape, hub.report)
-        registry.register(scrape)
-        response: web.StreamResponse = await make_aiohttp_handler(registry)(request)
-        return response
-
-    return [web.get("/metrics", metrics)]
+@route("GET /metrics", reply="text/plain")
+async def metrics(hub: Hub, request: web.Request) -> web.StreamResponse:
+    """Prometheus metrics."""
+    scrape, registry = _Scrape(families(hub.replicas)), CollectorRegistry()
+    counters, waiting = await hub.store.read(lambda db: (state.counters(db), alerts.waiting(db)))
+    _counters(scrape, hub, counters, waiting)
+    _hub(scrape, hub)
+    for add in (_experiments, _quality, _scorers, _alerts):
+        add(scrape, hub.report)
+    registry.register(scrape)
+    response: web.StreamResponse = await make_aiohttp_handler(registry)(request)
+    return response
 
 
 def _counters(scrape: _Scrape, hub: Hub, counters: Mapping[str, int], waiting: Mapping[str, int]) -> None:

@@ -92,11 +92,11 @@ class Reporter:
     async def look(self) -> None:
         hub = self._hub
         async with self._passing:
-            now, config, standings = hub.now(), hub.config, hub.control.standings
+            now, config, run_states = hub.now(), hub.config, hub.control.runs
             sizes = await hub.store.read(aggregates.sizes)
             await self._resolve(config, sizes)
-            results = {name: await self._look_at(config, each, sizes, now) for name, each in standings.items()}
-            self._runs = {each.planned.run: self._runs[each.planned.run] for each in standings.values()}
+            results = {name: await self._look_at(config, each, sizes, now) for name, each in run_states.items()}
+            self._runs = {each.planned.run: self._runs[each.planned.run] for each in run_states.values()}
             if not hub.store.read_only:
                 for name, result in results.items():
                     await self._act(config, name, result)
@@ -138,25 +138,25 @@ class Reporter:
             self._feedback = FeedbackCounts(*await self._hub.store.read(feedback_join.resolve, config.feedback_metrics))
             self._feedback_as_of = as_of
 
-    async def _look_at(self, config: Config, standing: RunState, sizes: object, now: float) -> ExperimentResult:
-        store, key = self._hub.store, standing.planned.run
+    async def _look_at(self, config: Config, run_state: RunState, sizes: object, now: float) -> ExperimentResult:
+        store, key = self._hub.store, run_state.planned.run
         if key not in self._runs:
             self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", RunMemory, RunMemory()))
         run = self._runs[key]
         # Time alone changes a tally only by bringing targets past their window.
         windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
-        if (as_of := (sizes, config, standing.closed_at, windowed and now // 10)) != run.data_as_of:
-            run.data, run.data_as_of = await store.read(summarise_run, config, standing, now), as_of
-        result, memory = _decide(config, standing, run.data, run.memory, now)
+        if (as_of := (sizes, config, run_state.closed_at, windowed and now // 10)) != run.data_as_of:
+            run.data, run.data_as_of = await store.read(summarise_run, config, run_state, now), as_of
+        result, memory = _decide(config, run_state, run.data, run.memory, now)
         if not store.read_only and (memory != run.memory or result.arms != (run.saved and run.saved.arms)):
-            await store.write(_save, _with_standing(result, standing), memory, _new_looks(run, result, now))
+            await store.write(_save, _with_state(result, run_state), memory, _new_looks(run, result, now))
         run.memory, run.saved = memory, result
         return result
 
     async def _act(self, config: Config, name: str, result: ExperimentResult) -> None:
         control, table = self._hub.control, config.experiments[name]
         # An operator may have got there first, or changed the terms of the verdict during this pass.
-        if control.config is not config or control.standings[name].state != "running":
+        if control.config is not config or control.runs[name].state != "running":
             return
         # A new run refuses it, and `Control.save` tries again what could not be stored.
         with suppress(UserError):
@@ -169,11 +169,11 @@ class Reporter:
     def _as_planned(self, results: Mapping[str, ExperimentResult]) -> dict[str, ExperimentResult]:
         """The results under the plan as it is now. A run that has not been looked at yet has no data."""
         hub, current = self._hub, {}
-        for name, standing in hub.control.standings.items():
+        for name, run_state in hub.control.runs.items():
             result = results.get(name)
-            if result is None or result.run != standing.planned.run:
-                result, _ = _decide(hub.config, standing, RunData(), RunMemory(), hub.now())
-            current[name] = _with_standing(result, standing)
+            if result is None or result.run != run_state.planned.run:
+                result, _ = _decide(hub.config, run_state, RunData(), RunMemory(), hub.now())
+            current[name] = _with_state(result, run_state)
         return current
 
     def _follow_plan(self) -> None:
@@ -190,18 +190,18 @@ def _is_large(report: Report) -> bool:
 
 
 def _decide(
-    config: Config, standing: RunState, data: RunData, memory: RunMemory, now: float
+    config: Config, run_state: RunState, data: RunData, memory: RunMemory, now: float
 ) -> tuple[ExperimentResult, RunMemory]:
-    result, memory = decide(design_of(config, standing, data, now), data.arms, memory, now)
-    return replace(result, run=standing.planned.run, outside=data.outside), memory
+    result, memory = decide(design_of(config, run_state, data, now), data.arms, memory, now)
+    return replace(result, run=run_state.planned.run, outside=data.outside), memory
 
 
-def _with_standing(result: ExperimentResult, standing: RunState) -> ExperimentResult:
-    planned, closed_at = standing.planned, standing.closed_at
+def _with_state(result: ExperimentResult, run_state: RunState) -> ExperimentResult:
+    planned, closed_at = run_state.planned, run_state.closed_at
     result = replace(
         result,
-        state=standing.state,
-        started_at=utc(standing.started_at),
+        state=run_state.state,
+        started_at=utc(run_state.started_at),
         closed_at=None if closed_at is None else utc(closed_at),
         traffic=planned.traffic,
         serving=planned.held,
@@ -209,7 +209,7 @@ def _with_standing(result: ExperimentResult, standing: RunState) -> ExperimentRe
     if planned.held and result.verdict == "keep_running":
         reason = (
             f"There is no verdict, and everyone gets {planned.held} because the experiment is "
-            f"{standing.state.replace('_', ' ')}; `splitvane resume {planned.name}` splits traffic again."
+            f"{run_state.state.replace('_', ' ')}; `splitvane resume {planned.name}` splits traffic again."
         )
         return replace(result, reason=reason, expected_at=None)
     return result

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from aiohttp import web
 from pydantic import Field
 
 from splitvane.analysis import wording
@@ -11,7 +10,7 @@ from splitvane.analysis.abtest.estimates import MIN_USERS
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.clock import DAY, HOUR
 from splitvane.errors import NotFoundError, UserError, choices, require_experiment
-from splitvane.hub.api.web import Body, read_body, reply
+from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 
 MIN_PACE_SECONDS = HOUR
@@ -32,12 +31,10 @@ class SizeBody(Body):
     users_per_day: float | None = Field(None, gt=0)
 
 
-def routes(hub: Hub) -> list[web.AbstractRouteDef]:
-    async def size(request: web.Request) -> web.Response:
-        """How many users and days a test needs, on traffic like an experiment's."""
-        return reply(_size(hub, await read_body(request, SizeBody)))
-
-    return [web.post("/api/size", size)]
+@route("POST /api/size")
+async def size(hub: Hub, body: SizeBody) -> sizing.Size:
+    """How many users and days a test needs, on traffic like an experiment's."""
+    return _size(hub, body)
 
 
 def _users(result: ExperimentResult) -> int:

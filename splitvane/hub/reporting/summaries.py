@@ -46,11 +46,11 @@ def metric_of(config: Config, name: str, seen: tuple[float, float] | None = None
     return Metric(name)
 
 
-def summarise_run(db: Connection, config: Config, standing: RunState, now: float) -> RunData:
-    planned = standing.planned
+def summarise_run(db: Connection, config: Config, run_state: RunState, now: float) -> RunData:
+    planned = run_state.planned
     arms = [arm.name for arm in planned.arms]
     segments = config.experiments[planned.name].segments
-    scope = aggregates.Scope(planned.run, arms, standing.started_at, standing.closed_at, segments)
+    scope = aggregates.Scope(planned.run, arms, run_state.started_at, run_state.closed_at, segments)
     run = aggregates.RunAggregates(db, scope)
     sizes = run.sizes()
     feedback = ((name, run.feedback(name, table, now)) for name, table in config.feedback_metrics.items())
@@ -60,7 +60,7 @@ def summarise_run(db: Connection, config: Config, standing: RunState, now: float
     for name, groups in chain(feedback, scores, run.measured()):
         metrics[name] = metric_of(config, name, run.value_range(name) if name in config.metrics else None)
         for arm, segment, (counts, sums, targets, unscored) in groups:
-            summary = summarise(counts, sums, targets, rho=standing.test.rho, unscored=int(unscored.sum()))
+            summary = summarise(counts, sums, targets, rho=run_state.test.rho, unscored=int(unscored.sum()))
             summaries[arm, segment][name] = summary
 
     def group(arm: str, segment: str | None, segments: dict[str, ArmData]) -> ArmData:
@@ -71,25 +71,25 @@ def summarise_run(db: Connection, config: Config, standing: RunState, now: float
         metrics,
         run.first_at,
         aggregates.outside(db, planned.name, scope),
-        aggregates.exchanges_since(db, standing.started_at),
+        aggregates.exchanges_since(db, run_state.started_at),
     )
 
 
-def _metric_names(config: Config, standing: RunState, data: RunData) -> Iterator[str]:
-    yield standing.test.goal
+def _metric_names(config: Config, run_state: RunState, data: RunData) -> Iterator[str]:
+    yield run_state.test.goal
     yield from (*config.feedback_metrics, *data.metrics, *config.scorers, *MEASURED)
-    yield from config.experiments[standing.planned.name].margins
+    yield from config.experiments[run_state.planned.name].margins
 
 
-def design_of(config: Config, standing: RunState, data: RunData, now: float) -> Design:
-    planned, test = standing.planned, standing.test
+def design_of(config: Config, run_state: RunState, data: RunData, now: float) -> Design:
+    planned, test = run_state.planned, run_state.test
     table = config.experiments[planned.name]
     weights = {arm.name: arm.weight for arm in planned.arms}
     return Design(
         control=planned.control,
         weights={name: weights[name] for name in (*table.arms, *weights) if name in weights},
         metrics={
-            name: data.metrics.get(name) or metric_of(config, name) for name in _metric_names(config, standing, data)
+            name: data.metrics.get(name) or metric_of(config, name) for name in _metric_names(config, run_state, data)
         },
         goal=test.goal,
         mde=test.mde,
@@ -99,5 +99,5 @@ def design_of(config: Config, standing: RunState, data: RunData, now: float) -> 
         segment_margin=table.segment_margin,
         min_days=table.min_days,
         started_at=now if data.first_at is None else data.first_at,
-        traffic=planned.traffic if standing.state == "running" else 0.0,
+        traffic=planned.traffic if run_state.state == "running" else 0.0,
     )

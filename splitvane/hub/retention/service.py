@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
+import msgspec
 import structlog
 from aiohttp import web
 
@@ -16,7 +17,7 @@ from splitvane.bus.folder import replace
 from splitvane.clock import HOUR
 from splitvane.errors import NotFoundError, UserError, choices
 from splitvane.hub.api.probe_cases import case_file
-from splitvane.hub.api.web import Body, read_body, reply
+from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting.reporter import Reporter
@@ -26,7 +27,7 @@ from splitvane.store.database import Connection, copy_to, scalar
 
 log = structlog.get_logger()
 
-TEND_SECONDS = 10
+POLL_SECONDS = 10
 RETRY_SECONDS = 300
 """A rewrite that fails for want of disk would otherwise keep filling what is left of it."""
 SWEEP_SECONDS = HOUR
@@ -47,22 +48,21 @@ class ExportBody(Body):
     since: datetime | None = None
 
 
+class Erased(msgspec.Struct):
+    """How many rows went from each table."""
+
+    erased: dict[str, int]
+
+
 class Retention:
     def __init__(self, hub: Hub, reporter: Reporter, ingest: Ingest) -> None:
         self._hub, self._reporter, self._ingest = hub, reporter, ingest
         self._scrubbing = asyncio.Lock()
 
-    def routes(self) -> list[web.AbstractRouteDef]:
-        return [
-            web.post("/api/forget", self._forget),
-            web.post("/api/export", self._export),
-            web.post("/api/backup", self._backup),
-        ]
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as jobs:
-            jobs.create_task(self._hub.repeat("expiry", self.tend, RETRY_SECONDS))
-            jobs.create_task(self._hub.repeat("store", self.revive, TEND_SECONDS))
+            jobs.create_task(self._hub.repeat("expiry", self.expire, RETRY_SECONDS))
+            jobs.create_task(self._hub.repeat("store", self.revive, POLL_SECONDS))
 
     async def revive(self) -> float:
         """After a failed checkpoint, as on a full disk, DuckDB refuses all work until it is opened again."""
@@ -71,12 +71,12 @@ class Retention:
         except duckdb.Error:
             await self._hub.store.reopen(self._join_feedback)
             log.warning("store_reopened")
-        return TEND_SECONDS
+        return POLL_SECONDS
 
     def _join_feedback(self, db: Connection) -> None:
         feedback_join.resolve(db, self._hub.config.feedback_metrics)
 
-    async def tend(self) -> float:
+    async def expire(self) -> float:
         # The cap spares conversations with bad feedback, and this may come before the first pass has found them.
         await self._reporter.resolve()
         store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
@@ -86,7 +86,7 @@ class Retention:
         if now - (await store.read(erasure.last_erasure) or 0) < SWEEP_SECONDS:
             await store.write(erasure.sweep, now)
         await self._scrub()
-        return TEND_SECONDS
+        return POLL_SECONDS
 
     async def _scrub(self) -> None:
         store = self._hub.store
@@ -95,9 +95,10 @@ class Retention:
             if await store.read(expiry.rewrite_due_at) <= self._hub.now():
                 await store.rewrite(self._join_feedback, lambda db: expiry.rewritten(db, store.disk_bytes))
 
-    async def _forget(self, request: web.Request) -> web.Response:
+    @route("POST /api/forget")
+    async def _forget(self, body: ForgetBody) -> Erased:
         """Erase a user and all that joins to them, down to the file's bytes."""
-        user = identifier((await read_body(request, ForgetBody)).user)
+        user = identifier(body.user)
         if user is None:
             raise UserError("user is empty. Give the id that their requests carry.")
         await self._ingest.drain()
@@ -108,11 +109,11 @@ class Retention:
         await self._reporter.latest(fresh=True)
         erased["cases"] = await hub.store.read(_erase_cases, case_file(hub.config))
         log.info("user_forgotten", exchanges=erased["exchanges"])
-        return reply({"erased": erased})
+        return Erased(erased)
 
-    async def _export(self, request: web.Request) -> web.StreamResponse:
+    @route("POST /api/export", reply="application/octet-stream")
+    async def _export(self, request: web.Request, body: ExportBody) -> web.StreamResponse:
         """Download records as Parquet, JSON Lines or CSV."""
-        body = await read_body(request, ExportBody)
         known = {run.planned.name for run in await self._hub.store.read(history.runs)}
         if body.experiment is not None and body.experiment not in known:
             raise NotFoundError(f'No experiment "{body.experiment}" has run. {choices(body.experiment, known)}')
@@ -124,6 +125,7 @@ class Retention:
             rows = await self._hub.store.read(export.export, path, body.subject, body.format, body.experiment, since)
             return await _send(request, path, {"X-Splitvane-Rows": str(rows)})
 
+    @route("POST /api/backup", reply="application/octet-stream")
     async def _backup(self, request: web.Request) -> web.StreamResponse:
         """Download a consistent copy of the store."""
         await self._ingest.drain()

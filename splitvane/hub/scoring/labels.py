@@ -12,7 +12,7 @@ from splitvane.config.root import Config
 from splitvane.config.rubrics import Rubric
 from splitvane.config.scorers import JudgeConfig
 from splitvane.errors import NotFoundError, UserError, choices
-from splitvane.hub.api.web import Body, read_body, reply
+from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 from splitvane.plan import Experiment
 from splitvane.scorers import registry
@@ -155,22 +155,22 @@ async def calibration(hub: Hub, scorer: str | None) -> Calibration:
     return await hub.store.read(_calibration, name, version, rubric.scale, list(hub.control.plan.experiments))
 
 
-def routes(hub: Hub) -> list[web.AbstractRouteDef]:
-    async def get_next(request: web.Request) -> web.Response:
-        """The next answer for a rater to label, with the rubric."""
-        found = await queue(hub, request.query.get("scorer"), request.query.get("rater", ""))
-        return reply(msgspec.structs.asdict(found) | {"rubric": found.rubric.model_dump()})
+_JUDGE = {"scorer": "The judge. It may be left out where there is only one."}
 
-    async def post_labels(request: web.Request) -> web.Response:
-        """Store people's scores of exchanges, on a judge's rubric."""
-        return reply(await store_labels(hub, await read_body(request, LabelsRequest)))
 
-    async def get_calibration(request: web.Request) -> web.Response:
-        """How far a judge agrees with people, and the difference between arms as corrected by their labels."""
-        return reply(await calibration(hub, request.query.get("scorer")))
+@route("GET /api/labels/next", query=_JUDGE | {"rater": "Who is labelling. Required."})
+async def get_next(hub: Hub, request: web.Request) -> Queue:
+    """The next answer for a rater to label, with the rubric."""
+    return await queue(hub, request.query.get("scorer"), request.query.get("rater", ""))
 
-    return [
-        web.get("/api/labels/next", get_next),
-        web.post("/api/labels", post_labels),
-        web.get("/api/calibration", get_calibration),
-    ]
+
+@route("POST /api/labels")
+async def post_labels(hub: Hub, body: LabelsRequest) -> Stored:
+    """Store people's scores of exchanges, on a judge's rubric."""
+    return await store_labels(hub, body)
+
+
+@route("GET /api/calibration", query=_JUDGE)
+async def get_calibration(hub: Hub, request: web.Request) -> Calibration:
+    """How far a judge agrees with people, and the difference between arms as corrected by their labels."""
+    return await calibration(hub, request.query.get("scorer"))

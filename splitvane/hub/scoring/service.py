@@ -5,17 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
-from aiohttp import web
 from pydantic import Field
 
 from splitvane.analysis.report import ScorerStatus
 from splitvane.clock import DAY
 from splitvane.config.base import Positive
-from splitvane.errors import NotFoundError, UserError, choices
-from splitvane.hub.api.web import Body, read_body, reply
+from splitvane.errors import BusyError, NotFoundError, UserError, choices
+from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 from splitvane.hub.scoring import rescore
-from splitvane.hub.scoring.submissions import Submission, scored
+from splitvane.hub.scoring.submissions import ScoredSubmission, Submission, scored
 from splitvane.hub.scoring.worker import ScoringWorker
 from splitvane.scorers import registry
 from splitvane.store import score_queue, scores
@@ -70,9 +69,6 @@ class Scoring:
         self._tallied: object = None
         self._tally: dict[str, dict[str | None, int]] = {}
 
-    def routes(self) -> list[web.AbstractRouteDef]:
-        return [web.post("/api/score", self._score), web.post("/api/rescore", self._rescore)]
-
     async def run(self) -> None:
         """Work until cancelled."""
         try:
@@ -110,28 +106,28 @@ class Scoring:
             )
         return statuses
 
-    async def _score(self, request: web.Request) -> web.Response:
+    @route("POST /api/score")
+    async def _score(self, body: ScoreRequest) -> ScoredSubmission:
         """Score one answer now, for an agent's own check-and-retry loop."""
         if self._requests.locked():
-            return reply({"error": f"{MAX_REQUESTS} answers are being scored already. Try again shortly."}, 429)
+            raise BusyError(f"{MAX_REQUESTS} answers are being scored already. Try again shortly.")
         async with self._requests:
-            asked = await read_body(request, ScoreRequest)
             await self._worker.follow_config()
-            transcript = await asyncio.to_thread(asked.transcript)
-            return reply(scored(asked.id, await self._worker.runner.score(asked.scorer, transcript)))
+            transcript = await asyncio.to_thread(body.transcript)
+            return scored(body.id, await self._worker.runner.score(body.scorer, transcript))
 
-    async def _rescore(self, request: web.Request) -> web.Response:
+    @route("POST /api/rescore")
+    async def _rescore(self, body: RescoreRequest) -> Rescoring:
         """Estimate, and with `confirm` start, the scoring of stored transcripts by a scorer's current version."""
-        asked = await read_body(request, RescoreRequest)
         await self._worker.follow_config()
         store, tables, now = self._hub.store, self._hub.config.scorers, self._hub.now()
-        if asked.scorer not in tables:
-            raise NotFoundError(f'The config has no scorer "{asked.scorer}". {choices(asked.scorer, tables)}')
-        if not registry.share(asked.scorer, tables):
-            raise UserError(f"scorers.{asked.scorer}.sample is 0, so there is nothing to score. Raise it.")
-        names = list(dict.fromkeys([*registry.inputs(asked.scorer, tables), asked.scorer]))
-        since = now - asked.days * DAY if asked.days else 0.0
+        if body.scorer not in tables:
+            raise NotFoundError(f'The config has no scorer "{body.scorer}". {choices(body.scorer, tables)}')
+        if not registry.share(body.scorer, tables):
+            raise UserError(f"scorers.{body.scorer}.sample is 0, so there is nothing to score. Raise it.")
+        names = list(dict.fromkeys([*registry.inputs(body.scorer, tables), body.scorer]))
+        since = now - body.days * DAY if body.days else 0.0
         costs = [await store.read(rescore.estimate, name, tables, since, self._worker.price, now) for name in names]
-        if asked.confirm:
+        if body.confirm:
             await store.write(score_queue.add_stored, names, since)
-        return reply(Rescoring(asked.confirm, costs))
+        return Rescoring(body.confirm, costs)

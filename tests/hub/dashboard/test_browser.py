@@ -119,12 +119,12 @@ async def test_markup_in_anyones_text_shows_as_text(tmp_path):
 
 async def test_each_control_asks_first_and_enters_the_audit_trail(tmp_path):
     async with local_hub(tmp_path) as hub, browser_tab(hub.client.make_url("/"), expected=["400"]) as tab:
-        standing, heading = lambda: hub.hub.control.standings["tone"], tab.get_by_role("heading", level=1)
+        run, heading = lambda: hub.hub.control.runs["tone"], tab.get_by_role("heading", level=1)
         await tab.goto("/experiments/tone")
         await tab.get_by_role("button", name="Roll back").click()
         await tab.keyboard.press("Enter")
         await expect(tab.get_by_role("dialog")).to_have_count(0)
-        assert standing().state == "running"
+        assert run().state == "running"
 
         await tab.get_by_role("button", name="Ramp").click()
         await tab.get_by_label("Percent of users").fill("25")
@@ -132,18 +132,18 @@ async def test_each_control_asks_first_and_enters_the_audit_trail(tmp_path):
         await tab.keyboard.press("Enter")
         await expect(heading).to_contain_text("25% of users")
         await expect(tab.get_by_role("listitem").filter(has_text="A careful start.")).to_contain_text("dashboard")
-        assert standing().planned.traffic == 0.25
+        assert run().planned.traffic == 0.25
 
         for label, state in (("Pause", "Paused"), ("Resume", "Running"), ("Promote candidate", "Promoted")):
             await confirm(tab, label)
             await expect(heading).to_contain_text(state)
-        assert standing().planned.held == "candidate"
+        assert run().planned.held == "candidate"
 
         # The button belongs to the run that the reader saw.
         await hub.hub.control.act("tone", "resume", "test")
         await confirm(tab, "Roll back")
         await expect(tab.get_by_role("dialog")).to_contain_text("has started a new run since")
-        assert standing().state == "running"
+        assert run().state == "running"
 
 
 async def test_a_rater_can_mend_a_slip_and_is_told_to_rest_after_sixty(tmp_path):

@@ -1,4 +1,4 @@
-"""The hub's transport on one machine."""
+"""Ingest and the plan publisher on one machine."""
 
 import asyncio
 from contextlib import closing
@@ -16,8 +16,8 @@ async def test_records_are_stored_and_checkpointed_beside_passes_and_the_plan_co
     monkeypatch.setattr(service, "GATHER_SECONDS", 0.01)
     monkeypatch.setattr(service, "CHECKPOINT_SECONDS", 0.01)
     monkeypatch.setattr(database, "CHECKPOINT_BYTES", 1)
-    async with local_hub(tmp_path) as local, local.service.ingest as running:
-        folder, job = local.hub.config.data, asyncio.create_task(running.run())
+    async with local_hub(tmp_path) as local, local.service.publisher as publisher, local.service.ingest as ingest:
+        folder, job = local.hub.config.data, asyncio.gather(publisher.run(), ingest.run())
         with closing(Journal(folder, 2**20)) as journal:
             for number in range(10):
                 journal.append(Batch([local.exchange(f"user-{number}", "current")]))

@@ -176,7 +176,7 @@ class History:
 
     async def operate(self):
         control, name = self.local.hub.control, self.chance.choice(list(self.edits))
-        running = control.standing(name).state == "running"
+        running = control.run_of(name).state == "running"
         action = self.chance.choice(["edit", "pause", "ramp", "rollback", "promote"] if running else ["resume"])
         if action == "edit":
             self.edits[name] += 1
@@ -210,7 +210,7 @@ async def test_the_report_counts_what_the_rules_say(tmp_path, seed):
                 exchanges, [each for each in history.stored if not isinstance(each, Exchange)], local.clock()
             )
             assert (report.feedback.matched, report.feedback.unmatched, report.feedback.ambiguous) == oracle.feedback()
-            for name, run in local.hub.control.standings.items():
+            for name, run in local.hub.control.runs.items():
                 for arm, result in report.experiments[name].arms.items():
                     for segment, group in {None: result, **result.segments}.items():
                         check(oracle, run, arm, segment, group)

@@ -42,14 +42,14 @@ async def test_text_expires_and_the_numbers_stay(local):
     exchange = local.exchange("ada", "candidate", transcript=Transcript("An answer."), output_tokens=5)
     await local.add(exchange, local.feedback("thumbs", 0, id=exchange.id, comment="Too long."))
     local.clock.time += 29 * DAY
-    await local.service.retention.tend()
+    await local.service.retention.expire()
     kept = await detail(local, exchange)
     assert (kept["answer"], kept["feedback"][0]["comment"]) == ("An answer.", "Too long.")
     assert exchange.transcript in on_disk(local)
 
     for _ in range(2):
         local.clock.time += 2 * DAY
-        await local.service.retention.tend()
+        await local.service.retention.expire()
 
     left = await detail(local, exchange)
     assert (left["answer"], left["feedback"][0]["comment"]) == (None, None)
@@ -64,7 +64,7 @@ async def test_at_the_size_cap_old_text_goes_first_and_down_voted_text_last(loca
         exchanges.append(local.exchange("ada", "candidate", transcript=Transcript(chance.randbytes(10_000).hex())))
     await local.add(*exchanges, local.feedback("thumbs", 0, id=exchanges[0].id))
 
-    await local.service.retention.tend()
+    await local.service.retention.expire()
 
     assert [bool((await detail(local, exchanges[n]))["answer"]) for n in (0, 1, 29)] == [True, False, True]
     assert await local.hub.store.read(scalar, "SELECT sum(size) FROM texts") <= 0.1 * 2**20
@@ -78,7 +78,7 @@ async def test_the_size_cap_holds_on_disk(tmp_path):
             texts = (Transcript(chance.randbytes(50_000).hex()) for _ in range(60))
             exchanges = [local.exchange("ada", "candidate", transcript=text) for text in texts]
             await local.add(*exchanges)
-            await local.service.retention.tend()
+            await local.service.retention.expire()
             assert len(on_disk(local)) < 16 * 2**20
 
         assert (await local.look()).exchanges == 600
@@ -119,7 +119,7 @@ async def test_late_records_do_not_bring_a_user_back(local):
 
     await local.add(late, on_user, local.feedback("thumbs", 0, id=stored.id, comment="Late."))
     await local.add(local.feedback("thumbs", 0, id=late.id), Evidence(late.id, local.clock()))
-    await local.service.retention.tend()
+    await local.service.retention.expire()
 
     report = await local.look()
     assert (report.exchanges, report.feedback.unmatched, report.events["records_forgotten"]) == (0, 0, 5)
@@ -284,7 +284,7 @@ async def test_feedback_stays_joined_across_a_rewrite(local):
     await local.look()
     for _ in range(2):
         local.clock.time += 31 * DAY
-        await local.service.retention.tend()
+        await local.service.retention.expire()
 
     assert exchange.transcript not in on_disk(local)
     assert await local.hub.store.read(scalar, "SELECT count(*) FROM memory.outcomes") == 1
@@ -297,7 +297,7 @@ async def test_a_failed_task_is_kept_at_the_size_cap_even_before_the_first_pass(
         exchanges.append(local.exchange("ada", task=f"t-{n}", transcript=Transcript(chance.randbytes(10_000).hex())))
     await local.add(*exchanges, local.feedback("task_success", 0, task="t-0"))
 
-    await local.service.retention.tend()
+    await local.service.retention.expire()
 
     assert [bool((await detail(local, exchanges[n]))["answer"]) for n in (0, 1)] == [True, False]
 
