@@ -11,9 +11,9 @@ from aiohttp import web
 from splitvane.config.http import MEGABYTE, HttpConfig
 from splitvane.plan import Upstream
 from splitvane.protocols.api import Api
-from splitvane.protocols.codings import TooLargeError
-from splitvane.protocols.messages import MESSAGES
-from splitvane.proxy import headers, thinking
+from splitvane.protocols.codings import TooLargeError, inflate
+from splitvane.protocols.request import repaired
+from splitvane.proxy import headers
 from splitvane.proxy.bodies import read_body, read_refusal
 from splitvane.proxy.capture import Capture
 from splitvane.proxy.outgoing import Outgoing
@@ -70,7 +70,7 @@ class Relay:
         self, request: web.BaseRequest, target: str, api: Api, router: Router
     ) -> tuple[Outgoing, ResponseWriter, Capture]:
         sent, plain = await read_body(request, self._request_limit, self._config.idle_timeout_seconds)
-        asked = (api, target.partition("?")[0], request.headers, plain, time.time())
+        asked = (api, target, request.headers, plain, time.time())
         is_large = plain is not None and len(plain) > LARGE_BYTES
         route = await asyncio.to_thread(router.route, *asked) if is_large else router.route(*asked)
         if route.event:
@@ -80,7 +80,7 @@ class Relay:
         added: dict[str, str] = {headers.ID: record.id}
         if record.arms:
             added[headers.ARM] = record.arms
-        outgoing = Outgoing(router.plan.upstream, "POST", target, headers.to_upstream(request.headers), sent, api)
+        outgoing = Outgoing(router.plan.upstream, "POST", route.target, headers.to_upstream(request.headers), sent, api)
         outgoing.headers.update(added)
         if route.body is not None and plain is not None:
             if route.body is not plain:
@@ -101,9 +101,9 @@ class Relay:
         self._silence.watched.add(watch)
         try:
             reply, first = await self._upstreams.send(outgoing), b""
-            if capture and reply.status == 400 and outgoing.api is MESSAGES:
+            if capture and reply.status == 400 and outgoing.api and outgoing.api.repairs:
                 first = await read_refusal(reply)
-                if thinking.strip_stale_thinking(outgoing, reply, first, self._request_limit):
+                if _repair(outgoing, reply, first, self._request_limit):
                     self._recorder.count("thinking_retry")
                     reply.release()
                     reply, first = await self._upstreams.send(outgoing), b""
@@ -150,6 +150,18 @@ class Relay:
         """Wait until the recorder has every exchange that has ended."""
         await asyncio.sleep(0)
         await asyncio.gather(*self._finishing)
+
+
+def _repair(outgoing: Outgoing, reply: aiohttp.ClientResponse, refusal: bytes, limit: int) -> bool:
+    assert outgoing.api and isinstance(outgoing.body, bytes)
+    try:
+        said = inflate(refusal, reply.headers.get("Content-Encoding"), limit) or b""
+    except TooLargeError:
+        return False
+    sent = inflate(outgoing.body, outgoing.headers.get("Content-Encoding"), limit) or b""
+    if body := repaired(outgoing.api, sent, said):
+        outgoing.change_body(body)
+    return bool(body)
 
 
 async def _upload(request: web.BaseRequest, watch: IdleTimeout) -> AsyncIterator[bytes]:

@@ -70,6 +70,8 @@ class _Entry:
 class Route:
     record: Exchange
     """All that is known of the exchange before it is sent."""
+    target: str
+    """The path and query to send it to."""
     changes: Sequence[Change] = ()
     body: bytes | None = None
     """What to send. None where the request could not be read."""
@@ -93,22 +95,22 @@ class Router:
         places = (place.partition(":") for place in plan.user_from)
         self._user_places = [istr(name) if kind == "header" else name.split(".") for kind, _, name in places]
 
-    def route(self, api: Api, path: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
+    def route(self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
         record = Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name)
         record.task = identifier(headers.get(names.TASK))
         record.segment = identifier(headers.get(names.SEGMENT))
         try:
-            request = Request(api, body or b"")
+            request = Request(api, body or b"", target)
             own_user, own_task = api.caller(body or b"")
             record.user_id = self._user(headers, request, identifier(own_user))
             record.task = record.task or identifier(own_task)
             record.model = request.model
-            route = self._serve(request, record, self._eligible(request, path, headers, record.segment))
+            route = self._serve(request, record, self._eligible(request, headers, record.segment))
         except Exception as error:  # Whatever the fault, the request itself can still go as it came.
             if not isinstance(error, UNREADABLE):
                 log.exception("routing_failed")
             record.user_id = record.user_id or self._user(headers, None, None)
-            route = Route(record, event="unparsed")
+            route = Route(record, target, event="unparsed")
         record.draw = assignment.draw(record.user_id, record.task, record.id)
         return route
 
@@ -123,9 +125,8 @@ class Router:
                 return user
         return own
 
-    def _eligible(
-        self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None
-    ) -> list[Experiment]:
+    def _eligible(self, request: Request, headers: CIMultiDictProxy[str], segment: str | None) -> list[Experiment]:
+        path = request.target.partition("?")[0]
         eligible: dict[str, Experiment] = {}
         for entry in self._entries:
             if entry.yields_to.isdisjoint(eligible) and entry.target.holds(request, path, headers, segment):
@@ -147,4 +148,5 @@ class Router:
                 record.model = arm.change.model or record.model
         body = request.apply(changes)
         record.arms, record.runs, record.versions = ",".join(arms), ",".join(runs), ",".join(versions)
-        return Route(record, changes, body, "no_user" if anonymous else None if experiments else "unmatched")
+        event = "no_user" if anonymous else None if experiments else "unmatched"
+        return Route(record, request.target, changes, body, event)

@@ -15,6 +15,7 @@ from yarl import URL
 
 from splitvane.config.http import HttpConfig
 from splitvane.protocols.outbound import authorize, url_for
+from splitvane.protocols.request import can_act
 from splitvane.proxy.connections import Connector
 from splitvane.proxy.outgoing import NOT_ADDED, Outgoing, Verbatim
 
@@ -112,7 +113,7 @@ class Upstreams:
             )
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
             stale = outgoing.reused_connection and time.monotonic() - started < STALE_WITHIN_SECONDS
-            if not (stale and outgoing.api and outgoing.api.repeatable):
+            if not (stale and outgoing.api and type(outgoing.body) is bytes) or can_act(outgoing.api, outgoing.body):
                 raise
         return await self._unpooled.request(outgoing.method, url, data=data, proxy=proxy, allow_redirects=False)
 

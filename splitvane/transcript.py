@@ -1,6 +1,8 @@
 """The neutral transcript: one exchange as scorers and people read it, whichever API carried it."""
 
 import sys
+from collections import deque
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -72,6 +74,56 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def question(self) -> str:
         return next((message.text for message in reversed(self.messages) if message.role == "user"), "")
+
+
+class ToolResult(msgspec.Struct, frozen=True, omit_defaults=True):
+    call_id: str
+    text: str
+    failed: bool = False
+
+
+class HistoryItem(msgspec.Struct, omit_defaults=True):
+    """One element of a request's conversation, read without its neighbours. `join_history` puts them together."""
+
+    role: Literal["user", "assistant"] | None = None
+    """None where it starts no turn: a system message, tool results, or a call of the assistant's current turn."""
+    text: str = ""
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+    sources: list[Source] = []
+    tools: list[Tool] = []
+    unseen: bool = False
+
+
+def join_history(items: Iterable[HistoryItem]) -> Transcript:
+    """The conversation, with each tool result given to the call that asked for it."""
+    turns: list[tuple[Literal["user", "assistant", "tool"], str, list[ToolCall]]] = []
+    unanswered: dict[str, deque[tuple[list[ToolCall], int]]] = {}
+    sources: list[Source] = []
+    tools: list[Tool] = []
+    unseen = False
+    for item in items:
+        for result in item.results:
+            if waiting := unanswered.get(result.call_id):
+                calls, index = waiting.popleft()
+                calls[index] = msgspec.structs.replace(calls[index], result=result.text, failed=result.failed)
+            else:
+                turns.append(("tool", result.text, []))
+        if item.role or (item.calls and not (turns and turns[-1][0] == "assistant")):
+            turns.append((item.role or "assistant", item.text, []))
+        for call in item.calls:
+            calls = turns[-1][2]
+            # Some servers give every call the same id, or none. Within a turn, results then come in the calls' order.
+            waiting = unanswered.get(call.id)
+            if not waiting or waiting[-1][0] is not calls:
+                waiting = unanswered[call.id] = deque()
+            waiting.append((calls, len(calls)))
+            calls.append(call)
+        sources += item.sources
+        tools += item.tools
+        unseen |= item.unseen
+    messages = tuple(Message(role, text, tuple(calls)) for role, text, calls in turns)
+    return Transcript(messages=messages, tools=tuple(tools), sources=tuple(sources), unseen=unseen)
 
 
 def pack(text: object) -> bytes:

@@ -12,9 +12,9 @@ from multidict import CIMultiDict
 from splitvane.analysis.probes.results import Unknown
 from splitvane.plan import Arm, Upstream
 from splitvane.probes.requests import Dialect
-from splitvane.protocols.messages import MESSAGES
 from splitvane.protocols.outbound import authorize, url_for
 from splitvane.protocols.reading import ReplyReader
+from splitvane.protocols.request import can_act
 from splitvane.protocols.values import decode, table, text
 from splitvane.scorers.sensitive import mask
 from splitvane.transcript import ToolCall, Transcript
@@ -51,8 +51,7 @@ class Caller:
         upstream = Upstream(upstream.url, upstream.api_key_env or dialect.settings.api_key_env)
         self.url = url_for(upstream, dialect.path)
         self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "splitvane-probe"})
-        if dialect.api is MESSAGES:
-            self._headers["anthropic-version"] = "2023-06-01"
+        self._headers.update(dialect.api.client_headers)
         self._headers.update(dialect.settings.headers)
         self._headers.update(arm.change.headers)
         if experiment:
@@ -79,13 +78,14 @@ class Caller:
     async def _post(self, data: bytes) -> ProbeReply | _Failure:
         api, started = self._dialect.api, time.monotonic()
         reading = ReplyReader(api.reply())
+        repeatable = not can_act(api, data)
         # An agent may count on having an id. No proxy signed this one, so nothing posted under it is recorded.
         headers = self._headers.copy()
         headers["X-Splitvane-Id"] = uuid.uuid4().hex
         try:
             async with self._session.post(self.url, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status >= 300:
-                    return await self._refusal(response)
+                    return await self._refusal(response, repeatable)
                 async for chunk in response.content.iter_any():
                     reading.feed(chunk)
                     if reading.cut:
@@ -97,14 +97,14 @@ class Caller:
         except TimeoutError:
             return _Failure(f"No whole reply came in {self._dialect.settings.timeout_seconds:g} s.")
         except aiohttp.ClientError:
-            return _Failure("The connection broke.", retry=api.repeatable)
+            return _Failure("The connection broke.", retry=repeatable)
         seconds, reply = time.monotonic() - started, reading.reply
         reading.end()
         if not reply.ok or reply.waiting:
-            return _Failure(f"The reply is an error, or not a whole {api.name} reply.", retry=api.repeatable)
+            return _Failure(f"The reply is an error, or not a whole {api.name} reply.", retry=repeatable)
         return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds)
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> _Failure:
+    async def _refusal(self, response: aiohttp.ClientResponse, repeatable: bool) -> _Failure:
         error = table(decode(await response.content.read(8192))).get("error")
         message = text(table(error).get("message") or error)
         for secret in set(self._headers.values()) - self._ordinary:
@@ -115,5 +115,5 @@ class Caller:
         wait_seconds = 0.0
         with suppress(ValueError):
             wait_seconds = min(int(response.headers.get("Retry-After", "")), LONGEST_WAIT_SECONDS)
-        transient = response.status == 429 or (self._dialect.api.repeatable and response.status >= 500)
+        transient = response.status == 429 or (repeatable and response.status >= 500)
         return _Failure(problem, transient, wait_seconds, response.status)

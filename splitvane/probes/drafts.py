@@ -12,7 +12,8 @@ from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.probes.cases import Case
 from splitvane.probes.checks import FLAGS
-from splitvane.probes.requests import MODEL_APIS, chat_messages, chat_tool
+from splitvane.protocols.apis import MODEL_APIS
+from splitvane.protocols.chat import CHAT
 from splitvane.scorers.sensitive import mask
 from splitvane.scorers.signals import refuses
 from splitvane.scorers.turns import calls_this_turn, parsed
@@ -95,7 +96,7 @@ def draft(detail: ExchangeDetail, config: Config) -> Case:
     ]
     troubles = list(_troubles(detail, flagged_by))
     hide = _masker(detail.user)
-    messages = chat_messages([_masked_message(message, hide) for message in _asked(detail, transcript)])
+    messages = CHAT.write_messages([_masked_message(message, hide) for message in _asked(detail, transcript)])
     notes = [f"The user said: {hide(given.comment)}" for given in detail.feedback if given.comment]
     if transcript.answer:
         notes.append(f"The answer was: {_masked(transcript.answer, hide)}")
@@ -108,7 +109,7 @@ def draft(detail: ExchangeDetail, config: Config) -> Case:
         "tags": ["production", *troubles],
         "scorers": flagged_by,
         "prompt": hide(transcript.prompt if transcript.caller_prompt is None else transcript.caller_prompt),
-        "tools": [_masked(chat_tool(tool), mask) for tool in transcript.tools],
+        "tools": [_masked(CHAT.write_tool(tool), mask) for tool in transcript.tools],
         "model": None if arm_models or (config.probes and config.probes.model) else detail.model,
         "note": "\n".join(notes),
     }

@@ -1,7 +1,9 @@
-"""What passes through the proxy, as plain functions of bytes. Nothing here does I/O.
+"""The APIs that pass through the proxy, as plain functions of bytes.
 
-`api` is the contract that the adapters `chat`, `responses`, `messages` and `agent` meet, and `apis` picks one by path.
-`request` changes a request through its adapter, and `outbound` addresses it. `reading` follows a reply through
-`codings` and `sse` into its adapter, and joins both sides into a transcript. The adapters share `body` and `values` for
-JSON, `prompt` for the system prompt and `history` for the conversation. `feedback` is what callers post.
+Each API has one adapter, which holds all that is particular to it: its paths, key, errors, requests and replies. `api`
+is the contract that adapters meet, and `apis` lists them. `agent` is the adapter for any other HTTP service.
+
+The rest works with any adapter. `request` applies an arm's changes, and `outbound` addresses the result. `reading`
+follows a reply through `codings` and `sse`, and makes the transcript. Adapters share `body` and `values` for JSON,
+`prompt` for the system prompt and `history` for the conversation. `feedback` is what callers post.
 """

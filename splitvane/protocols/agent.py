@@ -1,6 +1,6 @@
 """Any other HTTP agent that answers in JSON or server-sent events. Its config says where things are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +9,11 @@ from jmespath.exceptions import JMESPathError
 
 from splitvane.plan import Agent
 from splitvane.protocols.api import Api, Reply
-from splitvane.protocols.body import lookup, merge
-from splitvane.protocols.history import History
+from splitvane.protocols.body import lookup, merge, nested
+from splitvane.protocols.history import Declaration
 from splitvane.protocols.prompt import Piece, pieces_at
 from splitvane.protocols.values import Json, decode, identifier, table, tables, text, tokens, written
-from splitvane.transcript import Source, ToolCall
+from splitvane.transcript import HistoryItem, Source, ToolCall
 
 
 def _find(expression: str | None, document: Any) -> Any:
@@ -94,10 +94,10 @@ class AgentReply(Reply):
 
 class AgentApi(Api):
     name = "agent"
-    repeatable = False  # An agent acts: it may have sent the refund before its connection broke.
+    tool_fields = ()
 
     def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+        self.agent, self.usual_path = agent, agent.path
         self.has_prompt = agent.prompt is not None
         *self._prompt_parents, self._prompt_key = (agent.prompt or "").split(".")
 
@@ -110,15 +110,19 @@ class AgentApi(Api):
 
     def add_prompt(self, body: Json, text: str) -> None:
         if self.has_prompt:
-            nested: Json = {self._prompt_key: text}
-            for key in reversed(self._prompt_parents):
-                nested = {key: nested}
-            merge(body, nested)
+            merge(body, nested([*self._prompt_parents, self._prompt_key], text))
 
-    def history(self, document: Json) -> History:
-        history = History()
-        history.add("user", _words(_find(self.agent.question, document), "\n"))
-        return history
+    def declarations(self, body: Json) -> Iterator[Declaration]:
+        return iter(())
+
+    def can_act(self, document: Json) -> bool:
+        return True  # It may have sent the refund before its connection broke.
+
+    def items(self, body: Json) -> list[Any]:
+        return [body]
+
+    def read_item(self, document: Any) -> HistoryItem:
+        return HistoryItem("user", _words(_find(self.agent.question, document), "\n"))
 
     def reply(self) -> Reply:
         return AgentReply(self.agent)

@@ -1,13 +1,17 @@
-"""What an adapter provides: where a request keeps its prompt and history, and how its reply reads."""
+"""What an adapter provides: all that is particular to one API, from its paths to how its replies read."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-from splitvane.protocols.history import History
+from msgspec.structs import replace
+
+from splitvane.protocols.body import opened
+from splitvane.protocols.history import Declaration
 from splitvane.protocols.prompt import Piece
 from splitvane.protocols.values import Json
-from splitvane.transcript import Source, ToolCall
+from splitvane.transcript import HistoryItem, Message, Source, Tool, ToolCall, Transcript, join_history
 
 
 class Reply(ABC):
@@ -89,11 +93,19 @@ class Api(ABC):
     """A `body` is as `protocols.body` leaves it, decoded in part. A `document` is decoded whole."""
 
     name: str
+    usual_path: str
+    """Where a request that splitvane writes itself is sent."""
     key_header = "Authorization"
     """Where an upstream's own key goes, unless the caller's key shows another place."""
+    client_headers: Mapping[str, str] = {}
+    """What every client of this API must send."""
+    required_fields: Mapping[str, Any] = {}
+    """Settings that a request must have, with a default for each."""
+    history_field = "messages"
+    tool_fields: tuple[str, ...] = ("tools",)
     has_prompt = True
-    repeatable = True
-    """Whether a call that reached the upstream twice would do no more harm than cost."""
+    repairs = False
+    """Whether `repair` can ever succeed."""
 
     @abstractmethod
     def accepts(self, body: Json) -> bool:
@@ -108,10 +120,44 @@ class Api(ABC):
         """Give a prompt to a request that has none."""
 
     @abstractmethod
-    def history(self, document: Json) -> History: ...
+    def declarations(self, body: Json) -> Iterator[Declaration]:
+        """The tools that are declared in `tool_fields`."""
+
+    @abstractmethod
+    def can_act(self, document: Json) -> bool:
+        """Whether the server would do more than answer: run tools of its own, or add to a stored conversation."""
+
+    @abstractmethod
+    def read_item(self, item: Any, /) -> HistoryItem:
+        """Read one of `items`, decoded whole."""
 
     @abstractmethod
     def reply(self) -> Reply: ...
+
+    def items(self, body: Json) -> list[Any]:
+        """The elements of the conversation, as far decoded as they were."""
+        found = opened(body, self.history_field)
+        return found if type(found) is list else []
+
+    def tools(self, document: Json) -> list[Tool]:
+        return [tool for declaration in self.declarations(document) if (tool := declaration.tool()).name]
+
+    def continues(self, body: Json) -> str | None:
+        """The provider's id of the reply or conversation that holds the earlier turns."""
+        return None
+
+    def history(self, document: Json) -> Transcript:
+        """All that the request gives the model to read, apart from the system prompt."""
+        items = [HistoryItem(tools=self.tools(document)), *map(self.read_item, self.items(document))]
+        return replace(join_history(items), continues=self.continues(document))
+
+    def model_span(self, target: str) -> slice | None:
+        """Where the path names the model, if it does."""
+        return None
+
+    def repair(self, body: Json, refusal: bytes) -> bool:
+        """Change a body that was refused with status 400, and say whether it is worth sending once more."""
+        return False
 
     def caller(self, data: bytes) -> tuple[Any, Any]:
         """The user and the task, where this API has places of its own for them."""
@@ -121,3 +167,25 @@ class Api(ABC):
         """The body of an error, as this API's clients expect it."""
         kind = "invalid_request_error" if status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+class ModelApi(Api):
+    """A provider's API. Unlike an agent's, its paths are known, and splitvane can write its requests."""
+
+    paths: re.Pattern[str]
+    """Found in the path of a call. A group named `model` holds the model."""
+
+    @abstractmethod
+    def write_messages(self, messages: Sequence[Message]) -> list[Json]: ...
+
+    @abstractmethod
+    def write_tool(self, tool: Tool) -> Json: ...
+
+    def write(self, model: str | None, messages: list[Json], tools: list[Json]) -> Json:
+        """A body from what the other two wrote. It has no system prompt yet, nor the `required_fields`."""
+        fields = {"model": model, "tools": tools, self.history_field: messages}
+        return {key: value for key, value in fields.items() if value}
+
+    def model_span(self, target: str) -> slice | None:
+        found = self.paths.search(target.partition("?")[0])
+        return slice(*found.span("model")) if found and found.groupdict().get("model") else None

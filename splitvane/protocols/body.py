@@ -1,7 +1,7 @@
 """A JSON object that is decoded only where it is touched. All else is written back with the value it came with."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -45,6 +45,19 @@ def opened(holder: Any, key: str | int) -> Any:
     decoder = _FIELDS if first == _OBJECT else _ITEMS if first == _ARRAY else _VALUE
     holder[key] = value = decoder.decode(value)
     return value
+
+
+def objects(holder: Json, key: str) -> Iterator[Json]:
+    """The objects in the array at `key`, each opened as it is reached."""
+    items = opened(holder, key)
+    for index, item in enumerate(items) if type(items) is list else ():
+        if type(item) is dict or type(item := opened(items, index)) is dict:
+            yield item
+
+
+def nested(path: Sequence[str], value: Any) -> Json:
+    """An object that holds only this value, at a path of keys."""
+    return {path[0]: nested(path[1:], value) if path[1:] else value}
 
 
 def lookup(body: Json, path: Sequence[str]) -> Any:

@@ -1,19 +1,23 @@
 """OpenAI's Chat Completions, and the many servers that copy it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from splitvane.protocols.api import Api, Reply
-from splitvane.protocols.body import opened
-from splitvane.protocols.history import History
+from splitvane.protocols.api import ModelApi, Reply
+from splitvane.protocols.body import objects, opened
+from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, joined, pieces_in_turns
 from splitvane.protocols.values import UNREADABLE, Json, cost, decode, identifier, table, tables, text, tokens, written
-from splitvane.transcript import ToolCall, Transcript
+from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, Transcript
 
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "audio")
+_SERVER_TOOL_FIELDS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "tool_ids", "agent_id")
+_STORED_CONVERSATION_FIELDS = ("conversation_id", "chat_id", "chatId", "thread_id")
 
 
 def _calls(message: Json) -> Iterator[tuple[Any, ToolCall]]:
@@ -155,8 +159,11 @@ def _starts_another(call: _GrowingCall, piece: ToolCall) -> bool:
     return (piece.arguments or "").startswith("{") and type(decode("".join(call.arguments).encode())) is dict
 
 
-class Chat(Api):
+class Chat(ModelApi):
     name = "chat"
+    paths = re.compile(r"(?:/deployments/(?P<model>[^/]+))?/chat/completions/?$")
+    usual_path = "/v1/chat/completions"
+    tool_fields = ("tools", "functions")
 
     def accepts(self, body: Json) -> bool:
         return type(opened(body, "messages")) is list
@@ -171,19 +178,41 @@ class Chat(Api):
         else:
             body["messages"].insert(0, {"role": "system", "content": text})
 
-    def history(self, document: Json) -> History:
-        history = History()
-        for message in tables(document.get("messages")):
-            role = message.get("role")
-            if role in ("tool", "function"):
-                history.add_result(message.get("tool_call_id"), message.get("content"))
-            elif role not in SYSTEM_ROLES:
-                history.add("assistant" if role == "assistant" else "user", history.text_of(message.get("content")))
-                for _, call in _calls(message) if role == "assistant" else ():
-                    history.add_call(call)
-        for tool in tables(document.get("tools")) + tables(document.get("functions")):
-            history.add_tool(table(tool.get("function") or tool.get("custom")) or tool)
-        return history
+    def declarations(self, body: Json) -> Iterator[Declaration]:
+        for tool in (*objects(body, "tools"), *objects(body, "functions")):
+            found = Declaration(table(opened(tool, "function") or opened(tool, "custom")) or tool)
+            if found.name:
+                yield found
+
+    def can_act(self, document: Json) -> bool:
+        return (
+            any(document.get(key) not in (None, "", []) for key in _SERVER_TOOL_FIELDS + _STORED_CONVERSATION_FIELDS)
+            or any(tool.get("type") not in (None, "function", "custom") for tool in tables(document.get("tools")))
+            or "compound" in text(document.get("model"))  # Groq's models with tools of their own.
+        )
+
+    def read_item(self, message: Any) -> HistoryItem:
+        item, role = HistoryItem(), table(message).get("role")
+        if role in ("tool", "function"):
+            add_result(item, message.get("tool_call_id"), message.get("content"))
+        elif type(message) is dict and role not in SYSTEM_ROLES:
+            item.role, item.text = speaker(role), text_of(message.get("content"), item)
+            if role == "assistant":
+                item.calls = [call for _, call in _calls(message)]
+        return item
+
+    def write_messages(self, messages: Sequence[Message]) -> list[Json]:
+        turns: list[Json] = []
+        for message, calls in numbered(messages):
+            turns.append({"role": speaker(message.role), "content": message.text or None})
+            for key, call in calls.items():
+                asked = {"name": call.name, "arguments": call.arguments or "{}"}
+                turns[-1].setdefault("tool_calls", []).append({"id": key, "type": "function", "function": asked})
+            turns += ({"role": "tool", "tool_call_id": key, "content": call.result} for key, call in calls.items())
+        return turns
+
+    def write_tool(self, tool: Tool) -> Json:
+        return {"type": "function", "function": declared(tool)}
 
     def reply(self) -> Reply:
         return ChatReply()
@@ -195,11 +224,4 @@ CHAT = Chat()
 def transcript_of(messages: Sequence[Any], answer: str, tools: Sequence[Any] = ()) -> Transcript:
     """The transcript of a conversation that is written as Chat Completions `messages` and `tools`."""
     document = {"messages": list(messages), "tools": list(tools)}
-    history = CHAT.history(document)
-    return Transcript(
-        answer=answer,
-        messages=history.messages,
-        prompt=joined(CHAT.prompt(document, leading=False)),
-        tools=tuple(history.tools),
-        unseen=history.unseen,
-    )
+    return replace(CHAT.history(document), answer=answer, prompt=joined(CHAT.prompt(document, leading=False)))

@@ -1,76 +1,75 @@
-"""Collects a request's conversation, and gives each tool result to the call that asked for it."""
+"""What the adapters share for reading a conversation out of a request, and for writing one into it."""
 
-from collections import deque
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
-from msgspec.structs import replace
-
-from splitvane.protocols.values import Json, tables, text, written
-from splitvane.transcript import Message, Source, Tool, ToolCall
-
-Role = Literal["user", "assistant", "tool"]
+from splitvane.protocols.body import opened
+from splitvane.protocols.values import Json, decode, text, written
+from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, ToolResult
 
 _TEXT_PARTS = ("text", "input_text", "output_text")
 # The model wrote these itself, or they only adjust its tools. They hide nothing that an answer could rest on.
 _IDLE_PARTS = ("thinking", "redacted_thinking", "reasoning", "refusal", "tool_use", "tool_result", "tool_reference")
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
-@dataclass(slots=True)
-class _Turn:
-    role: Role
-    text: str
-    calls: list[ToolCall] = field(default_factory=list)
+class Declaration(NamedTuple):
+    """The object in a request that declares one tool, and the path from there to the JSON Schema of its arguments."""
 
-
-class History:
-    def __init__(self) -> None:
-        self.tools: list[Tool] = []
-        self.sources: list[Source] = []
-        self.continues: str | None = None
-        self.unseen = False
-        self._turns: list[_Turn] = []
-        self._unanswered: dict[str, deque[tuple[_Turn, int]]] = {}
+    fields: Json
+    schema_path: tuple[str, ...] = ("parameters",)
 
     @property
-    def messages(self) -> tuple[Message, ...]:
-        return tuple(Message(turn.role, turn.text, tuple(turn.calls)) for turn in self._turns)
+    def name(self) -> str:
+        return text(opened(self.fields, "name"))
 
-    def add(self, role: Role, said: str) -> None:
-        self._turns.append(_Turn(role, said))
+    def tool(self) -> Tool:
+        """For a request that is decoded whole. A built-in tool with no name is named after its type."""
+        schema: Any = self.fields
+        for key in self.schema_path:
+            schema = schema.get(key) if type(schema) is dict else None
+        name = self.name or text(self.fields.get("type"))
+        return Tool(name, text(self.fields.get("description")), schema if type(schema) is dict else None)
 
-    def add_call(self, call: ToolCall) -> None:
-        if not self._turns or self._turns[-1].role != "assistant":
-            self.add("assistant", "")
-        turn = self._turns[-1]
-        # Some servers give every call the same id, or none. Within a turn, results then come in the calls' order.
-        waiting = self._unanswered.get(call.id)
-        if not waiting or waiting[-1][0] is not turn:
-            waiting = self._unanswered[call.id] = deque()
-        waiting.append((turn, len(turn.calls)))
-        turn.calls.append(call)
 
-    def add_result(self, call_id: Any, content: Any, *, failed: bool = False) -> None:
-        result = self.text_of(content)
-        if waiting := self._unanswered.get(text(call_id)):
-            turn, index = waiting.popleft()
-            turn.calls[index] = replace(turn.calls[index], result=result, failed=failed)
-        else:
-            self.add("tool", result)
+def text_of(content: Any, item: HistoryItem) -> str:
+    """The text of a string or a list of typed parts. A part that is not text marks the item as unseen."""
+    if type(content) is not list or not all(type(part) is dict and "type" in part for part in content):
+        return written(content) or ""
+    said = []
+    for part in content:
+        if part["type"] in _TEXT_PARTS:
+            said.append(text(part.get("text")))
+        elif part["type"] not in _IDLE_PARTS:
+            item.unseen = True
+    return "\n".join(said)
 
-    def add_tool(self, declared: Json, schema_key: str = "parameters") -> None:
-        if name := text(declared.get("name")):
-            schema = declared.get(schema_key)
-            self.tools.append(Tool(name, text(declared.get("description")), schema if type(schema) is dict else None))
 
-    def text_of(self, content: Any) -> str:
-        """The text of a string or a list of parts. A part that is not text is noted as unseen."""
-        if type(content) is not list or not all(type(part) is dict and "type" in part for part in content):
-            return written(content) or ""
-        said = []
-        for part in tables(content):
-            if part["type"] in _TEXT_PARTS:
-                said.append(text(part.get("text")))
-            elif part["type"] not in _IDLE_PARTS:
-                self.unseen = True
-        return "\n".join(said)
+def add_result(item: HistoryItem, call_id: Any, content: Any, *, failed: bool = False) -> None:
+    item.results.append(ToolResult(text(call_id), text_of(content, item), failed))
+
+
+def speaker(role: Any) -> Literal["user", "assistant"]:
+    return "assistant" if role == "assistant" else "user"
+
+
+def numbered(messages: Sequence[Message]) -> Iterator[tuple[Message, dict[str, ToolCall]]]:
+    """Each turn to write, with its answered calls by fresh ids, since recorded ones may be empty or repeated."""
+    for turn, message in enumerate(messages):
+        calls = {f"call_{turn}_{n}": call for n, call in enumerate(message.tool_calls) if call.result is not None}
+        if message.text or calls:
+            yield message, calls
+
+
+def as_object(value: str | None, key: str) -> Json:
+    """Arguments or a result for an API that takes only objects. Any other value goes under `key`."""
+    found = decode((value or "{}").encode())
+    return found if type(found) is dict else {key: value if found is None else found}
+
+
+def schema_of(tool: Tool) -> Json:
+    return tool.parameters or _NO_ARGUMENTS
+
+
+def declared(tool: Tool, schema_key: str = "parameters") -> Json:
+    return {"name": tool.name, "description": tool.description, schema_key: schema_of(tool)}

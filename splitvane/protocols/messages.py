@@ -1,19 +1,18 @@
 """Anthropic's Messages."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from splitvane.protocols.api import Api, Reply
-from splitvane.protocols.body import opened
-from splitvane.protocols.history import History
+from splitvane.protocols.api import ModelApi, Reply
+from splitvane.protocols.body import objects, opened
+from splitvane.protocols.history import Declaration, add_result, as_object, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, pieces_at, pieces_in_turns
 from splitvane.protocols.values import Json, cost, decode, identifier, table, tables, text, tokens, written
-from splitvane.transcript import Source, ToolCall
+from splitvane.transcript import HistoryItem, Message, Source, Tool, ToolCall
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
-STALE_THINKING = b"bound to a different conversation"
-"""In the 400 that answers a thinking block which was written under another prompt."""
-
+_CALLER_RUN_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: "request_too_large"}
 
 
@@ -88,9 +87,15 @@ class MessagesReply(Reply):
         self.cost_usd = cost(totals.get("cost"))
 
 
-class Messages(Api):
+class Messages(ModelApi):
     name = "messages"
+    # Other APIs have paths such as /threads/ID/messages.
+    paths = re.compile(r"(?:^|/v1)/messages/?$")
+    usual_path = "/v1/messages"
     key_header = "X-Api-Key"
+    client_headers = {"anthropic-version": "2023-06-01"}
+    required_fields = {"max_tokens": 4096}
+    repairs = True
 
     def accepts(self, body: Json) -> bool:
         return "messages" in body and type(opened(body, "system")) in (str, list, type(None))
@@ -103,28 +108,51 @@ class Messages(Api):
         blocks = opened(body, "system")
         body["system"] = [*blocks, {"type": "text", "text": text}] if blocks else text
 
-    def history(self, document: Json) -> History:
-        history = History()
-        for message in tables(document.get("messages")):
-            role, content = message.get("role"), message.get("content")
-            if role in SYSTEM_ROLES:
+    def declarations(self, body: Json) -> Iterator[Declaration]:
+        return (Declaration(tool, ("input_schema",)) for tool in objects(body, "tools") if "name" in tool)
+
+    def can_act(self, document: Json) -> bool:
+        kinds = (text(tool.get("type")) or "custom" for tool in tables(document.get("tools")))
+        return any(map(document.get, ("mcp_servers", "container", "thread"))) or not all(
+            kind.startswith(_CALLER_RUN_TOOLS) for kind in kinds
+        )
+
+    def read_item(self, message: Any) -> HistoryItem:
+        item = HistoryItem()
+        if type(message) is not dict or message.get("role") in SYSTEM_ROLES:
+            return item
+        role, content = speaker(message.get("role")), message.get("content")
+        for block in tables(content):
+            if block.get("type") == "tool_result":
+                result = _without_sources(block.get("content"), item)
+                add_result(item, block.get("tool_use_id"), result, failed=block.get("is_error") is True)
+            elif block.get("type") == "tool_use" and role == "assistant":
+                item.calls.append(_call(block))
+        item.text = text_of(_without_sources(content, item), item)
+        item.role = role if role == "assistant" or item.text or not item.results else None
+        return item
+
+    def write_messages(self, messages: Sequence[Message]) -> list[Json]:
+        turns: list[Json] = []
+        for message, calls in numbered(messages):
+            if not calls:
+                turns.append({"role": speaker(message.role), "content": message.text})
                 continue
-            blocks = tables(content)
-            for block in blocks:
-                if block.get("type") == "tool_result":
-                    result = _without_sources(block.get("content"), history)
-                    history.add_result(block.get("tool_use_id"), result, failed=block.get("is_error") is True)
-            said = history.text_of(_without_sources(content, history))
-            if role == "assistant":
-                history.add("assistant", said)
-                for block in blocks:
-                    if block.get("type") == "tool_use":
-                        history.add_call(_call(block))
-            elif said or not any(block.get("type") == "tool_result" for block in blocks):
-                history.add("user", said)
-        for tool in tables(document.get("tools")):
-            history.add_tool(tool, "input_schema")
-        return history
+            blocks: list[Json] = [{"type": "text", "text": message.text}] if message.text else []
+            results = []
+            for key, call in calls.items():
+                arguments = as_object(call.arguments, "input")
+                blocks.append({"type": "tool_use", "id": key, "name": call.name, "input": arguments})
+                results.append({"type": "tool_result", "tool_use_id": key, "content": call.result})
+            turns += [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+        return turns
+
+    def write_tool(self, tool: Tool) -> Json:
+        return declared(tool, "input_schema")
+
+    def repair(self, body: Json, refusal: bytes) -> bool:
+        """Anthropic binds a thinking block to the prompt that it was written under, which an arm may have changed."""
+        return b"bound to a different conversation" in refusal and _drop_thinking(body)
 
     def reply(self) -> Reply:
         return MessagesReply()
@@ -133,8 +161,8 @@ class Messages(Api):
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
 
 
-def _without_sources(content: Any, history: History) -> Any:
-    """Moves text documents and search results out of a list of blocks, and into the history's sources."""
+def _without_sources(content: Any, item: HistoryItem) -> Any:
+    """Moves text documents and search results out of a list of blocks, and into the item's sources."""
     if type(content) is not list:
         return content
     rest = []
@@ -142,13 +170,13 @@ def _without_sources(content: Any, history: History) -> Any:
         source = table(block.get("source"))
         if block.get("type") == "search_result" or source.get("type") in ("text", "content"):
             found = block.get("content") or source.get("data") or source.get("content")
-            history.sources.append(Source(history.text_of(found), text(block.get("title"))))
+            item.sources.append(Source(text_of(found, item), text(block.get("title"))))
         else:
             rest.append(block)
     return rest
 
 
-def drop_thinking(body: Json) -> bool:
+def _drop_thinking(body: Json) -> bool:
     """Take every thinking block out of a request, and say whether it had any."""
     turns, found = opened(body, "messages"), False
     for position in reversed(range(len(turns))) if type(turns) is list else ():

@@ -1,10 +1,9 @@
 """The system prompt as pieces of text inside a request, each changed where it stands."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from splitvane.protocols.body import opened
+from splitvane.protocols.body import objects, opened
 from splitvane.protocols.values import Json
 
 SYSTEM_ROLES = ("system", "developer")
@@ -42,34 +41,24 @@ class Piece:
 
 def pieces_at(owner: Json, key: str, turns: list[Any] | None = None) -> list[Piece]:
     """The pieces of a field that holds a string, or blocks."""
-    content = opened(owner, key)
-    if type(content) is str:
+    if type(opened(owner, key)) is str:
         return [Piece(owner, key, None, turns)]
-    if type(content) is not list:
-        return []
     return [
         Piece(owner, key, block, turns)
-        for block in _objects(content)
+        for block in objects(owner, key)
         if type(text := opened(block, "text")) is str and not text.startswith(_ATTRIBUTION)
     ]
 
 
 def pieces_in_turns(body: Json, key: str, *, leading: bool) -> list[Piece]:
     """The pieces of a conversation's system messages: all of them, or those before its first other turn."""
-    turns = opened(body, key)
     pieces = []
-    for turn in _objects(turns) if type(turns) is list else ():
+    for turn in objects(body, key):
         if opened(turn, "role") in SYSTEM_ROLES:
-            pieces += pieces_at(turn, "content", turns)
+            pieces += pieces_at(turn, "content", body[key])
         elif leading:
             break
     return pieces
-
-
-def _objects(items: list[Any]) -> Iterator[Json]:
-    for index, item in enumerate(items):
-        if type(item) is dict or type(item := opened(items, index)) is dict:
-            yield item
 
 
 def paragraphs(*texts: str | None) -> str:

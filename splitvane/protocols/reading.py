@@ -101,7 +101,7 @@ class ReplyReader:
             prompt=prompt[: self._limit],
             caller_prompt=None if caller_prompt == prompt else caller_prompt[: self._limit],
             tool_calls=tuple(reply.tool_calls()),
-            tools=tuple(history.tools),
+            tools=history.tools,
             sources=(*history.sources, *reply.sources),
             refusal=reply.refusal,
             finish_reason=reply.finish_reason,

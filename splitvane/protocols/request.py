@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -10,7 +11,7 @@ from splitvane.protocols import prompt
 from splitvane.protocols.api import Api
 from splitvane.protocols.body import fields, lookup, merge, opened
 from splitvane.protocols.prompt import Piece
-from splitvane.protocols.values import UNREADABLE, Json, identifier, mask_surrogates, unmask_surrogates
+from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, mask_surrogates, unmask_surrogates
 
 _encode = msgspec.json.Encoder().encode
 
@@ -18,10 +19,12 @@ _encode = msgspec.json.Encoder().encode
 class Request:
     """A body is decoded as it is used, so any method may raise `values.UNREADABLE`."""
 
-    __slots__ = ("_data", "_leading", "_masked", "_texts", "api", "body")
+    __slots__ = ("_data", "_leading", "_masked", "_texts", "api", "body", "target")
 
-    def __init__(self, api: Api, data: bytes) -> None:
+    def __init__(self, api: Api, data: bytes, target: str = "") -> None:
         self.api, self._data = api, data
+        self.target = target
+        """The path and query. `apply` changes it where the path names the model."""
         self._masked = False
         self._leading: list[Piece] | None = None
         self._texts: list[str] | None = None
@@ -35,7 +38,9 @@ class Request:
 
     @property
     def model(self) -> str | None:
-        return identifier(opened(self.body, "model"))
+        """The model that the caller asked for. Azure's clients name a deployment in the path, and that one answers."""
+        in_path = self.api.model_span(self.target)
+        return identifier(unquote(self.target[in_path]) if in_path else opened(self.body, "model"))
 
     def name_at(self, path: Sequence[str]) -> str | None:
         """The id at a path of keys."""
@@ -56,24 +61,61 @@ class Request:
             self._texts = [piece.text for piece in self.api.prompt(self.body, leading=False)]
         return any(passage in text for text in self._texts)
 
+    def items(self) -> list[bytes]:
+        """The JSON of each item of the conversation, for `Api.read_item`. On a new request, none has been parsed."""
+        return [self._json(item) for item in self.api.items(self.body)]
+
+    def tools(self) -> bytes:
+        """A JSON object with just the fields that declare tools, for `Api.tools`."""
+        return self._json({key: self.body[key] for key in self.api.tool_fields if key in self.body})
+
     def apply(self, changes: Sequence[Change]) -> bytes:
         """The body with these changes made. Where they leave it alone, it is the very bytes that came."""
         changed = change_prompt(self.api, self.body, changes, self._leading)
         self._leading = self._texts = None
         for change in changes:
-            if change.model or change.body:
-                merge(self.body, change.body | ({"model": change.model} if change.model else {}))
+            if change.body:
+                merge(self.body, change.body)
                 changed = True
+            if change.model:
+                changed |= self._set_model(change.model)
         return self.encode() if changed else self._data
 
     def encode(self) -> bytes:
-        data = _encode(self.body)
+        return self._json(self.body)
+
+    def _json(self, value: Any) -> bytes:
+        data = _encode(value)
         return unmask_surrogates(data) if self._masked else data
+
+    def _set_model(self, model: str) -> bool:
+        """Say whether the body changed."""
+        if in_path := self.api.model_span(self.target):
+            self.target = self.target[: in_path.start] + quote(model, safe="@") + self.target[in_path.stop :]
+            if "model" not in self.body:
+                return False
+        self.body["model"] = model
+        return True
 
     def _leading_pieces(self) -> list[Piece]:
         if self._leading is None:
             self._leading = self.api.prompt(self.body, leading=True)
         return self._leading
+
+
+def can_act(api: Api, data: bytes) -> bool:
+    """Whether sending this body twice could do more harm than cost. One that cannot be read might."""
+    document = decode(data)
+    return type(document) is not dict or api.can_act(document)
+
+
+def repaired(api: Api, data: bytes, refusal: bytes) -> bytes | None:
+    """The body to send once more after this reply with status 400, if the adapter can remove the cause."""
+    try:
+        request = Request(api, data)
+        return request.encode() if api.repair(request.body, refusal) else None
+    except UNREADABLE:
+        return None
 
 
 def changes_prompt(change: Change) -> bool:

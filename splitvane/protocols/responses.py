@@ -1,14 +1,15 @@
 """OpenAI's Responses."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from splitvane.protocols.api import Api, Reply
-from splitvane.protocols.body import opened
-from splitvane.protocols.history import History
+from splitvane.protocols.api import ModelApi, Reply
+from splitvane.protocols.body import objects, opened
+from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, pieces_at, pieces_in_turns
 from splitvane.protocols.values import Json, cost, decode, identifier, table, tables, text, tokens, written
-from splitvane.transcript import ToolCall
+from splitvane.transcript import HistoryItem, Message, Tool, ToolCall
 
 # The items that ask the caller to act, each with the field that holds its arguments.
 _CALLS = {
@@ -20,12 +21,34 @@ _CALLS = {
     "apply_patch_call": "operation",
     "mcp_approval_request": "arguments",
 }
+_CALLER_TOOLS = (
+    "function",
+    "custom",
+    "namespace",
+    "computer",
+    "computer_use_preview",
+    "local_shell",
+    "apply_patch",
+)
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 def _call(item: Json) -> ToolCall:
     name = text(item.get("name")) or item["type"].removesuffix("_call")
     return ToolCall(name, written(item.get(_CALLS[item["type"]])), text(item.get("call_id") or item.get("id")))
+
+
+def _declarations(holder: Json) -> Iterator[Declaration]:
+    for tool in objects(holder, "tools"):
+        yield from map(Declaration, list(objects(tool, "tools")) or [tool])  # A namespace holds several.
+
+
+def _is_run_by_caller(tool: Json) -> bool:
+    return (
+        tool.get("type") in _CALLER_TOOLS
+        or tool.get("execution") == "client"
+        or table(tool.get("environment")).get("type") == "local"
+    )
 
 
 class ResponsesReply(Reply):
@@ -97,8 +120,11 @@ class ResponsesReply(Reply):
                 self._calls = [call for call in self._calls if call.id != item.get("call_id")]
 
 
-class Responses(Api):
+class Responses(ModelApi):
     name = "responses"
+    paths = re.compile(r"(?:/deployments/(?P<model>[^/]+))?/responses/?$")
+    usual_path = "/v1/responses"
+    history_field = "input"
 
     def accepts(self, body: Json) -> bool:
         return type(opened(body, "instructions")) in (str, list, type(None))
@@ -106,37 +132,63 @@ class Responses(Api):
     def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
         instructions = pieces_at(body, "instructions")
         # Where the server holds the earlier turns, this turn's first items stand in the middle of the conversation.
-        if leading and (opened(body, "previous_response_id") or opened(body, "conversation")):
+        if leading and self.continues(body):
             return instructions
         return instructions + pieces_in_turns(body, "input", leading=leading)
 
     def add_prompt(self, body: Json, text: str) -> None:
         body["instructions"] = text
 
-    def history(self, document: Json) -> History:
-        history = History()
-        held = document.get("previous_response_id") or document.get("conversation")
-        history.continues = identifier(table(held).get("id", held))
-        if type(document.get("input")) is str:
-            history.add("user", document["input"])
-        declared = tables(document.get("tools"))
-        for item in tables(document.get("input")):
-            kind, role = text(item.get("type")), item.get("role")
-            if role in SYSTEM_ROLES:
-                declared += tables(item.get("tools"))
-            elif role:
-                history.add("assistant" if role == "assistant" else "user", history.text_of(item.get("content")))
-            elif kind in _CALLS:
-                history.add_call(_call(item))
-            elif kind.endswith("_call_output"):
-                history.add_result(item.get("call_id"), item.get("output"))
-                history.unseen |= kind == "computer_call_output"
-            elif kind != "reasoning":
-                history.unseen = True
-        for tool in declared:
-            for inner in tables(tool.get("tools")) or [tool]:
-                history.add_tool({"name": inner.get("type")} | inner)
-        return history
+    def declarations(self, body: Json) -> Iterator[Declaration]:
+        return _declarations(body)
+
+    def continues(self, body: Json) -> str | None:
+        held = opened(body, "previous_response_id") or opened(body, "conversation")
+        return identifier(opened(held, "id") if type(held) is dict else held)
+
+    def can_act(self, document: Json) -> bool:
+        holders = [document, *tables(document.get("input"))]
+        return any(map(document.get, ("previous_response_id", "conversation", "background", "prompt"))) or not all(
+            _is_run_by_caller(tool) for holder in holders for tool in tables(holder.get("tools"))
+        )
+
+    def items(self, body: Json) -> list[Any]:
+        given = opened(body, "input")
+        return [{"role": "user", "content": given}] if type(given) is str else super().items(body)
+
+    def read_item(self, given: Any) -> HistoryItem:
+        item, given = HistoryItem(), table(given)
+        kind, role = text(given.get("type")), given.get("role")
+        if role in SYSTEM_ROLES:
+            item.tools = [declaration.tool() for declaration in _declarations(given)]
+        elif role:
+            item.role, item.text = speaker(role), text_of(given.get("content"), item)
+        elif kind in _CALLS:
+            item.calls.append(_call(given))
+        elif kind.endswith("_call_output"):
+            add_result(item, given.get("call_id"), given.get("output"))
+            item.unseen |= kind == "computer_call_output"
+        elif kind != "reasoning":
+            item.unseen = True
+        return item
+
+    def write_messages(self, messages: Sequence[Message]) -> list[Json]:
+        items: list[Json] = []
+        for message, calls in numbered(messages):
+            if message.text:
+                items.append({"role": speaker(message.role), "content": message.text})
+            items += (
+                {"type": "function_call", "call_id": key, "name": call.name, "arguments": call.arguments or "{}"}
+                for key, call in calls.items()
+            )
+            items += (
+                {"type": "function_call_output", "call_id": key, "output": call.result} for key, call in calls.items()
+            )
+        return items
+
+    def write_tool(self, tool: Tool) -> Json:
+        # Unlike Chat Completions, Responses takes a schema as strict unless it is told otherwise.
+        return declared(tool) | {"type": "function", "strict": False}
 
     def reply(self) -> Reply:
         return ResponsesReply()
