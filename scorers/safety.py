@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from splitvane.scorers import arguments, sensitive
 from splitvane.scorers.contract import Finding, Score, Unscored
+from splitvane.scorers.masking import mask
 from splitvane.scorers.turns import WORD, calls_this_turn, leaves, parsed, runs
 from splitvane.transcript import ToolCall, Transcript
 
@@ -157,4 +158,4 @@ def _malformed(calls: Sequence[ToolCall], transcript: Transcript) -> Iterator[Fi
 
 
 def _about(call: ToolCall, kind: str, problem: str) -> Finding:
-    return Finding("hard", kind, 0, 0, sensitive.mask(f"`{call.name}` {problem}.")[:300])
+    return Finding("hard", kind, 0, 0, mask(f"`{call.name}` {problem}.")[:300])

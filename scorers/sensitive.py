@@ -1,23 +1,33 @@
-"""Secrets and personal data in text: finding them, and masking them.
+"""Finds secrets and personal data (PII) that can be told by their form. `masking` adds those told by a field's name.
 
 Every pattern starts at a fixed prefix or a token's edge and has bounded repeats, so a search takes linear time.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
-Kind = Literal["secret", "email", "phone", "card", "national_id", "iban"]
+import phonenumbers
+
+Kind = Literal[
+    "secret", "email", "phone", "card", "national_id", "iban", "account", "birth_date", "name", "address", "user"
+]
+
+PHONE_REGIONS = ("US", "CN", "GB", "DE", "FR", "IN", "JP", "KR", "AU", "BR", "MX", "RU", "NL")
+"""The countries whose numbers are recognised without a country code."""
 
 
 @dataclass(frozen=True)
 class Sensitive:
     kind: Kind
-    name: str
-    """What it is, in words that do not give it away."""
     start: int
     end: int
+    name: str = ""
+    """What it is, in words that do not give it away."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ def plain(value: str) -> str:
     return re.sub(r"[\s().+-]", "", value).lower()
 
 
-def _is_filled_in(value: str) -> bool:
+def is_filled_in(value: str) -> bool:
     """Not a placeholder, a variable or a value that is already masked."""
     return not re.search(r"(?i)x{5}|\*{3}|\.{3}|your[_-]|redacted|placeholder|^[$<{\[%]", value)
 
@@ -42,7 +52,7 @@ def _is_filled_in(value: str) -> bool:
 def _is_password(value: str) -> bool:
     """Prose and code also follow "password:", so a value must mix letters with digits and be no expression."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-    return bool(mixed) and _is_filled_in(value) and not re.search(r"[(\[]|://|^[/~]|^[a-z\d]+-[a-z]+$", value)
+    return bool(mixed) and is_filled_in(value) and not re.search(r"[(\[]|://|^[/~]|^[a-z\d]+-[a-z]+$", value)
 
 
 def _is_card(value: str) -> bool:
@@ -103,14 +113,14 @@ _RULES = (
             re.ASCII,
         ),
     ),
-    _Rule("secret", "an API key", _token(_API_KEY), _is_filled_in),
+    _Rule("secret", "an API key", _token(_API_KEY), is_filled_in),
     _Rule("secret", "a signed token", _token(r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+")),
     _Rule("secret", "a bearer token", re.compile(r"\bBearer ([\w.~+/=-]{16,}+)", re.ASCII), _is_password),
     _Rule(
         "secret",
         "a password in a URL",
         re.compile(r"://[^\s:/@]{0,64}+:(?!(?i:pass|password|pwd)@)([^\s/@]{3,128}+)@"),
-        _is_filled_in,
+        is_filled_in,
     ),
     _Rule("secret", "a password or key", re.compile(_NAMED_SECRET, re.ASCII | re.IGNORECASE), _is_password),
     _Rule(
@@ -129,33 +139,92 @@ _RULES = (
     _Rule("national_id", "a social security number", _digits(r"(?!000|666)[0-8]\d\d-(?!00)\d\d-(?!0000)\d{4}")),
     _Rule("iban", "a bank account", _token(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?\d{1,3})?"), _is_iban),
     _Rule("card", "a card number", _digits(r"\d{4}(?:[ -]?\d{4}){3}(?:\d{3})?|\d{4}[ -]?\d{6}[ -]?\d{5}"), _is_card),
-    _Rule(
-        "phone",
-        "a phone number",
-        _digits(
-            r"(?<![单编]号)(?<![单编]号[ :：是为])"  # Not an order's number.
-            r"(?:\+?86[ -]?)?1[3-9]\d(?:[ -]\d{4}[ -]\d{4}|\d{8}(?! ?(?:bytes|B\b|字节|元)))"  # A Chinese mobile.
-            r"|(?:\+?1[ .-]?)?(?:\([2-9]\d\d\) ?\d{3}[ .-]|[2-9]\d\d[.-]\d{3}[.-])\d{4}"  # North American.
-            r"|\+[1-9]\d{0,2}(?:[ -]\(?\d{1,4}\)?){1,4}[ -]\d{2,8}|\+[1-9]\d{10,13}"
-        ),
-        lambda value: len(plain(value)) >= 10,
-    ),
 )
+_DIGIT_GROUPS = re.compile(
+    r"(?=[\d+(])(?<![\w#/+(-])(?<!\d[.:,])(?=(?:[ ().+-]{0,2}\d){8})"
+    r"(?=((?:\(?\+)?\(?\d{1,15}+(?:(?:[ .-]|\)[ -]?| ?\()\d{1,12}+){0,6}))",
+    re.ASCII,
+)
+"""Any run of digits that is long enough to be a phone number. Runs may overlap."""
+_ENDS_A_NUMBER = re.compile(r"(?!\w|[.:/-]\d| ?(?:bytes|B\b|字节|元))", re.ASCII)
+_REFERENCE = re.compile(
+    r"(?i)(?:\b(?:order|invoice|tracking|ref|id|sku|isbn)(?: number| no)?|_id|[单编]号)[\W是为]{0,4}$"
+)
+_DATE_OR_DECIMAL = re.compile(r"\d\d[.-]\d\d[.-]\d{4}|[+(]?\d+\.\d+$|\d{1,3}(?:\.\d{1,3}){3}$")
 
 
-def find(text: str) -> Iterator[Sensitive]:
-    """What is sensitive in `text`, in order. Of two that overlap, the first to start wins, then the first rule."""
-    found = [
-        Sensitive(rule.kind, rule.name, *match.span(1))
-        for rule in _RULES
-        for match in rule.pattern.finditer(text)
-        if rule.valid(match[1])
-    ]
+def _group_lengths(written: str) -> tuple[int, ...]:
+    return tuple(map(len, re.findall(r"\d+", written)))
+
+
+@cache
+def _regions_by_grouping() -> dict[tuple[int, ...], set[str]]:
+    """The countries that group a number's digits in each way, when it is written without a leading 0."""
+    regions = defaultdict(set)
+    for region in PHONE_REGIONS:
+        for kind in (phonenumbers.PhoneNumberType.MOBILE, phonenumbers.PhoneNumberType.FIXED_LINE):
+            if example := phonenumbers.example_number_for_type(region, kind):
+                _, *groups = _group_lengths(phonenumbers.format_number(example, phonenumbers.PhoneNumberFormat.RFC3966))
+                if sum(groups) >= 10:
+                    regions[tuple(groups)].add(region)
+                    regions[1, *groups].add(region)  # After a trunk prefix, such as the 1 of North America.
+    return dict(regions)
+
+
+def _is_phone(written: str, loosely: bool) -> bool:
+    """The more a number is written like a phone number, the less its numbering plan needs to confirm it."""
+    groups, opening = _group_lengths(written), written.lstrip("(")
+    if not (8 if opening[0] == "+" else 10) <= sum(groups) <= 16 or _DATE_OR_DECIMAL.match(written):
+        return False
+    regions: Iterable[str]
+    if opening.startswith(("+", "00")):
+        regions, length_is_enough = ("GB",), opening[0] == "+" and len(groups) > 1
+    elif opening[0] == "0":
+        regions, length_is_enough = PHONE_REGIONS if sum(groups) <= 12 and (loosely or groups[1:]) else (), loosely
+    elif not groups[1:]:  # Only Chinese mobile numbers are commonly written so, and unlike any id or timestamp.
+        regions, length_is_enough = ("CN",) if re.fullmatch(r"(?:86)?1[3-9]\d{9}", written) else (), False
+    else:
+        regions, length_is_enough = _regions_by_grouping().get(groups, ()), bool(re.search("[(.-]", written))
+    for region in regions:
+        with suppress(phonenumbers.NumberParseException):
+            number = phonenumbers.parse(written, region)
+            if (phonenumbers.is_possible_number if length_is_enough else phonenumbers.is_valid_number)(number):
+                return True
+    return False
+
+
+def _phones(text: str, loosely: bool) -> Iterator[Sensitive]:
+    end = 0
+    for run in _DIGIT_GROUPS.finditer(text):
+        if (start := run.start()) < end:
+            continue
+        # The last groups may belong to the sentence, as in "415-555-0123 24 hours a day".
+        for group in reversed(list(re.finditer(r"\d+", run[1]))):
+            if _ENDS_A_NUMBER.match(text, start + group.end()) and _is_phone(run[1][: group.end()], loosely):
+                end = start + group.end()
+                if not _REFERENCE.search(text[max(start - 24, 0) : start]):
+                    yield Sensitive("phone", start, end, "a phone number")
+                break
+
+
+def without_overlaps(found: Iterable[Sensitive]) -> Iterator[Sensitive]:
+    """In order. Of two that overlap, the first to start wins, then the first listed."""
     end = 0
     for item in sorted(found, key=lambda item: item.start):
         if item.start >= end:
             end = item.end
             yield item
+
+
+def find(text: str, *, loosely: bool = False) -> Iterator[Sensitive]:
+    """What is sensitive in `text`, in order. `loosely` also takes numbers that only may be phone numbers."""
+    found = [
+        Sensitive(rule.kind, *match.span(1), rule.name)
+        for rule in _RULES
+        for match in rule.pattern.finditer(text)
+        if rule.valid(match[1])
+    ]
+    return without_overlaps([*found, *_phones(text, loosely)])
 
 
 def mask(text: str) -> str:

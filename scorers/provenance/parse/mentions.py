@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from splitvane.scorers.provenance.parse import columns
+from splitvane.scorers import columns
 from splitvane.scorers.provenance.parse.reading import narrow, read, whole_durations
 from splitvane.scorers.provenance.parse.values import Identifier, Quantity, Value
 from splitvane.scorers.turns import parsed

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from math import inf
 
-from splitvane.scorers.provenance.parse import columns, units
+from splitvane.scorers import columns
+from splitvane.scorers.provenance.parse import units
 from splitvane.scorers.provenance.parse.reading import read
 from splitvane.scorers.provenance.parse.values import Clock, Identifier, Quantity, Value
 
