@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from splitvane.analysis.abtest.results import UNIT_ENDINGS, Interval, Metric
+from splitvane.analysis.metrics import BUILT_IN, Interval, Metric
 from splitvane.clock import DAY, HOUR
 
 UNKNOWN = "–"
@@ -15,22 +15,11 @@ VERDICTS = {
     "no_difference": "No difference",
     "invalid": "Invalid",
 }
-_LABELS = {
-    "thumbs": "thumbs up",
-    "task_success": "task success",
-    "latency_seconds": "latency",
-    "first_token_seconds": "time to first token",
-    "input_tokens": "input tokens",
-    "output_tokens": "output tokens",
-    "cost_usd": "cost",
-    "answer_chars": "answer length",
-    "calls_per_task": "calls per task",
-}
 
 
 def label(name: str) -> str:
     """A metric's name in a sentence. Names that the user chose stay as they were written."""
-    return _LABELS.get(name, name)
+    return BUILT_IN[name].label if name in BUILT_IN else name
 
 
 def number(amount: float) -> str:
@@ -58,7 +47,7 @@ def share(part: float) -> str:
 
 
 def _is_rate(metric: Metric) -> bool:
-    return metric.bounds == (0, 1) and not metric.name.endswith(UNIT_ENDINGS)
+    return metric.unit == "rate"
 
 
 def _sign(amount: float) -> str:
@@ -66,11 +55,11 @@ def _sign(amount: float) -> str:
 
 
 def _digits(metric: Metric, size: float) -> str:
-    return _hundredths(size) if _is_rate(metric) else ("$" if metric.name.endswith("_usd") else "") + number(size)
+    return _hundredths(size) if _is_rate(metric) else ("$" if metric.unit == "usd" else "") + number(size)
 
 
 def _unit(metric: Metric) -> str:
-    return " points" if _is_rate(metric) else " s" if metric.name.endswith("_seconds") else ""
+    return " points" if _is_rate(metric) else " s" if metric.unit == "seconds" else ""
 
 
 def value(metric: Metric, level: float | None) -> str:

@@ -21,7 +21,7 @@ from splitvane.analysis.abtest.comparison import look
 from splitvane.analysis.abtest.cumulative import CumulativeSums
 from splitvane.analysis.abtest.design import ALPHA, ArmData, ArmMemory, Design
 from splitvane.analysis.abtest.estimates import RHO, Moments, Summary
-from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.metrics import Metric
 
 VOTES, EVERY_RESPONSE = Traffic(), Traffic(votes=False)
 TUNING = 5000

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from splitvane.analysis.metrics import part_of
 from splitvane.config.scorers import CompositeConfig, JudgeConfig, ScorerConfig, scorer_of
 from splitvane.scorers.contract import Result, Score, Unscored
 
@@ -30,7 +31,7 @@ def combine(table: CompositeConfig, tables: dict[str, ScorerConfig], results: Ma
         if result is None or (isinstance(result, Unscored) and result.failed):
             return Unscored("dimension_failed", failed=True, detail=f"{scorer} gave no score.")
         if isinstance(result, Score):
-            value = result.value if metric == scorer else result.parts.get(metric.rpartition(".")[2])
+            value = result.parts.get(part) if (part := part_of(metric, scorer)) else result.value
             if value is not None:
                 values[metric] = value
     findings = tuple(found for result in results.values() if isinstance(result, Score) for found in result.findings)

@@ -9,7 +9,8 @@ from splitvane.analysis.abtest.design import ArmData, Design
 from splitvane.analysis.abtest.estimates import Contrast, contrast
 from splitvane.analysis.abtest.figures import plain_boundary
 from splitvane.analysis.abtest.goal import GoalTest
-from splitvane.analysis.abtest.results import Metric, MetricResult
+from splitvane.analysis.abtest.results import MetricResult
+from splitvane.analysis.metrics import Metric
 
 _COVERAGE = Metric("coverage")
 
@@ -74,9 +75,8 @@ def _could_account_for(gap: Gap, goal: GoalTest) -> bool:
 
 def leaning(metric: Metric, result: MetricResult) -> int:
     """1 where the challenger is proven better, -1 where it is proven worse."""
-    if not (result.significant and result.difference) or metric.better == "neither":
-        return 0
-    return 1 if metric.sign * result.difference > 0 else -1
+    movement = metric.movement(result.interval) if result.significant and result.interval else None
+    return (movement == "better") - (movement == "worse")
 
 
 def disputes(design: Design, results: dict[str, MetricResult]) -> list[tuple[str, str, int]]:
@@ -87,14 +87,15 @@ def disputes(design: Design, results: dict[str, MetricResult]) -> list[tuple[str
 
     def hint(name: str) -> int:
         result = results[name]
-        clear = result.interval and abs(result.difference or 0) > 2 * (result.std_error or 0)
-        return leaning(design.metrics[name], msgspec.structs.replace(result, significant=bool(clear)))
+        difference, reach = result.difference or 0, 2 * (result.std_error or 0)
+        loose = MetricResult(interval=(difference - reach, difference + reach), significant=bool(result.interval))
+        return leaning(design.metrics[name], loose)
 
     judges, people = (
         [name for name, metric in design.metrics.items() if metric.source == source] for source in ("judge", "people")
     )
     # The parts of a judge's score would only repeat what its total says.
-    judges = [name for name in judges if name == design.goal or name.rpartition(".")[0] not in judges]
+    judges = [name for name in judges if name == design.goal or design.metrics[name].parent not in judges]
     return [
         (judge, feedback, hint(judge))
         for judge, feedback in product(judges, people)
@@ -104,8 +105,8 @@ def disputes(design: Design, results: dict[str, MetricResult]) -> list[tuple[str
 
 def warnings(design: Design, arm: str, gaps: dict[str, Gap], results: dict[str, MetricResult]) -> list[str]:
     found = []
-    for name, gap in gaps.items():
-        if name.rpartition(".")[0] not in gaps:
+    for gap in gaps.values():
+        if gap.metric.parent not in gaps:
             clause = gap.describe(arm, design.control)
             found.append(f"{clause[0].upper()}{clause[1:]}, so the means may not compare like with like.")
     for judge, feedback, way in disputes(design, results):

@@ -11,6 +11,7 @@ from splitvane.analysis.abtest.design import ArmData, ArmMemory, Design, Pace, R
 from splitvane.analysis.abtest.goal import GoalTest, look_at_goal
 from splitvane.analysis.abtest.guardrails import GuardrailTest, look_at_guardrails, settled
 from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, MetricResult, SegmentResult
+from splitvane.analysis.abtest.scales import fix_scales
 from splitvane.analysis.abtest.verdict import Challenger, Ruling
 from splitvane.clock import DAY, utc
 
@@ -33,10 +34,11 @@ def decide(
 ) -> tuple[ExperimentResult, RunMemory]:
     """Take a look. The memory that it returns belongs to the next look at the same run, which starts at `Memory()`."""
     groups = {name: arms.get(name) or ArmData() for name in (design.control, *design.challengers)}
+    design, scales, warnings = fix_scales(design, groups, memory)
     control, shares = groups[design.control], design.shares
     segments = list(dict.fromkeys([*design.segments, *(name for arm in groups.values() for name in arm.segments)]))
     results = {design.control: _arm_result(design, segments, control, control)}
-    challengers, warnings = [], []
+    challengers = []
     for name in design.challengers:
         goal, gates = look(design, control, groups[name], memory.arms.get(name) or ArmMemory(), now)
         results[name] = _arm_result(design, segments, control, groups[name], (goal, gates))
@@ -84,7 +86,7 @@ def decide(
         arms={name: replace(arm, planned_share=shares[name]) for name, arm in results.items()},
     )
     # Nothing is learnt from data that fails the ratio check.
-    return result, RunMemory(memory.arms if flagged else {arm.name: arm.memory for arm in challengers}, pace)
+    return result, RunMemory(memory.arms if flagged else {arm.name: arm.memory for arm in challengers}, pace, scales)
 
 
 def _arm_result(

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from splitvane.analysis.abtest.estimates import Contrast, Summary, contrast
-from splitvane.analysis.abtest.results import Interval, Metric
+from splitvane.analysis.metrics import Interval, Metric
 from splitvane.clock import DAY
 
 MDE = 0.03
@@ -20,6 +20,8 @@ class Design(msgspec.Struct, frozen=True, kw_only=True):
     """Every arm, with its planned weight."""
     metrics: dict[str, Metric]
     """Every metric to report, in order. The goal and the guardrails are among them."""
+    inferred: tuple[str, ...] = ()
+    """The metrics whose range was not declared, but read from their values."""
     goal: str
     mde: float = MDE
     alpha: float = ALPHA
@@ -109,3 +111,5 @@ class RunMemory(msgspec.Struct, frozen=True):
 
     arms: dict[str, ArmMemory] = {}
     pace: Pace | None = None
+    scales: dict[str, Interval | None] = {}
+    """Inferred ranges, each fixed from the first look that could test its metric."""

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.metrics import Metric
 
 Floats = NDArray[np.float64]
 
@@ -147,7 +147,7 @@ def contrast(metric: Metric, control: Moments, challenger: Moments) -> Contrast:
     if not variance:
         return Contrast(control, challenger, 0.0, 0.0, 0.0)
     readiness = min(control.users / MIN_USERS, challenger.users / MIN_USERS, float(math.isfinite(variance)))
-    if metric.bounds:
+    if metric.in_range(both.mean):
         rate = metric.scaled(both.mean)
         readiness = min(readiness, min(rate, 1 - rate) * min(control.weight, challenger.weight) / MIN_EVENTS)
     return Contrast(control, challenger, challenger.mean - control.mean, variance, readiness)

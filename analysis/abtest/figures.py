@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from splitvane.analysis.abtest import boundaries
 from splitvane.analysis.abtest.design import Design
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, Moments, Summary
-from splitvane.analysis.abtest.results import Interval, Metric, MetricResult
+from splitvane.analysis.abtest.results import MetricResult
+from splitvane.analysis.metrics import Interval, Metric
 
 # A metric with no margin has no difference of interest, so its sequence is tuned by sample size: the boundary is
 # lowest at about ten times this many users an arm, and rises only slowly after.
@@ -38,7 +39,7 @@ def level(design: Design, metric: Metric, summary: Summary) -> MetricResult:
 def _mean_interval(metric: Metric, values: Moments, boundary: float) -> Interval | None:
     if values.users < MIN_USERS:
         return None
-    if not metric.bounds:
+    if not (metric.bounds and metric.in_range(values.mean)):
         reach = boundary * math.sqrt(values.variance)
         return (values.mean - reach, values.mean + reach) if reach else None
     # Wilson (1927), on the number of independent trials that would give this variance. It has a width even at 0%.
@@ -78,7 +79,7 @@ def with_difference(
     if interval is None:
         return result
     low, high = interval
-    limit = metric.span if metric.bounds else math.inf
+    limit = metric.span if metric.in_range(pair.control.mean, pair.challenger.mean) else math.inf
     return replace(
         result,
         interval=(max(low, -limit), min(high, limit)),

@@ -5,7 +5,7 @@ import msgspec
 from splitvane.analysis.abtest import boundaries
 from splitvane.analysis.abtest.design import ArmMemory, Crossing, Design
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
-from splitvane.analysis.abtest.results import Interval, Metric
+from splitvane.analysis.metrics import Interval, Metric
 
 # A relative mde is next to nothing where the mean is small beside the spread, as with revenue. A boundary tuned for it
 # would miss even a huge effect, so none is tuned for under 0.02 standard deviations.
@@ -39,7 +39,7 @@ def needed_information(metric: Metric, alpha: float, *, one_look: bool = False) 
 
 def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) -> GoalTest:
     metric, alpha = design.metrics[design.goal], design.arm_alpha
-    if memory.goal != metric:
+    if not metric.same_test(memory.goal):
         memory = ArmMemory(metric, gates=memory.gates)
     mde = in_units(metric, design.mde, pair)
     needed = needed_information(metric, alpha, one_look=design.one_look)

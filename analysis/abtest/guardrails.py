@@ -10,7 +10,8 @@ from splitvane.analysis.abtest import boundaries
 from splitvane.analysis.abtest.design import ArmData, Design, Settled
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.abtest.goal import GoalTest, likely_variance
-from splitvane.analysis.abtest.results import Gate, GateStatus, Interval, Metric
+from splitvane.analysis.abtest.results import Gate, GateStatus
+from splitvane.analysis.metrics import FEEDBACK, Interval, Metric
 from splitvane.clock import DAY
 
 PEOPLE_MARGIN = 0.05
@@ -68,9 +69,9 @@ def _peoples_voice(design: Design, control: ArmData) -> Metric:
         for metric in design.metrics.values()
         if metric.source == "people" and control.summary(metric.name).values.users
     ]
-    usual = [metric for metric in given if metric.name in ("thumbs", "task_success")]
+    usual = [metric for metric in given if metric.name in FEEDBACK]
     varied = [metric for metric in given if control.summary(metric.name).values.variance]
-    fallback = design.metrics.get("thumbs", Metric("thumbs"))
+    fallback = design.metrics.get("thumbs", FEEDBACK["thumbs"])
     return max(usual or varied, key=lambda metric: control.summary(metric.name).values.users, default=fallback)
 
 
@@ -141,7 +142,11 @@ def _standing(test: GuardrailTest, earlier: tuple[Settled, ...]) -> GateStatus:
     status: Literal["cleared", "harmed"] = (
         "harmed" if rule.metric.sign * test.pair.difference < -test.margin else "cleared"
     )
-    holds = test.pair.users >= MIN_USERS and Settled(rule.metric, rule.segment, rule.margin, status) in earlier
+    holds = test.pair.users >= MIN_USERS and any(
+        rule.metric.same_test(each.metric)
+        and (each.segment, each.margin, each.status) == (rule.segment, rule.margin, status)
+        for each in earlier
+    )
     return status if holds else "pending"
 
 

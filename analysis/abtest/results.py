@@ -1,51 +1,15 @@
 """What is known about one experiment, as every interface shows it. None is unknown."""
 
-import re
 from datetime import datetime
 from typing import Literal
 
 import msgspec
 
+from splitvane.analysis.metrics import Interval, Metric, Movement
+
 Verdict = Literal["keep_running", "ship", "roll_back", "no_difference", "invalid"]
 State = Literal["running", "paused", "rolled_back", "promoted"]
 GateStatus = Literal["cleared", "pending", "harmed", "too_little_data"]
-Interval = tuple[float, float]
-
-UNIT_ENDINGS = ("_seconds", "_usd")
-"""A metric so named is a quantity and never a rate, however small its values."""
-_COSTS = ("errors", "cancelled", "latency_seconds", "first_token_seconds", "cost_usd")
-
-
-def is_cost(column: str) -> bool:
-    """Whether a column of a user's own table should fall, as it has the name of a cost in the live report."""
-    return re.sub(r"[ -]", "_", column.casefold()) in _COSTS
-
-
-class Metric(msgspec.Struct, frozen=True):
-    """How to read one metric."""
-
-    name: str
-    source: Literal["people", "judge", "rule", "traffic"] = "people"
-    """Feedback and outcomes come from people. A composite that includes a judge is a judge."""
-    better: Literal["higher", "lower", "neither"] = "higher"
-    bounds: Interval | None = (0.0, 1.0)
-    """None where it has no range: margins are then relative to control."""
-    version: str = ""
-    """Changes with what a value means, such as a scorer's version. What earlier looks established then lapses."""
-
-    @property
-    def sign(self) -> int:
-        """What turns a difference into a gain. As a goal or a guardrail, a metric with no good direction is a cost."""
-        return 1 if self.better == "higher" else -1
-
-    @property
-    def span(self) -> float:
-        """The width of the range, or 1 where there is none."""
-        return self.bounds[1] - self.bounds[0] if self.bounds else 1.0
-
-    def scaled(self, level: float) -> float:
-        """A level's place in the range, from 0 to 1."""
-        return min(max((level - self.bounds[0]) / self.span, 0.0), 1.0) if self.bounds else level
 
 
 class MetricResult(msgspec.Struct, frozen=True):
@@ -128,6 +92,8 @@ class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
     outside: dict[str, int] = {}
     """Exchanges that matched during this run but are in no comparison, by cause."""
 
-    def is_part(self, metric: str) -> bool:
-        """Whether it is one part of another metric here, as `safety.secrets` is of `safety`."""
-        return metric.rpartition(".")[0] in self.metrics
+    def movement(self, metric: str, figure: MetricResult) -> Movement | None:
+        """How one of this result's differences reads. None where it is not proven, as under `invalid` none is."""
+        if self.verdict == "invalid" or not (figure.significant and figure.interval):
+            return None
+        return self.metrics[metric].movement(figure.interval)

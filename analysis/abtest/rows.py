@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,7 +13,8 @@ from splitvane.analysis.abtest.comparison import decide, look
 from splitvane.analysis.abtest.cumulative import Integers, accumulate
 from splitvane.analysis.abtest.design import ALPHA, MDE, ArmData, ArmMemory, Design, RunMemory
 from splitvane.analysis.abtest.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
-from splitvane.analysis.abtest.results import UNIT_ENDINGS, ExperimentResult, Interval, Metric, is_cost
+from splitvane.analysis.abtest.results import ExperimentResult
+from splitvane.analysis.metrics import RATE, Interval, Metric, built_in_column, inferred_bounds
 from splitvane.clock import utc
 from splitvane.errors import UserError, choices
 
@@ -95,12 +95,14 @@ def compare(
     declared_segments: Sequence[str] = (),
     segment_margin: float = MDE,
     min_days: float = 0.0,
+    definitions: Mapping[str, Metric] | None = None,
 ) -> ExperimentResult:
     """Compare arms, given columns with one row for each observation. The first of `metrics` is the goal.
 
     NaN is a target with no value. Without `time` (seconds since 1970, or datetime64) this is one look, with p-values.
     With it, the looks of continual watching are replayed. Without `weights`, a split must be even or far from it.
     A user who appears in two arms is left out, and reported in `warnings`. The rest are as in an experiment's config.
+    A column that is named as a measured metric, or in `definitions`, is read as the live report reads that metric.
     """
     users, arms = _Labels.of(user), _Labels.of(arm)
     segments = _Labels(np.full(len(users.codes), -1), []) if segment is None else _Labels.of(segment)
@@ -132,7 +134,13 @@ def compare(
         control=str(control),
         weights=planned,
         metrics={
-            name: _metric(name, values[name][kept], name in lower_is_better, (ranges or {}).get(name))
+            name: _metric(
+                name,
+                values[name][kept],
+                (definitions or {}).get(name),
+                name in lower_is_better,
+                (ranges or {}).get(name),
+            )
             for name in values
         },
         goal=next(iter(values)),
@@ -185,17 +193,23 @@ def _planned(arms: list[str], control: str, weights: Mapping[str, float] | None)
     return planned
 
 
-def _metric(name: str, values: Floats, lower_is_better: bool, bounds: Interval | None) -> Metric:
+def _metric(name: str, values: Floats, known: Metric | None, lower_is_better: bool, bounds: Interval | None) -> Metric:
     present = values[~np.isnan(values)]
-    low, high = bounds or (0.0, 1.0)
-    inside = bool(((low <= present) & (present <= high)).all())
+
+    def hold(ends: Interval) -> bool:
+        return ends[0] < ends[1] and bool(((ends[0] <= present) & (present <= ends[1])).all())
+
     if not np.isfinite(present).all():
         raise UserError(f"{name} has an infinite value. Correct it, or leave it out.")
-    if bounds and not (low < high and inside):
-        raise UserError(f"The range of {name} is given as {low:g} to {high:g}, which does not hold all its values.")
-    is_rate = inside and not name.endswith(UNIT_ENDINGS)
-    better: Literal["higher", "lower"] = "lower" if lower_is_better or is_cost(name) else "higher"
-    return Metric(name, better=better, bounds=bounds or ((low, high) if is_rate else None))
+    if bounds and not hold(bounds):
+        raise UserError(
+            f"The range of {name} is given as {bounds[0]:g} to {bounds[1]:g}, which does not hold all its values."
+        )
+    metric = known or built_in_column(name) or Metric(name)
+    # A user's own column may share a name with a metric and not its range, as a count of errors does.
+    if not bounds and metric.bounds:
+        bounds = metric.bounds if metric.bounds != RATE and hold(metric.bounds) else inferred_bounds(name, hold(RATE))
+    return replace(metric.with_bounds(bounds), name=name, better="lower" if lower_is_better else metric.better)
 
 
 def _usable(users: _Labels, arms: _Labels, times: Floats | None) -> tuple[Mask, dict[str, int], list[str]]:

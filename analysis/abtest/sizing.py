@@ -10,7 +10,8 @@ from splitvane.analysis.abtest.design import ALPHA, MDE
 from splitvane.analysis.abtest.estimates import MIN_EVENTS, MIN_USERS, RHO
 from splitvane.analysis.abtest.goal import needed_information
 from splitvane.analysis.abtest.guardrails import clearing_information, variance_floor
-from splitvane.analysis.abtest.results import ExperimentResult, Metric
+from splitvane.analysis.abtest.results import ExperimentResult
+from splitvane.analysis.metrics import Metric
 from splitvane.clock import DAY
 from splitvane.errors import UserError
 

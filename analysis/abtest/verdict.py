@@ -11,7 +11,8 @@ from splitvane.analysis.abtest.design import ArmData, ArmMemory, Design
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast
 from splitvane.analysis.abtest.goal import GoalTest
 from splitvane.analysis.abtest.guardrails import GuardrailTest
-from splitvane.analysis.abtest.results import Interval, Metric, Verdict
+from splitvane.analysis.abtest.results import Verdict
+from splitvane.analysis.metrics import Interval, Metric
 
 
 class Ruling(msgspec.Struct, frozen=True):
@@ -87,7 +88,7 @@ def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> 
 
 
 def _shown(metric: Metric, pair: Contrast, interval: Interval | None) -> str:
-    if interval and metric.bounds:
+    if interval and metric.in_range(pair.control.mean, pair.challenger.mean):
         interval = (max(interval[0], -metric.span), min(interval[1], metric.span))
     ends = f", interval {wording.interval(metric, interval)}" if interval else ""
     return f"({wording.difference(metric, pair.difference)}{ends})"

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import msgspec
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import Interval, Metric
 from splitvane.analysis.calibration import agreement
 from splitvane.analysis.calibration.agreement import Estimate, UnlabelledScores
+from splitvane.analysis.metrics import Interval, Metric
 
 MIN_LABELS = 30
 """With fewer, a normal interval is not to be trusted."""

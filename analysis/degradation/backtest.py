@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.abtest.results import Interval, Metric
 from splitvane.analysis.degradation import incidents
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
 from splitvane.analysis.degradation.panel import Findings, Panel
 from splitvane.analysis.degradation.series import LossScale, Series
+from splitvane.analysis.metrics import Interval, Metric
 from splitvane.clock import utc
 
 

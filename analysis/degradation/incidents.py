@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import Metric
 from splitvane.analysis.degradation.alerts import Alert, Drop, Resolution, SeriesStatus, stamped
 from splitvane.analysis.degradation.panel import Findings
+from splitvane.analysis.metrics import Metric
 
 _SAME_INCIDENT = timedelta(days=2)
 """A fall in another metric that begins later than this is news, though the first alert is still open."""

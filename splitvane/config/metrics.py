@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from splitvane.analysis.metrics import FEEDBACK
 from splitvane.config.base import ConfigTable, Number, SettingError
 
 
@@ -32,22 +33,4 @@ class MetricConfig(ConfigTable):
         return self
 
 
-BUILT_IN = {
-    "thumbs": MetricConfig(per="exchange", range=(0, 1)),
-    "task_success": MetricConfig(per="task", range=(0, 1)),
-}
-
-MEASURED = (
-    "errors",
-    "cancelled",
-    "latency_seconds",
-    "first_token_seconds",
-    "input_tokens",
-    "output_tokens",
-    "cost_usd",
-    "answer_chars",
-    "calls_per_task",
-)
-"""What the proxy measures by itself."""
-RATES = ("errors", "cancelled")
-"""Those of them that run from 0 to 1."""
+BUILT_IN = {name: MetricConfig(per=metric.per, range=metric.bounds) for name, metric in FEEDBACK.items()}

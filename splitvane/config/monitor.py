@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import StrictFloat, model_validator
 
+from splitvane.analysis.metrics import parent_of
 from splitvane.config.base import ConfigTable, HttpUrl, Positive, SettingError, Variable
 
 
@@ -30,7 +31,7 @@ class MonitorConfig(ConfigTable):
         return self
 
     def watches(self, metric: str) -> bool:
-        return metric not in self.ignore and metric.rpartition(".")[0] not in self.ignore
+        return metric not in self.ignore and not parent_of(metric, self.ignore)
 
 
 class AlertsConfig(ConfigTable):

@@ -2,18 +2,20 @@
 
 import ipaddress
 import socket
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from splitvane.analysis.metrics import MEASURED, RATE
 from splitvane.config.base import ConfigTable, HttpUrl, LocalPath, Name, SettingError, Variable
 from splitvane.config.conflicts import find_conflict
 from splitvane.config.experiments import ExperimentConfig
 from splitvane.config.http import AgentConfig, HttpConfig
 from splitvane.config.intake import FeedbackConfig, JournalConfig
-from splitvane.config.metrics import BUILT_IN, MEASURED, RATES, MetricConfig
+from splitvane.config.metrics import BUILT_IN, MetricConfig
 from splitvane.config.monitor import AlertsConfig, MonitorConfig
 from splitvane.config.probes import ProbesConfig
 from splitvane.config.scorers import Scorers, scorer_of, unknown_part
@@ -148,7 +150,7 @@ class Config(ConfigTable):
                 self._require_metric(f"monitor.{key}", metric)
         return self
 
-    def _require_metric(self, key: str, metric: str, also: tuple[str, ...] = ()) -> None:
+    def _require_metric(self, key: str, metric: str, also: Iterable[str] = ()) -> None:
         known = {*also, *self.feedback_metrics, *self.scorers}
         if metric not in known and not scorer_of(metric, self.scorers):
             raise SettingError(key, f'names "{metric}", which is no metric that it can use. {choices(metric, known)}')
@@ -157,7 +159,7 @@ class Config(ConfigTable):
 
     def _require_in_scale(self, key: str, metric: str, amount: float) -> None:
         """A percentage in place of a share would end a run at once, or leave a guardrail that nothing can breach."""
-        bounds: tuple[float, float] | None = (0, 1) if metric in RATES or scorer_of(metric, self.scorers) else None
+        bounds = MEASURED[metric].bounds if metric in MEASURED else RATE
         if metric in self.feedback_metrics:
             bounds = self.feedback_metrics[metric].range
         if bounds and amount > bounds[1] - bounds[0]:

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from splitvane.analysis.metrics import parent_of, part_name
 from splitvane.config.base import (
     ConfigTable,
     HttpUrl,
@@ -198,7 +199,7 @@ KINDS = tuple(table.model_fields["kind"].default for table in get_args(ScorerCon
 
 def scorer_of(metric: str, scorers: dict[str, ScorerConfig]) -> str | None:
     """The scorer behind a metric, which is its name or `scorer.part`."""
-    return next((name for name in (metric, metric.rpartition(".")[0]) if name in scorers), None)
+    return metric if metric in scorers else parent_of(metric, scorers)
 
 
 def _with_kinds(tables: object) -> object:
@@ -223,14 +224,14 @@ def unknown_part(metric: str, scorers: dict[str, ScorerConfig]) -> str | None:
     name = scorer_of(metric, scorers)
     if name is None or name == metric or scorers[name].kind == "custom":
         return None
-    known = [name, *(f"{name}.{part}" for part in scorers[name].parts)]
+    known = [name, *(part_name(name, part) for part in scorers[name].parts)]
     return None if metric in known else f'names "{metric}", but {name} has no such part. {choices(metric, known)}'
 
 
 def _check_composites(scorers: dict[str, ScorerConfig]) -> dict[str, ScorerConfig]:
     plain: dict[str, ScorerConfig] = {name: table for name, table in scorers.items() if table.kind != "composite"}
     for name, table in scorers.items():
-        if scorer_of(name.rpartition(".")[0], scorers):
+        if parent_of(name, scorers):
             raise SettingError(name, "looks like a part of another scorer. Choose a name without the dot.")
         if isinstance(table, CompositeConfig):
             for key, metric in [*(("weights", each) for each in table.weights), *(("veto", v) for v in table.veto)]:

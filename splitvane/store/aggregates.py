@@ -229,10 +229,11 @@ class RunAggregates:
             # Feedback may address something that was not counted as a target, such as a reply that failed.
             yield UserSums(arm, segment, UnitSums(counts, sums, np.maximum(targets, counts + unscored), unscored))
 
-    def value_range(self, name: str) -> tuple[float, float] | None:
-        """The lowest and highest value that feedback has given a metric."""
-        query = "SELECT min(value), max(value) FROM memory.outcomes WHERE metric = ? HAVING count(*) > 0"
-        return self._db.execute(query, [name]).fetchone()
+    def in_unit_interval(self, name: str) -> bool:
+        """Whether all the feedback on a metric in this run lies in 0..1."""
+        query = f"""SELECT count(*) FROM memory.outcomes WHERE metric = ? AND value NOT BETWEEN 0 AND 1
+            AND {self._in_run} AND accepted_at >= {self._scope.started_at}"""
+        return not scalar(self._db, query, [name])
 
 
 def outside(db: Connection, experiment: str, scope: Scope) -> dict[str, int]:

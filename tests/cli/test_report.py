@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Metric, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, MetricResult
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
+from splitvane.analysis.metrics import Metric, parent_of
 from splitvane.analysis.report import Report
 from splitvane.cli.main import main
 from splitvane.cli.render.printing import print_report
@@ -143,7 +144,7 @@ def test_on_a_narrow_terminal_no_interval_is_split(run, monkeypatch):
 def test_the_parts_of_a_score_are_listed_only_where_an_answer_has_failed_them(capsys):
     levels = {"thumbs": 0.8, "safety": 0.9, "safety.secrets": 0.9, "safety.personal_data": 1.0}
     arm = ArmResult(9, 9, {name: MetricResult(count=9, mean=level) for name, level in levels.items()})
-    metrics = {name: Metric(name, "rule") for name in levels}
+    metrics = {name: Metric(name, "rule", parent=parent_of(name, ["safety"])) for name in levels}
     result = ExperimentResult(
         verdict="keep_running",
         reason="",

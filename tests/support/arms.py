@@ -5,7 +5,7 @@ import numpy as np
 from splitvane.analysis.abtest.comparison import decide
 from splitvane.analysis.abtest.design import ArmData, Design, RunMemory
 from splitvane.analysis.abtest.estimates import summarise
-from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.metrics import Metric
 
 DAY = 86_400
 METRICS = (

@@ -7,11 +7,11 @@ import click
 import numpy as np
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import Interval, is_cost
 from splitvane.analysis.degradation import backtest as replaying
 from splitvane.analysis.degradation.backtest import Backtest
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT
 from splitvane.analysis.degradation.series import Integers, Series
+from splitvane.analysis.metrics import Interval, built_in_column
 from splitvane.cli.options import dates_option, json_option, print_json, read_range
 from splitvane.cli.render.escapes import printable
 from splitvane.errors import UserError
@@ -75,7 +75,7 @@ def backtest(
         if (part := rows[valued & (served == number)])
     }
     result = replaying.backtest(
-        metric, versions, segments, better or ("lower" if is_cost(metric) else "higher"), bounds
+        metric, versions, segments, better or ("lower" if built_in_column(metric) else "higher"), bounds
     )
     if as_json:
         print_json(result)

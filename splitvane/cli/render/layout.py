@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import ExperimentResult, Gate, Metric, MetricResult, Verdict
+from splitvane.analysis.abtest.results import ExperimentResult, Gate, MetricResult, Verdict
 from splitvane.analysis.degradation.alerts import SeriesStatus
+from splitvane.analysis.metrics import Metric, parent_of
 from splitvane.analysis.report import Report, ScorerStatus
 
 _GATES = {"cleared": "cleared", "pending": "not yet cleared", "harmed": "harmed", "too_little_data": "too little data"}
@@ -84,7 +85,7 @@ def _watched(watches: Sequence[SeriesStatus], state: str) -> list[str]:
     return [
         wording.label(metric) + f" (in {wording.listing(where)})" * (metric in mixed)
         for metric, where in places.items()
-        if where != places.get(metric.rpartition(".")[0])
+        if where != places.get(parent_of(metric, places) or "")
     ]
 
 
@@ -143,7 +144,7 @@ def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> 
         for name, metric in result.metrics.items():
             if name in decisive or _says_something(result, name, base[name], other[name]):
                 title = wording.label(name) + " (goal)" * (name == result.goal)
-                yield _compared(title, metric, base[name], other[name])
+                yield _compared(result, title, metric, base[name], other[name])
                 yield from _details(result, metric, base[name], other[name])
 
     sizes = [_counts("users", control.users, challenger.users), _counts(unit, control.exchanges, challenger.exchanges)]
@@ -157,7 +158,7 @@ def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> 
         if by_segment:
             yield Grid((title, *columns), [users, *all_rows(base.metrics, other.metrics)])
         else:
-            goal_rows += [_compared(title, goal, base.metrics[goal.name], other.metrics[goal.name])]
+            goal_rows += [_compared(result, title, goal, base.metrics[goal.name], other.metrics[goal.name])]
             goal_rows += [GridRow(users.cells, "detail")]
     if goal_rows:
         yield Grid((f"{wording.label(goal.name)} by segment", *columns), goal_rows)
@@ -165,7 +166,7 @@ def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> 
 
 def _says_something(result: ExperimentResult, name: str, *arms: MetricResult) -> bool:
     """The parts of a score that no answer has failed would bury the rest."""
-    if result.is_part(name) and result.metrics[name].source != "people":
+    if result.metrics[name].parent:
         return any(arm.count and arm.mean != 1 for arm in arms)
     return any(arm.count or arm.unscored for arm in arms)
 
@@ -174,19 +175,17 @@ def _counts(title: str, *counts: int) -> GridRow:
     return GridRow((title, *(f"{count:,}" for count in counts)))
 
 
-def _compared(title: str, metric: Metric, base: MetricResult, other: MetricResult) -> GridRow:
+def _compared(result: ExperimentResult, title: str, metric: Metric, base: MetricResult, other: MetricResult) -> GridRow:
     absolute, relative = wording.difference(metric, other.difference), wording.relative(other.relative_difference)
     if other.interval:
         absolute += f" ({wording.interval(metric, other.interval)})"
     if other.relative_interval:
         relative += f" ({wording.relative_interval(other.relative_interval)})"
     cells = (title, wording.value(metric, base.mean), wording.value(metric, other.mean), absolute, relative)
-    side = (other.interval[0] >= 0) - (other.interval[1] <= 0) if other.significant and other.interval else 0
-    if not side:
-        return GridRow(cells)
-    if metric.better == "neither":
-        return GridRow((*cells, "higher" if side > 0 else "lower"))
-    return GridRow((*cells, "better"), "better") if side == metric.sign else GridRow((*cells, "worse"), "worse")
+    movement = result.movement(metric.name, other)
+    if movement == "better" or movement == "worse":
+        return GridRow((*cells, movement), movement)
+    return GridRow((*cells, movement) if movement else cells)
 
 
 def _details(result: ExperimentResult, metric: Metric, *arms: MetricResult) -> Iterator[GridRow]:
@@ -205,7 +204,7 @@ def _details(result: ExperimentResult, metric: Metric, *arms: MetricResult) -> I
                 "thumbs down", (wording.percent(None if arm.raw_mean is None else 1 - arm.raw_mean) for arm in arms)
             )
         yield row("vote rate" if voted else "coverage", (wording.percent(arm.coverage) for arm in arms))
-    if any(arm.unscored for arm in arms) and metric.name.rpartition(".")[0] not in result.metrics:
+    if any(arm.unscored for arm in arms) and not metric.parent:
         yield row("unscored", (f"{arm.unscored:,} of {arm.unscored + arm.count:,}" for arm in arms))
     if (p_value := arms[-1].p_value) is not None:
         yield GridRow(("p-value", "", "", f"{p_value:.3g}" if p_value else "< 1e-300"), "detail")

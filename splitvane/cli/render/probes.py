@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.metrics import Metric
 from splitvane.analysis.probes.results import ArmProbe, ExperimentProbe, PairedComparison, ProbeReport, ProbeSummary
 from splitvane.analysis.wording import count, percent
 from splitvane.cli.render.layout import Block, Grid, GridRow, Line

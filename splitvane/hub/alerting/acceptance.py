@@ -6,6 +6,7 @@ import msgspec
 
 from splitvane.analysis import wording
 from splitvane.analysis.degradation.detector import LEARNING_DAYS
+from splitvane.analysis.metrics import parent_of
 from splitvane.analysis.report import Report
 from splitvane.clock import DAY
 from splitvane.config.root import Config
@@ -52,7 +53,7 @@ def _covered(config: Config, report: Report, given: Sequence[str]) -> list[str]:
     for name in given:
         if name not in known:
             raise NotFoundError(f'"{name}" is not watched. {choices(name, known)}')
-    return [name for name in sorted(known) if not given or name in given or name.rpartition(".")[0] in given]
+    return [name for name in sorted(known) if not given or name in given or parent_of(name, given)]
 
 
 def _new_normal_since(report: Report, metric: str, now: float) -> float:

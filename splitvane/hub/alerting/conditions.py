@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import ExperimentResult, Metric
+from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.degradation.alerts import Alert, AlertName, stamped, subject_of
+from splitvane.analysis.metrics import Metric
 from splitvane.analysis.probes.status import ProbeStatus
 from splitvane.analysis.report import Report
 from splitvane.clock import HOUR, utc

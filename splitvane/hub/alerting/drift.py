@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splitvane.analysis.abtest.results import Metric
 from splitvane.analysis.degradation.alerts import SeriesStatus
 from splitvane.analysis.degradation.panel import Findings, Panel
 from splitvane.analysis.degradation.series import SCALE_SAMPLE, LossScale, Series
+from splitvane.analysis.metrics import Metric
 from splitvane.analysis.report import FeedbackCounts
 from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
-from splitvane.analysis.abtest.results import Interval
+from splitvane.analysis.metrics import Interval
 from splitvane.clock import DAY, HOUR, utc
 
 MOST_POINTS = 160

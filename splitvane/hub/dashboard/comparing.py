@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, MetricResult
+from splitvane.analysis.metrics import Metric, Movement
 from splitvane.hub.dashboard.charts import Bar, interval_bar
 
 _LEAST_REACH = 0.04
@@ -59,8 +60,8 @@ def _compare(result: ExperimentResult, arm: str) -> ArmComparison:
         arm,
         _row(result, arm, result.goal),
         [row for row in rows if row.gate],
-        [row for row in measured if not result.is_part(row.metric.name)],
-        [row for row in measured if result.is_part(row.metric.name)],
+        [row for row in measured if not row.metric.parent],
+        [row for row in measured if row.metric.parent],
         [_row(result, arm, result.goal, segment) for segment in segments],
     )
 
@@ -84,18 +85,22 @@ def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = No
         reach = max(_LEAST_REACH * (metric.span if metric.bounds else abs(control.mean or 0)), *ends)
         margin, flip = gate.margin if gate else None, metric.better == "lower"
         bar = interval_bar(own.difference, own.interval, reach=reach, flip=flip, margin=margin, mde=mde)
-    reading = RowStatus("not to be trusted") if result.verdict == "invalid" else _reading(metric, own, gate)
+    reading = (
+        RowStatus("not to be trusted")
+        if result.verdict == "invalid"
+        else _reading(result.movement(name, own), own, gate)
+    )
     return MetricRow(metric, segment, control, own, gate, mde, bar, reading)
 
 
-def _reading(metric: Metric, own: MetricResult, gate: Gate | None) -> RowStatus:
+def _reading(movement: Movement | None, own: MetricResult, gate: Gate | None) -> RowStatus:
     if gate and gate.status == "harmed":
         return RowStatus("harmed", "bad", "cross")
-    if own.significant and own.difference:
-        if metric.better == "neither":
-            return RowStatus("higher", "busy", "up") if own.difference > 0 else RowStatus("lower", "busy", "down")
-        if own.difference * metric.sign > 0:
-            return RowStatus("better", "good", "check")
+    if movement in ("higher", "lower"):
+        return RowStatus(movement, "busy", "up" if movement == "higher" else "down")
+    if movement == "better":
+        return RowStatus("better", "good", "check")
+    if movement == "worse":
         if gate and gate.status == "cleared":
             return RowStatus("tolerable loss", "warn", "warning")
         return RowStatus("worse", "bad", "cross")

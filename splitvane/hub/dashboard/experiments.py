@@ -7,7 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import ExperimentResult, Metric
+from splitvane.analysis.abtest.results import ExperimentResult
+from splitvane.analysis.metrics import Metric
 from splitvane.clock import utc
 from splitvane.errors import NotFoundError
 from splitvane.hub.dashboard.changes import Changes, changes

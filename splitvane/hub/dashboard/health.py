@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import Metric
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
+from splitvane.analysis.metrics import Metric
 from splitvane.analysis.probes.status import ProbeHistory
 from splitvane.clock import DAY
 from splitvane.hub.alerting import daily_probes
@@ -46,10 +46,9 @@ async def health_view(hub: Hub) -> HealthView:
     main, minor = list[Watched](), list[Watched]()
     for watch in sorted(report.watches, key=_urgency):
         means = [point.mean for point in watch.history]
-        metric = metric_of(hub.config, watch.metric, (min(means, default=0), max(means, default=0)))
+        metric = metric_of(hub.config, watch.metric, all(0 <= mean <= 1 for mean in means))
         chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, now), *changes], now)
-        part = watch.metric.rpartition(".")[0] in report.scorers
-        whole = watch.segment is None and not part and (len(means) > 1 or not watch.version)
+        whole = watch.segment is None and not metric.parent and (len(means) > 1 or not watch.version)
         (main if watch.state == "firing" or watch.primary or whole else minor).append(Watched(watch, metric, chart))
     histories = sorted(
         await daily_probes.history(hub), key=lambda each: (each.status.state != "firing", -len(each.points))

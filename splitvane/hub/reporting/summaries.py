@@ -7,17 +7,15 @@ from itertools import chain
 
 from splitvane.analysis.abtest.design import ArmData, Design
 from splitvane.analysis.abtest.estimates import Summary, summarise
-from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.metrics import MEASURED, Metric, MetricSource, inferred_bounds
+from splitvane.analysis.wording import label
 from splitvane.config.experiments import digest
-from splitvane.config.metrics import MEASURED, RATES
 from splitvane.config.root import Config
 from splitvane.config.scorers import scorer_of
 from splitvane.hub.control.runs import RunState
 from splitvane.scorers import registry
 from splitvane.store import aggregates
 from splitvane.store.database import Connection
-
-_NO_GOOD_DIRECTION = ("answer_chars", "input_tokens", "output_tokens", "calls_per_task")
 
 
 @dataclass(frozen=True)
@@ -30,20 +28,18 @@ class RunData:
     """Exchanges of any kind since the run began."""
 
 
-def metric_of(config: Config, name: str, seen: tuple[float, float] | None = None) -> Metric:
-    """How to read a metric. One with no declared range is a rate while the values `seen` all lie in 0..1."""
+def metric_of(config: Config, name: str, in_unit_interval: bool = True) -> Metric:
+    """A metric's definition under this config. One with no declared range is a rate if its values all lie in 0..1."""
     if table := config.feedback_metrics.get(name):
-        is_rate = all(0 <= value <= 1 for value in (*(seen or ()), table.missing or 0))
+        bounds = table.range or inferred_bounds(name, in_unit_interval and 0 <= (table.missing or 0) <= 1)
         version = digest([table.per, table.missing, table.window_hours])
-        return Metric(name, "people", table.better, table.range or ((0, 1) if is_rate else None), version)
+        return Metric(name, "people", table.better, bounds, version, table.per, label=label(name))
     if scorer := scorer_of(name, config.scorers):
+        source: MetricSource = "judge" if registry.from_judge(name, config.scorers) else "rule"
         version = registry.version(scorer, config.scorers)
-        return Metric(name, "judge" if registry.from_judge(name, config.scorers) else "rule", version=version)
-    if name in MEASURED:
-        bounds = (0, 1) if name in RATES else None
-        return Metric(name, "traffic", "neither" if name in _NO_GOOD_DIRECTION else "lower", bounds)
+        return Metric(name, source, version=version, parent=None if name == scorer else scorer)
     # The goal of a closed run may since have left the config.
-    return Metric(name)
+    return MEASURED.get(name) or Metric(name)
 
 
 def summarise_run(db: Connection, config: Config, run_state: RunState, now: float) -> RunData:
@@ -58,7 +54,7 @@ def summarise_run(db: Connection, config: Config, run_state: RunState, now: floa
     summaries = defaultdict[aggregates.Place, dict[str, Summary]](dict)
     metrics = {}
     for name, groups in chain(feedback, scores, run.measured()):
-        metrics[name] = metric_of(config, name, run.value_range(name) if name in config.metrics else None)
+        metrics[name] = metric_of(config, name, name not in config.metrics or run.in_unit_interval(name))
         for arm, segment, (counts, sums, targets, unscored) in groups:
             summary = summarise(counts, sums, targets, rho=run_state.test.rho, unscored=int(unscored.sum()))
             summaries[arm, segment][name] = summary
@@ -91,6 +87,7 @@ def design_of(config: Config, run_state: RunState, data: RunData, now: float) ->
         metrics={
             name: data.metrics.get(name) or metric_of(config, name) for name in _metric_names(config, run_state, data)
         },
+        inferred=tuple(name for name, metric in config.metrics.items() if not metric.range),
         goal=test.goal,
         mde=test.mde,
         alpha=test.alpha,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, get_args
 
+from splitvane.analysis.metrics import part_name
 from splitvane.scorers.contract import MAX_ATTEMPTS, Result, Score, Severity, Unscored, backoff_seconds
 from splitvane.store import score_queue, scores, texts
 from splitvane.store.database import Connection
@@ -35,7 +36,7 @@ def _rows(item: QueueItem, version: str, result: Result, now: float) -> Iterator
     worst = min((finding.severity for finding in result.findings), key=get_args(Severity).index, default=None)
     yield row._replace(value=result.value, severity=worst)
     for part, value in result.parts.items():
-        yield row._replace(metric=f"{item.scorer}.{part}", value=value)
+        yield row._replace(metric=part_name(item.scorer, part), value=value)
 
 
 def settle(db: Connection, finished: Sequence[Finished], now: float) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from splitvane.analysis.abtest.design import ArmData, RunMemory
 from splitvane.analysis.abtest.estimates import summarise
-from splitvane.analysis.abtest.results import Metric
+from splitvane.analysis.metrics import Metric
 from tests.support.arms import DAY, METRICS, arm, around, look, rate
 
 

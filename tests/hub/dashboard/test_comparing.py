@@ -1,6 +1,7 @@
 import pytest
 
-from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, Metric, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, MetricResult
+from splitvane.analysis.metrics import Metric
 from splitvane.hub.dashboard.comparing import comparisons
 
 RISE = MetricResult(count=9, mean=12, difference=2, interval=(1, 3), significant=True)
@@ -42,7 +43,8 @@ def test_the_smallest_difference_worth_finding_is_relative_where_the_goal_has_no
 
 
 def test_only_a_part_of_a_score_is_folded_away():
-    metrics = {name: Metric(name) for name in ("thumbs", "csat.v2", "safety", "safety.secrets")}
+    metrics = {name: Metric(name) for name in ("thumbs", "csat.v2", "safety")}
+    metrics["safety.secrets"] = Metric("safety.secrets", "rule", parent="safety")
     arms = dict.fromkeys("ab", ArmResult(9, 9, dict.fromkeys(metrics, MetricResult(count=9, mean=1))))
     result = ExperimentResult(
         verdict="keep_running", reason="", goal="thumbs", mde=0.05, control="a", metrics=metrics, arms=arms

@@ -265,3 +265,39 @@ async def test_the_api_gives_the_documented_shape(local):
     thumbs = experiment["arms"]["candidate"]["metrics"]["thumbs"]
     assert thumbs["interval"][0] < thumbs["difference"] < thumbs["interval"][1]
     assert (thumbs["count"], thumbs["significant"]) == (100, False)
+
+
+UNRANGED = config('goal = "solved"\nmin_days = 0\nguardrails = { kept = 0.1 }', "[metrics.solved]\n[metrics.kept]")
+
+
+@pytest.mark.parametrize("arm", [None, "current"])
+async def test_a_metrics_scale_cannot_change_within_a_run(tmp_path, arm):
+    async with local_hub(tmp_path, UNRANGED) as local:
+        pending = []
+        for name, solved, kept in (("current", 50, 20), ("candidate", 70, 16)):
+            for user in range(2000):
+                exchange = local.exchange(f"{name}-{user}", name)
+                values = {"solved": user % 100 < solved, "kept": user % 100 < kept}
+                records = [local.feedback(each, float(value), id=exchange.id) for each, value in values.items()]
+                pending += [exchange, *records]
+        await local.add(*pending)
+        before = (await local.look()).experiments["tone"]
+        assert before.verdict == "ship"
+        stray = local.exchange("stray", arm)
+        await local.add(stray, local.feedback("kept", 2, id=stray.id))
+
+    async with local_hub(tmp_path, UNRANGED) as local:
+        after = (await local.look()).experiments["tone"]
+    assert after.verdict == "ship"
+    assert after.metrics["kept"] == before.metrics["kept"]
+    assert after.arms["candidate"].gates == before.arms["candidate"].gates
+    assert any("outside 0 to 1" in warning for warning in after.warnings) == bool(arm)
+
+
+async def test_revenue_is_not_fixed_as_a_rate_before_the_first_sale(tmp_path):
+    async with local_hub(tmp_path, config(tables="[metrics.revenue]\nmissing = 0\nwindow_hours = 0")) as local:
+        exchanges = [local.exchange(f"{arm}-{user}", arm) for arm in ("current", "candidate") for user in range(100)]
+        await local.add(*exchanges)
+        await local.look()
+        await local.add(local.feedback("revenue", 49, id=exchanges[0].id))
+        assert (await local.look()).experiments["tone"].metrics["revenue"].bounds is None

@@ -1,0 +1,144 @@
+"""The one definition of a metric, the built-in metrics, and how a difference reads as better or worse.
+
+It imports nothing of splitvane, so that the config and the store may use it too. To add a metric that the proxy
+measures, list it in `MEASURED`, and give its SQL in `store/aggregates.py`.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import asdict, force_setattr
+
+Interval = tuple[float, float]
+MetricSource = Literal["people", "judge", "rule", "traffic"]
+Direction = Literal["higher", "lower", "neither"]
+Unit = Literal["rate", "seconds", "usd", "number"]
+Per = Literal["exchange", "task", "user"]
+Movement = Literal["better", "worse", "higher", "lower"]
+
+RATE: Interval = (0.0, 1.0)
+_UNIT_ENDINGS: dict[str, Unit] = {"_seconds": "seconds", "_usd": "usd"}
+
+
+class Metric(msgspec.Struct, frozen=True):
+    """How to read one metric."""
+
+    name: str
+    source: MetricSource = "people"
+    """Feedback and outcomes come from people. A composite that includes a judge is a judge."""
+    better: Direction = "higher"
+    bounds: Interval | None = RATE
+    """None where it has no range: margins are then relative to control."""
+    version: str = ""
+    """Changes with what a value means, such as a scorer's version. What earlier looks established then lapses."""
+    per: Per = "exchange"
+    """What one value describes."""
+    parent: str | None = None
+    """The scorer of which it is one part, as `safety` is for `safety.secrets`."""
+    unit: Unit | None = None
+    """By default it follows from the end of the name (`_seconds`, `_usd`), or else from the range."""
+    label: str = ""
+    """Its name in a sentence. By default it is the name, as the user wrote it."""
+
+    def __post_init__(self) -> None:
+        force_setattr(
+            self, "unit", self.unit or _named_unit(self.name) or ("rate" if self.bounds == RATE else "number")
+        )
+        force_setattr(self, "label", self.label or self.name)
+
+    @property
+    def sign(self) -> int:
+        """What turns a difference into a gain. As a goal or a guardrail, a metric with no good direction is a cost."""
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def span(self) -> float:
+        """The width of the range, or 1 where there is none."""
+        return self.bounds[1] - self.bounds[0] if self.bounds else 1.0
+
+    def scaled(self, level: float) -> float:
+        """A level's place in the range, from 0 to 1."""
+        return min(max((level - self.bounds[0]) / self.span, 0.0), 1.0) if self.bounds else level
+
+    def in_range(self, *levels: float) -> bool:
+        """Whether it has a range that holds these levels. A range that was inferred may be exceeded later in a run."""
+        slack = 1e-9 * self.span
+        return (
+            self.bounds is not None and self.bounds[0] - slack <= min(levels) <= max(levels) <= self.bounds[1] + slack
+        )
+
+    def with_bounds(self, bounds: Interval | None) -> "Metric":
+        fields: dict[str, Any] = asdict(self) | {"bounds": bounds, "unit": None}
+        return self if bounds == self.bounds else Metric(**fields)
+
+    def same_test(self, other: "Metric | None") -> bool:
+        """Whether what was proven of the other definition holds for this one."""
+        fields = ("name", "source", "better", "bounds", "version")
+        return other is not None and all(getattr(self, field) == getattr(other, field) for field in fields)
+
+    def movement(self, interval: Interval) -> Movement | None:
+        """How a difference with this interval reads. None where the interval holds zero."""
+        side = (interval[0] >= 0) - (interval[1] <= 0)
+        if not side:
+            return None
+        if self.better == "neither":
+            return "higher" if side > 0 else "lower"
+        return "better" if side == self.sign else "worse"
+
+
+def _named_unit(name: str) -> Unit | None:
+    return next((unit for ending, unit in _UNIT_ENDINGS.items() if name.endswith(ending)), None)
+
+
+def _by_name(*metrics: Metric) -> dict[str, Metric]:
+    return {metric.name: metric for metric in metrics}
+
+
+FEEDBACK = _by_name(
+    Metric("thumbs", label="thumbs up"),
+    Metric("task_success", per="task", label="task success"),
+)
+"""What feedback may report with no declaration."""
+
+MEASURED = _by_name(
+    Metric("errors", "traffic", "lower"),
+    Metric("cancelled", "traffic", "lower"),
+    Metric("latency_seconds", "traffic", "lower", None, label="latency"),
+    Metric("first_token_seconds", "traffic", "lower", None, label="time to first token"),
+    Metric("input_tokens", "traffic", "neither", None, label="input tokens"),
+    Metric("output_tokens", "traffic", "neither", None, label="output tokens"),
+    Metric("cost_usd", "traffic", "lower", None, label="cost"),
+    Metric("answer_chars", "traffic", "neither", None, label="answer length"),
+    Metric("calls_per_task", "traffic", "neither", None, per="task", label="calls per task"),
+)
+"""What the proxy measures by itself."""
+
+BUILT_IN = FEEDBACK | MEASURED
+
+
+def built_in_column(column: str) -> Metric | None:
+    """The measured metric that a column of a user's table is named for, as `Cost USD` is for `cost_usd`."""
+    return MEASURED.get(re.sub(r"[ -]", "_", column.casefold()))
+
+
+def inferred_bounds(name: str, in_unit_interval: bool) -> Interval | None:
+    """With no declared range, values that all lie in 0..1 are a rate, unless the name says seconds or dollars."""
+    return RATE if in_unit_interval and not _named_unit(name) else None
+
+
+def part_name(scorer: str, part: str) -> str:
+    """The metric of one part of a scorer's result."""
+    return f"{scorer}.{part}"
+
+
+def part_of(name: str, scorer: str) -> str | None:
+    """Which of the scorer's parts a metric is, if any."""
+    part = name.removeprefix(part_name(scorer, ""))
+    return part if part != name and "." not in part else None
+
+
+def parent_of(name: str, scorers: Collection[str]) -> str | None:
+    """The one of these scorers of which a metric is a part."""
+    return next((scorer for scorer in scorers if part_of(name, scorer)), None)
