@@ -1,16 +1,19 @@
 """The case set: its JSON Lines format, and the stratified sample of it."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     JsonValue,
     ValidationError,
     field_validator,
@@ -21,11 +24,14 @@ from splitvane.config.base import SettingError
 from splitvane.config.experiments import digest
 from splitvane.config.loading import describe
 from splitvane.errors import UserError, choices
-from splitvane.probes.aliases import respelt
+from splitvane.scorers.turns import parsed
 from splitvane.tables.cells import one_spelling
 from splitvane.tables.files import json_lines
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
+_TOOLS = AliasChoices("expected_tools", "expected_tool", "expect_tools", "expected_tool_calls", "expected_calls")
+_ARGUMENTS = AliasChoices("expected_args", "expected_tool_arguments", "expected_tool_args", "arguments")
+_REFUSAL = AliasChoices("expected_refusal", "expect_refusal", "expects_refusal", "should_refuse", "refusal", "refuse")
 
 
 def _not_blank(text: str) -> str:
@@ -41,27 +47,90 @@ def _one_or_more(given: object) -> object:
     return [given] if isinstance(given, str) else given
 
 
+def _decoded(given: object) -> object:
+    return (parsed(given) if isinstance(given, str) else given) or {}
+
+
 class _Strict(BaseModel):
     # A misspelt expectation that was ignored would pass for ever.
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, validate_by_name=True
+    )
+
+    @classmethod
+    def _usual_keys(cls, given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        """Under the fields' names, whatever the alias, letter case and spacing. A null counts as left out."""
+        usual = {
+            _letters(str(alias)): name
+            for name, field in cls.model_fields.items()
+            for alias in (name, *getattr(field.validation_alias, "choices", ()))
+        }
+        found: dict[str, Any] = {}
+        for key, value in given:
+            if value is not None and found.setdefault(name := usual.get(_letters(key), key), value) is not value:
+                raise SettingError(name, f'is given twice, the second time as "{key}". Keep one.')
+        return found
+
+
+def _letters(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key.casefold())
 
 
 class ExpectedTool(_Strict):
-    name: Words
-    arguments: dict[str, JsonValue] = {}
+    name: Words = Field(validation_alias=AliasChoices("name", "tool", "tool_name"))
+    arguments: Annotated[dict[str, JsonValue], BeforeValidator(_decoded)] = Field(
+        default={}, validation_alias=AliasChoices("arguments", "args", "parameters", "params", "input")
+    )
     """The call must have these. It may have others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, given: object) -> object:
+        """It may be a bare name, or a call as an API recorded it."""
+        if not isinstance(given, dict):
+            return given if isinstance(given, cls) else {"name": given}
+        call = given["function"] if isinstance(given.get("function"), dict) else given
+        return cls._usual_keys(item for item in call.items() if item[0] not in ("id", "call_id", "type"))
+
+
+def _is_by_name(given: Any) -> bool:
+    """Whether it is `{"tool": {arguments}}`, where a single call's name would be text."""
+    nested = isinstance(given, dict) and all(isinstance(own, dict) for own in given.values())
+    return bool(given and nested and given.keys().isdisjoint(("function", "arguments")))
+
+
+def _calls(tools: Any, arguments: Any) -> list[Any]:
+    calls = []
+    for tool in tools if isinstance(tools, list | tuple) else [tools]:
+        calls += [{"name": name, "arguments": own} for name, own in tool.items()] if _is_by_name(tool) else [tool]
+    if not arguments:
+        return calls
+    known = [ExpectedTool.model_validate(call) for call in calls]
+    if _is_by_name(arguments) and arguments.keys() <= {call.name for call in known}:
+        arguments = [arguments.get(call.name) for call in known]
+    arguments = arguments if isinstance(arguments, list) else [arguments]
+    if len(arguments) != len(known) or any(call.arguments for call in known):
+        raise SettingError(
+            "expected_arguments",
+            'does not say which tool they are for. Write "expected_tools": [{"name": "...", "arguments": {...}}].',
+        )
+    return [{"name": call.name, "arguments": own} for call, own in zip(known, arguments, strict=True)]
 
 
 class Case(_Strict):
     id: Words
-    input: Any
+    input: Any = Field(validation_alias=AliasChoices("input", "messages", "question"))
     """The user's words, or a conversation as Chat Completions messages."""
     category: str = "general"
     difficulty: str = ""
     tags: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
-    key_points: Annotated[tuple[Words, ...], BeforeValidator(_one_or_more)] = ()
-    expected_tools: tuple[ExpectedTool, ...] = ()
-    expected_refusal: bool | None = None
+    key_points: Annotated[tuple[Words, ...], BeforeValidator(_one_or_more)] = Field(
+        default=(), validation_alias=AliasChoices("key_points", "expected_key_points")
+    )
+    expected_tools: tuple[ExpectedTool, ...] = Field(default=(), validation_alias=_TOOLS)
+    expected_arguments: None = Field(default=None, validation_alias=_ARGUMENTS)
+    """In the tools' order, by their names, or for the only tool. They are moved into `expected_tools`."""
+    expected_refusal: bool | None = Field(default=None, validation_alias=_REFUSAL)
     scorers: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
     """Scorers that must flag nothing, and give at least half marks."""
     prompt: str | None = None
@@ -86,7 +155,15 @@ class Case(_Strict):
     @model_validator(mode="before")
     @classmethod
     def _respell(cls, given: object) -> object:
-        return respelt(given, cls.model_fields) if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        items: list[tuple[str, Any]] = []
+        for key, value in given.items():
+            nested = _letters(key) in ("expected", "expect") and isinstance(value, dict)
+            items += [(f"expected_{inner}", item) for inner, item in value.items()] if nested else [(key, value)]
+        case = cls._usual_keys(items)
+        calls = _calls(case.get("expected_tools") or [], _decoded(case.pop("expected_arguments", None)))
+        return case | {"expected_tools": calls}
 
     @model_validator(mode="after")
     def _check_possible(self) -> Self:

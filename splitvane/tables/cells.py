@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-_BLANKS = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"})
+from splitvane.words import MISSING
 
 
 class CellError(ValueError):
@@ -18,7 +18,7 @@ class CellError(ValueError):
 def plain(cell: str) -> str:
     """The cell in lower case, with full-width signs and odd spaces made ordinary. Empty where it marks a gap."""
     text = unicodedata.normalize("NFKC", cell).strip().lower()
-    return "" if text in _BLANKS else text
+    return "" if text in MISSING else text
 
 
 def one_spelling(names: Sequence[str], preferred: Iterable[str] = ()) -> list[str]:

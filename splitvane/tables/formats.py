@@ -4,11 +4,11 @@ import csv
 import glob
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice, product
 from pathlib import Path
-from typing import Any
 
 from splitvane.errors import UserError, choices
 from splitvane.tables.files import decode_lines, open_text
@@ -21,6 +21,29 @@ _FOOTER = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
+class Wanted:
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    rest: bool = False
+    """Take every other column too, under the name that the file gives it."""
+
+    def positions(self, path: Path, header: Sequence[str]) -> dict[str, int]:
+        """Where each column is. Letter case and spacing matter only when they tell two columns apart."""
+        header, positions = [given.strip() for given in header], dict[str, int]()
+        for name in (*self.required, *self.optional, *filter(None, header if self.rest else ())):
+            found = [index for index, given in enumerate(header) if given == name]
+            found = found or [index for index, given in enumerate(header) if folded(given) == folded(name)]
+            if len(found) > 1:
+                raise UserError(f'{path} has {len(found)} columns named "{name}". Rename all but one.')
+            if found and (name in (*self.required, *self.optional) or found[0] not in positions.values()):
+                positions[name] = found[0]
+            elif name in self.required:
+                names = [given[:60] for given in header[:60] if given]
+                raise UserError(f'{path} has no column "{name}". {choices(name, names)}')
+        return positions
+
+
+@dataclass(frozen=True)
 class Cells:
     columns: dict[str, list[str]]
     """By the names that were asked for. An optional column that the file lacks is left out."""
@@ -29,9 +52,9 @@ class Cells:
     separator: str = ""
 
 
-def read_cells(path: Path, required: Sequence[str], optional: Sequence[str]) -> Cells:
+def read_cells(path: Path, wanted: Wanted) -> Cells:
     if path.suffix.lower() in (".parquet", ".pq"):
-        return _parquet(path, required, optional)
+        return _parquet(path, wanted)
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise UserError(f'{path} is a workbook. Save its sheet as "CSV UTF-8".')
     with open_text(path) as file:
@@ -40,118 +63,91 @@ def read_cells(path: Path, required: Sequence[str], optional: Sequence[str]) -> 
         if not opening:
             raise UserError(f"{path} is empty. Export it again.")
         if re.match(r"\{|\[\s*[{\]]", opening) or {".jsonl", ".ndjson"} & {end.lower() for end in path.suffixes}:
-            return _json(path, decode_lines(path, chain(head, file)), required, optional)
-        return _delimited(path, head, file, required, optional)
+            return _json(path, chain(head, file), wanted)
+        return _delimited(path, head, file, wanted)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
-def _positions(path: Path, header: Sequence[str], required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
-    """Where each column is. Letter case and spacing matter only when they tell two columns apart."""
-    positions = {}
-    for name in (*required, *optional):
-        found = [index for index, given in enumerate(header) if given.strip() == name]
-        found = found or [index for index, given in enumerate(header) if _folded(given) == _folded(name)]
-        if len(found) > 1:
-            raise UserError(f'{path} has {len(found)} columns named "{name}". Rename all but one.')
-        if found:
-            positions[name] = found[0]
-        elif name in required:
-            names = [given.strip()[:60] for given in header[:60] if given.strip()]
-            raise UserError(f'{path} has no column "{name}". {choices(name, names)}')
-    return positions
-
-
-def _find_header(head: list[str], names: Sequence[str]) -> tuple[int, str]:
-    """The line and separator that yield most of the names; failing that, the widest."""
-    wanted = {_folded(name) for name in names}
+def find_header(head: list[str], names: Sequence[str] = ()) -> tuple[int, str]:
+    """The line and separator that yield most of the names; failing that, most cells."""
+    wanted = set(map(folded, names))
 
     def merit(choice: tuple[int, str]) -> tuple[int, int]:
         cells = next(csv.reader([head[choice[0]][:100_000]], delimiter=choice[1], skipinitialspace=True), [])
-        return len(wanted.intersection(map(_folded, cells))), len(cells)
+        return len(wanted.intersection(map(folded, cells))), len(cells)
 
-    return max(((index, separator) for index in range(len(head)) for separator in SEPARATORS), key=merit)
+    return max(product(range(len(head)), SEPARATORS), key=merit)
 
 
-def _delimited(
-    path: Path, head: list[str], rest: Iterable[str], required: Sequence[str], optional: Sequence[str]
-) -> Cells:
+def split_rows(path: Path, lines: Iterable[str], separator: str, skipped: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with its line.
+
+    DuckDB's CSV reader gives no line numbers, and takes a padded title for the header, so this is `csv`'s work.
+    """
     csv.field_size_limit(MAX_CELL_CHARS)
-    skipped, separator = _find_header(head, [*required, *optional])
     # Spaces after a closing quote would be an error to a strict reader, and a lax one lets an open quote swallow rows.
-    lines = (
-        line[:-1].rstrip(" \r") + "\n" if line.endswith((" \n", " \r\n")) else line
-        for line in chain(head[skipped:], rest)
-    )
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    places: list[int] = []
-    line, last, first_column = skipped + 1, list[str](), list[str]()
+    lines = (line[:-1].rstrip(" \r") + "\n" if line.endswith((" \n", " \r\n")) else line for line in lines)
+    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
+    line = skipped + 1
     try:
-        header = next(reader)
-        positions = _positions(path, header, required, optional)
-        columns: dict[str, list[str]] = {name: [] for name in positions}
-        width, needed = len(header), max(positions.values(), default=0) + 1
-        line = skipped + reader.line_num + 1
         for row in reader:
-            if len(row) > width and "".join(row[width:]).strip():
-                raise UserError(
-                    f"{path}, line {line} has {len(row)} cells, but the header has {width}. "
-                    f"Put quotes around any cell that holds {separator!r}."
-                )
-            # A header comes again where files were joined.
-            if row != header and any(map(str.strip, row)):
-                row += [""] * (needed - len(row))
-                for name, position in positions.items():
-                    columns[name].append(row[position])
-                places.append(line)
-                first_column.append(row[0])
-                last = row
+            if any(map(str.strip, row)):
+                yield line, row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line} cannot be read: {error}. Check that its quotes are in pairs.") from None
-    if _is_footer(last, (first_column, *columns.values())):
-        places.pop()
-        for cells in columns.values():
-            cells.pop()
-    return Cells(columns, places, separator=separator)
 
 
-def _is_footer(row: Sequence[str], columns: Iterable[list[str]]) -> bool:
-    """Whether the last row is a spreadsheet's totals, and not a row of an arm or a user that is called "total"."""
+def _delimited(path: Path, head: list[str], rest: Iterable[str], wanted: Wanted) -> Cells:
+    skipped, separator = find_header(head, [*wanted.required, *wanted.optional])
+    rows = split_rows(path, chain(head, rest), separator, skipped)
+    _, header = next(rows, (0, []))
+    positions = wanted.positions(path, header)
+    columns: dict[int, list[str]] = {position: [] for position in (0, *positions.values())}
+    places, width, row = [], len(header), header
+    # A header comes again where files were joined.
+    for line, row in (each for each in rows if each[1] != header):
+        if len(row) > width and "".join(row[width:]).strip():
+            raise UserError(
+                f"{path}, line {line} has {len(row)} cells, but the header has {width}. "
+                f"Put quotes around any cell that holds {separator!r}."
+            )
+        row += [""] * (width - len(row))
+        for position, cells in columns.items():
+            cells.append(row[position])
+        places.append(line)
+    # A spreadsheet's totals are left out, but not the row of an arm or a user that is called "total".
     title = next(filter(str.strip, row), "")
-    return bool(_FOOTER.fullmatch(title.strip())) and all(cells.count(title) <= 1 for cells in columns)
+    if _FOOTER.fullmatch(title.strip()) and all(cells.count(title) <= 1 for cells in columns.values()):
+        places = places[:-1]
+    return Cells({name: columns[at][: len(places)] for name, at in positions.items()}, places, separator=separator)
 
 
-def _json(
-    path: Path, records: Iterator[tuple[int, dict[str, Any]]], required: Sequence[str], optional: Sequence[str]
-) -> Cells:
-    columns: dict[str, list[str]] = {name: [] for name in (*required, *optional)}
-    places: list[int] = []
-    layouts: dict[tuple[str, ...], dict[str, str]] = {}
-    for number, record in records:
+def _json(path: Path, lines: Iterable[str], wanted: Wanted) -> Cells:
+    present = replace(wanted, required=(), optional=[*wanted.required, *wanted.optional])
+    columns, places, layouts = defaultdict[str, list[str]](list), list[int](), dict[tuple[str, ...], dict[str, int]]()
+    for number, record in decode_lines(path, lines):
         if (keys := tuple(record)) not in layouts:
-            layouts[keys] = {name: keys[at] for name, at in _positions(path, keys, (), list(columns)).items()}
-        layout = layouts[keys]
-        for name, cells in columns.items():
-            cell = record[layout[name]] if name in layout else None
-            cells.append(cell if isinstance(cell, str) else _text(cell))
+            layouts[keys] = present.positions(path, keys)
+        for name, at in layouts[keys].items():
+            columns[name] += [*[""] * (len(places) - len(columns[name])), _text(record[keys[at]])]
         places.append(number)
-    present = {name for layout in layouts.values() for name in layout}
-    if absent := [name for name in required if name not in present]:
-        _positions(path, list(dict.fromkeys(chain.from_iterable(layouts))), absent, ())
-    return Cells({name: cells for name, cells in columns.items() if name in present}, places)
+    absent = [name for name in wanted.required if name not in columns]
+    Wanted(absent).positions(path, list(dict.fromkeys(chain.from_iterable(layouts))))
+    return Cells({name: cells + [""] * (len(places) - len(cells)) for name, cells in columns.items()}, places)
 
 
 def _text(cell: object) -> str:
-    if cell is None or cell != cell:
-        return ""
+    if isinstance(cell, str):
+        return cell
     # A data frame writes the ids of a column with gaps as 17.0.
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).lower()
+    return "" if cell is None or cell != cell else str(cell).lower().removesuffix(".0")
 
 
-def _parquet(path: Path, required: Sequence[str], optional: Sequence[str]) -> Cells:
+def _parquet(path: Path, wanted: Wanted) -> Cells:
     import duckdb
 
     if not path.is_file():
@@ -159,7 +155,7 @@ def _parquet(path: Path, required: Sequence[str], optional: Sequence[str]) -> Ce
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
             file = db.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-            positions = _positions(path, file.columns, required, optional)
+            positions = wanted.positions(path, file.columns)
             rows = file.project(", ".join(f"coalesce(#{at + 1}::VARCHAR, '')" for at in positions.values())).fetchall()
     except duckdb.Error as error:
         raise UserError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitvane.errors import UserError
-from splitvane.tables.cells import CellError, one_spelling
-from splitvane.tables.formats import Cells, read_cells
+from splitvane.tables.cells import CellError, one_spelling, plain
+from splitvane.tables.formats import Cells, Wanted, read_cells
 from splitvane.tables.times import DateOrder, read_times
 from splitvane.tables.values import read_values
 
@@ -42,6 +42,10 @@ class Table:
         """Labels that people type, such as arms and segments, in one spelling each. Ids are taken to the letter."""
         return one_spelling(self.labels(column), preferred)
 
+    def ids(self, column: str) -> list[str]:
+        """Labels, with `null` and other marks of a missing value as gaps."""
+        return without_gap_marks(self.labels(column))
+
     def values(self, column: str) -> NDArray[np.float64]:
         """Numbers, with true, yes and up as 1 and their opposites as 0. A gap is NaN."""
         # Spreadsheets separate by semicolons where the comma is the decimal mark.
@@ -61,9 +65,15 @@ class Table:
         return np.fromiter(map(meanings.__getitem__, cells), np.float64, len(cells))
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+def without_gap_marks(labels: Sequence[str], real: Iterable[str] = ()) -> list[str]:
+    """`real` are names that the user has given, and so no gaps, though they look like it."""
+    marks = {label for label in set(labels) if not plain(label)}.difference(real)
+    return ["" if label in marks else label for label in labels]
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = (), *, rest: bool = False) -> Table:
     """The named columns of a CSV, TSV, JSON Lines or Parquet file. It has at least one row."""
-    table = Table(path, read_cells(path, required, optional))
+    table = Table(path, read_cells(path, Wanted(required, optional, rest)))
     if not len(table):
         raise UserError(f"{path} has column names but no rows. Export it again.")
     return table

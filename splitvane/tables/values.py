@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterable
 
 from splitvane.tables.cells import CellError, plain
+from splitvane.words import YES_NO
 
 LARGEST = 1e100
 """Variances of anything larger could overflow."""
-_GOOD = ("true", "t", "yes", "y", "up", "thumbs up", "thumbs_up", "pass", "passed", "success", "👍")
-_BAD = ("false", "f", "no", "n", "down", "thumbs down", "thumbs_down", "fail", "failed", "failure", "👎")
-WORDS = dict.fromkeys(_GOOD, 1.0) | dict.fromkeys(_BAD, 0.0)
 
 _DRESSED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?)(?P<before>[$€£¥]?) ?(?P<inner>-?)(?P<digits>[\d.,][\d.,' ]*?)"
@@ -30,8 +28,8 @@ def read_values(cells: Iterable[str], *, commas_are_likely: bool = False) -> dic
     numbers: dict[str, re.Match[str]] = {}
     for cell in dict.fromkeys(cells):
         text = plain(cell).replace("−", "-")
-        if not text or text.rstrip(".") in WORDS:
-            values[cell] = WORDS.get(text.rstrip("."), math.nan)
+        if not text or text.rstrip(".") in YES_NO:
+            values[cell] = float(YES_NO.get(text.rstrip("."), math.nan))
         elif len(text) <= _MAX_CHARS and (match := _DRESSED.fullmatch(text)):
             numbers[cell] = match
         else:

@@ -3,8 +3,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from splitvane.cli.label_files import read_labels
 from splitvane.cli.main import main
+from splitvane.tables.labels import read_labels
 from tests.support.needs import data_file
 
 
@@ -123,10 +123,42 @@ def test_a_panel_that_is_split_between_two_scores_counts_in_part_for_each(tmp_pa
 def test_pass_and_fail_are_sent_to_the_hub_as_the_ends_of_its_scale(tmp_path):
     (path := tmp_path / "labels.csv").write_text("id,label\na,pass\nb,fail\nc,1\n")
 
-    assert json.dumps([row.people["rater"] for row in read_labels(path).values()]) == "[true, false, 1.0]"
+    assert json.dumps([row.people["rater"] for row in read_labels(path)[0].values()]) == "[true, false, 1.0]"
 
 
 def test_one_faulty_cell_does_not_turn_the_first_answer_into_names(tmp_path):
     (path := tmp_path / "labels.csv").write_text("1,2,3,3\n2x,2,3,1\n")
 
     assert 'answer 1: rater2 is "2x"' in calibrate(path, "--rater-rows").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("id,rater1,rater2,reviewer\na,1,1,2\nb,2,3,3\n", "reviewer"),
+        ("id,label,gpt\na,pass,pass\nb,fail,pass\n", "gpt"),
+        ("id,label,score,judge\na,1,2,1\nb,3,3,2\n", "score"),
+        ("question,label\na,1\na,2\nb,2\nb,2\nc,3\nc,1\n", "question"),
+        ("id,label,judge,group\na,1,1,old\nb,,0,old\nc,0,0,new\nd,,1,new\n", "group"),
+        ("id,arm,label,judge,customer\na,x,1,1,ada\nb,x,,0,ada\nc,x,0,0,bo\nd,x,,1,cy\n", "customer"),
+    ],
+)
+def test_an_unknown_column_that_could_change_the_figures_is_named_until_it_is_ignored(tmp_path, text, column):
+    (path := tmp_path / "labels.csv").write_text(text)
+
+    refused = calibrate(path)
+
+    assert refused.exit_code == 2
+    assert f'the column "{column}" is not known' in refused.stderr
+    assert calibrate(path, "--ignore", column).exit_code == 0
+
+
+def test_a_column_of_remarks_changes_nothing_and_is_mentioned(tmp_path):
+    (clean := tmp_path / "clean.csv").write_text("id,rater1,rater21\na,1,1\nb,2,3\n")
+    (noted := tmp_path / "noted.csv").write_text("id,rater1,rater21,Remarks\na,1,1,checked\nb,2,3,unsure\n")
+
+    result = calibrate(noted)
+
+    assert result.stdout == calibrate(clean).stdout
+    assert "2 raters" in result.stdout
+    assert "not used: Remarks" in result.stderr

@@ -182,3 +182,14 @@ def test_the_column_or_the_user_settles_whether_days_come_first():
         read_times(["01/02/2027"])
     with pytest.raises(CellError, match="read day-first"):
         read_times(["13/02/2027", "02/13/2027"])
+
+
+@pytest.mark.parametrize("cell", ["Jan 2027", "14:30", "31 Jan", "Monday", "31 Jan 2027 14:30 CST", "2027/31/01 1:00"])
+def test_no_part_of_a_time_is_made_up(cell):
+    with pytest.raises(CellError):
+        read_times([cell])
+
+
+def test_an_offset_after_gmt_and_a_leading_year_keep_their_usual_meaning():
+    assert read_times(["31 Jan 2027 17:30 GMT+3"]) == {"31 Jan 2027 17:30 GMT+3": MOMENT}
+    assert read_times(["2027/02/01"], "day-first")["2027/02/01"] == datetime(2027, 2, 1, tzinfo=UTC).timestamp()
