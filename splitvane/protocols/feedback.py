@@ -10,14 +10,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Wit
 from splitvane.config.base import SettingError
 from splitvane.protocols.values import identifier, mask_surrogates
 from splitvane.records import MAX_MAGNITUDE, TargetKind
+from splitvane.words import YES_NO
 
 MAX_COMMENT_CHARS = 10_000
 
 TARGETS: tuple[TargetKind, ...] = ("id", "response_id", "task", "user")
-_WORDS = {
-    **dict.fromkeys(("up", "thumbs_up", "👍", "true", "yes", "success"), True),
-    **dict.fromkeys(("down", "thumbs_down", "👎", "false", "no", "failure"), False),
-}
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?")
 
@@ -39,7 +36,7 @@ def _name(given: object) -> str:
 def _value(given: object) -> bool | float:
     if isinstance(given, str):
         word = given.strip().lower()
-        given = float(word) if _NUMBER.fullmatch(word) else _WORDS.get(word)
+        given = float(word) if _NUMBER.fullmatch(word) else YES_NO.get(word)
     if not isinstance(given, int | float):
         raise ValueError('must be a number, true or false, "up" or "down", or null to withdraw a value.')
     if not abs(given) <= MAX_MAGNITUDE:

@@ -189,7 +189,7 @@ def test_a_notebook_passes_a_data_frames_columns():
 
 
 def test_the_documented_notebook_example_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs/analyze.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/analyze.md").read_text(encoding="utf-8")
 
     exec(page.partition("```python")[2].partition("```")[0], {})
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 import numpy as np
+from msgspec.structs import replace
 
 from splitvane.analysis.abtest.design import ALPHA as DEFAULT_ALPHA
 from splitvane.analysis.abtest.design import MDE
@@ -16,7 +17,7 @@ from splitvane.analysis.report import Report
 from splitvane.cli.options import ALPHA, POSITIVE, SHARE, dates_option, json_option, read_range
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
 from splitvane.errors import UserError
-from splitvane.tables.table import read_table
+from splitvane.tables.table import read_table, without_gap_marks
 from splitvane.tables.times import DateOrder
 
 
@@ -32,7 +33,7 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--user", required=True, metavar="COL", help="The column that names the user.")
+@click.option("--user", metavar="COL", help="The column that names the user. Without it, each row is a user.")
 @click.option("--arm", required=True, metavar="COL", help="The column that names the arm.")
 @click.option(
     "--metric", "metrics", required=True, multiple=True, metavar="COL", help="The goal. Repeat it to see others."
@@ -89,7 +90,7 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
 @json_option
 def analyze(
     file: Path,
-    user: str,
+    user: str | None,
     arm: str,
     metrics: tuple[str, ...],
     control: str,
@@ -105,12 +106,16 @@ def analyze(
 ) -> None:
     """Report on FILE: a CSV, TSV, JSON Lines or Parquet table with a row for each observation."""
     names = list(dict.fromkeys([*metrics, *settings["guardrails"]]))
-    table = read_table(file, [user, arm, *names, *filter(None, (time, experiment, segment))])
+    table = read_table(file, [arm, *names, *filter(None, (user, time, experiment, segment))])
     values = {name: table.values(name) for name in names}
     if np.isnan(values[names[0]]).all():
         raise UserError(f'{file}: the column "{names[0]}" has no values. Name another with --metric.')
     times = table.times(time, dates) if time else None
-    users, arms = table.labels(user), table.names(arm, [control, *weights])
+    users = table.ids(user) if user else [str(row) for row in range(len(table))]
+    arms = without_gap_marks(table.names(arm, [control, *weights]), [control, *weights])
+    notes = [] if user else ["Each row was taken to be a different user. If users recur, name their column with --user."]
+    if marks := sorted({given for given, kept in zip(table.names(arm), arms, strict=True) if given and not kept}):
+        notes.append(f'"{marks[0]}" was taken to mean no arm. If it is the name of one, give each arm a --weight.')
     segments = table.names(segment, settings["declared_segments"]) if segment else None
 
     rows_of = defaultdict[str, list[int]](list)
@@ -119,6 +124,8 @@ def analyze(
             raise UserError(f"{table.where(row)}: {experiment} is empty. Name the row's experiment, or remove the row.")
         rows_of[name].append(row)
     rows_of.pop("", None)
+    if not rows_of:
+        raise UserError(f'{file}: the column "{experiment}" is empty. Name another with --experiment.')
 
     results = {}
     for name, rows in rows_of.items():
@@ -129,7 +136,7 @@ def analyze(
         if not planned and control not in own_arms and control in arms:
             planned = dict.fromkeys(present, 1.0)
         try:
-            results[name] = compare(
+            result = compare(
                 [users[row] for row in rows],
                 own_arms,
                 {metric: column[rows] for metric, column in values.items()},
@@ -141,4 +148,5 @@ def analyze(
             )
         except UserError as error:
             raise UserError(f"{file}{f', experiment {name!r}' if experiment else ''}: {error}") from None
+        results[name] = replace(result, warnings=(*notes, *result.warnings))
     print_report(Report(experiments=results), as_json=as_json, markdown=markdown, by_segment=by_segment, live=False)
