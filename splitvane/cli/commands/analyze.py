@@ -113,7 +113,9 @@ def analyze(
     times = table.times(time, dates) if time else None
     users = table.ids(user) if user else [str(row) for row in range(len(table))]
     arms = without_gap_marks(table.names(arm, [control, *weights]), [control, *weights])
-    notes = [] if user else ["Each row was taken to be a different user. If users recur, name their column with --user."]
+    notes = (
+        [] if user else ["Each row was taken to be a different user. If users recur, name their column with --user."]
+    )
     if marks := sorted({given for given, kept in zip(table.names(arm), arms, strict=True) if given and not kept}):
         notes.append(f'"{marks[0]}" was taken to mean no arm. If it is the name of one, give each arm a --weight.')
     segments = table.names(segment, settings["declared_segments"]) if segment else None
