@@ -28,7 +28,7 @@ def hashed_arm(experiment: Experiment, user: str) -> Arm:
         left -= arm.weight
         if left < 0:
             return arm
-    return arms[-1]
+    return experiment.compared[-1]
 
 
 def assign(experiment: Experiment, user: str | None) -> tuple[Arm, Reason]:

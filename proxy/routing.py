@@ -11,7 +11,7 @@ from multidict import CIMultiDictProxy, istr
 from splitvane.config.conflicts import overwritten
 from splitvane.plan import Change, Experiment, Plan
 from splitvane.protocols.api import Api
-from splitvane.protocols.request import Request, changes_prompt
+from splitvane.protocols.request import Request
 from splitvane.protocols.values import UNREADABLE, identifier
 from splitvane.proxy import assignment, ids
 from splitvane.proxy import headers as names
@@ -38,9 +38,11 @@ class Target:
         self._segments = match.segments
         self._headers = [(name, _any_of([pattern])) for name, pattern in match.headers.items()]
         self._passages = match.passages
-        self._needs_prompt = any(changes_prompt(arm.change) for arm in experiment.arms)
+        self._needs_prompt = any(arm.change.edits_prompt for arm in experiment.compared)
+        self.templates = experiment.templates
 
     def holds(self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None) -> bool:
+        """Every condition but `templates`."""
         if self._paths and not _fits(self._paths, path):
             return False
         if self._models and not _fits(self._models, request.model):
@@ -129,7 +131,11 @@ class Router:
         path = request.target.partition("?")[0]
         eligible: dict[str, Experiment] = {}
         for entry in self._entries:
-            if entry.yields_to.isdisjoint(eligible) and entry.target.holds(request, path, headers, segment):
+            if (
+                entry.yields_to.isdisjoint(eligible)
+                and entry.target.holds(request, path, headers, segment)
+                and not any(map(request.misfit, entry.target.templates))
+            ):
                 eligible[entry.experiment.name] = entry.experiment
         return list(eligible.values())
 
@@ -144,7 +150,8 @@ class Router:
             anonymous |= reason == "no_user"
             if arm.version:
                 versions.append(arm.version)
-                changes.append(arm.change)
+                # After a promotion, the app's own prompt may already have the change.
+                changes.append(request.unmade(arm.change) if reason == "held" else arm.change)
                 record.model = arm.change.model or record.model
         body = request.apply(changes)
         record.arms, record.runs, record.versions = ",".join(arms), ",".join(runs), ",".join(versions)

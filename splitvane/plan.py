@@ -10,22 +10,44 @@ class Upstream(msgspec.Struct, frozen=True):
     api_key_env: str | None = None
 
 
+class Template(msgspec.Struct, frozen=True):
+    """The app's template and an arm's. Each is fixed texts and variables' names in turn, with a text at each end."""
+
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+    settled: tuple[int, ...] = ()
+    """The places in `old` of the fixed texts whose first occurrence is the right one, even where there are more."""
+
+
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """What an arm does to a request. The empty change relays it as it came."""
 
     prompt: str | None = None
     prepend: str | None = None
     append: str | None = None
-    swap: tuple[str, str] | None = None
+    swap: tuple[str, ...] | None = None
+    """Each passage, followed by its replacement."""
     model: str | None = None
     body: dict[str, Any] = {}
     headers: dict[str, str] = {}
     upstream: Upstream | None = None
+    template: Template | None = None
+    in_app: bool = False
+    """The app asks for the user's arm, and makes a change of its own."""
+
+    @property
+    def swaps(self) -> dict[str, str]:
+        return dict(zip(self.swap[::2], self.swap[1::2], strict=True)) if self.swap else {}
+
+    @property
+    def edits_prompt(self) -> bool:
+        return bool(self.prompt or self.prepend or self.append or self.swap or self.template)
 
 
 class Arm(msgspec.Struct, frozen=True):
     name: str
     weight: float = 1.0
+    """With 0, only pinned users get it, and it is no part of the comparison."""
     change: Change = Change()
     version: str = ""
     """A hash of the change, and empty for the empty change."""
@@ -60,6 +82,15 @@ class Experiment(msgspec.Struct, frozen=True):
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
+
+    @property
+    def compared(self) -> list[Arm]:
+        return [arm for arm in self.arms if arm.weight]
+
+    @property
+    def templates(self) -> list[Template]:
+        """A request must fit them all, whatever its arm, so that every arm gets the same kind of traffic."""
+        return [arm.change.template for arm in self.compared if arm.change.template]
 
 
 class Agent(msgspec.Struct, frozen=True):

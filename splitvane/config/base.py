@@ -16,6 +16,19 @@ class ConfigTable(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
+    def text_of(self, key: str) -> str | None:
+        """A text that is given in `key`, or in the file that `key_file` names."""
+        inline: str | None = getattr(self, key)
+        path: Path | None = getattr(self, f"{key}_file")
+        if path is None:
+            return inline
+        if inline is not None:
+            raise SettingError(f"{key}_file", f"is set beside `{key}`. Keep one of them.")
+        text = read_text(path, f"{key}_file")
+        if not text.strip():
+            raise SettingError(f"{key}_file", f"names {path}, which is empty. Write the text in it.")
+        return text
+
 
 class SettingError(ValueError):
     """A fault in one key of the table that is being checked. The message continues a sentence that the key begins."""
@@ -75,6 +88,7 @@ def read_text(path: Path, key: str) -> str:
         raise SettingError(key, f"names {path}, which cannot be read: {error.strerror}.") from None
 
 
+Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, AfterValidator(_name)]
 Variable = Annotated[str, AfterValidator(_variable)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from itertools import combinations, product
 from typing import Any
 
-from splitvane.plan import Change, Experiment, Match
+from splitvane.plan import Change, Experiment, Match, Template
 
 
 def _patterns_meet(first: str, second: str) -> bool:
@@ -43,11 +43,19 @@ def _nested(first: str, second: str) -> bool:
     return first in second or second in first
 
 
+def _rewritten_by(template: Template, other: Change) -> bool:
+    if other.template:
+        return other.template.old[::2] == template.old[::2]
+    return any(passage in fixed for passage in other.swaps for fixed in template.old[::2])
+
+
 def _clashes(first: Change, second: Change, same_prompt: bool) -> Iterator[str]:
     for one, other in ((first, second), (second, first)):
-        if same_prompt and one.prompt and (other.prompt or other.prepend or other.append or other.swap):
+        if same_prompt and one.prompt and other.edits_prompt:
             yield "the system prompt"
-    if first.swap and second.swap and _nested(first.swap[0], second.swap[0]):
+        if one.template and _rewritten_by(one.template, other):
+            yield "the same template"
+    if any(_nested(*pair) for pair in product(first.swaps, second.swaps)):
         yield "the same passage of the prompt"
     if same_prompt and first.model and second.model:
         yield "the model"

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from pathlib import Path
+from itertools import permutations
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -13,17 +13,23 @@ from splitvane.config.base import (
     HttpUrl,
     InputFile,
     Name,
+    Number,
     Positive,
     SettingError,
     Share,
+    Text,
     Variable,
-    read_text,
 )
+from splitvane.config.templates import TemplateConfig, placeholder_in
 from splitvane.errors import choices
 from splitvane.plan import Arm, Change, Experiment, Match, Upstream
 
-Text = Annotated[str, Field(min_length=1)]
-OneOrMore = Annotated[tuple[Text, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+def _listed(given: object) -> object:
+    return [given] if isinstance(given, str | dict) else given
+
+
+OneOrMore = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 
 ERRORS_MARGIN = 0.02
 # An arm that set these would break the caller, or hold a secret in the file.
@@ -40,6 +46,9 @@ def digest(content: object) -> str:
 def _version(change: Change) -> str:
     """A final newline that an editor adds or removes makes no new version, and so costs no run."""
     texts = {key: text.rstrip("\n") for key in ("prompt", "prepend", "append") if (text := getattr(change, key))}
+    if template := change.template:
+        old, new = ((*parts[:-1], parts[-1].rstrip("\n")) for parts in (template.old, template.new))
+        texts["template"] = msgspec.structs.replace(template, old=old, new=new)
     return "" if change == Change() else digest(msgspec.structs.replace(change, **texts))
 
 
@@ -70,12 +79,16 @@ class SwapConfig(ConfigTable):
 class ArmConfig(ConfigTable):
     """One version. An empty arm relays the request as it came."""
 
-    weight: Positive = 1
-    """Its share of users, relative to the other arms."""
+    weight: Annotated[Number, Field(ge=0, strict=True)] = 1
+    """Its share of users, relative to the other arms. With 0, only the users in `pin` get it."""
     prompt: Text | None = None
     """Replaces the system prompt. The experiment then needs a `match`."""
     prompt_file: InputFile | None = None
     """`prompt`, from a file."""
+    literal: bool = False
+    """Send `prompt` as it stands, though it holds something that looks like a variable, such as `{docs}`."""
+    template: TemplateConfig | None = None
+    """Rewrites a prompt that the app fills for each request: `{ old_file = "v1.md", new_file = "v2.md" }`."""
     prepend: Text | None = None
     """Goes before the system prompt."""
     prepend_file: InputFile | None = None
@@ -84,8 +97,8 @@ class ArmConfig(ConfigTable):
     """Goes after the system prompt."""
     append_file: InputFile | None = None
     """`append`, from a file."""
-    swap: SwapConfig | None = None
-    """Replaces one passage: `{ old = "...", new = "..." }`."""
+    swap: Annotated[tuple[SwapConfig, ...], BeforeValidator(_listed)] = ()
+    """Replaces a passage, `{ old = "...", new = "..." }`, or each in a list of them."""
     model: Text | None = None
     """Replaces the model."""
     body: dict[str, JsonValue] = {}
@@ -96,24 +109,14 @@ class ArmConfig(ConfigTable):
     """Another upstream for this arm."""
     api_key_env: Variable | None = None
     """The variable that holds the key of this arm's `upstream`. The caller's key is then withheld."""
+    in_app: bool = False
+    """Your app makes this arm's change itself, after it asks for the user's arm."""
 
     _change: Change = PrivateAttr()
 
     @property
     def change(self) -> Change:
         return self._change
-
-    def _text(self, key: str) -> str | None:
-        inline: str | None = getattr(self, key)
-        path: Path | None = getattr(self, f"{key}_file")
-        if path is None:
-            return inline
-        if inline is not None:
-            raise SettingError(f"{key}_file", f"is set beside `{key}`. Keep one of them.")
-        text = read_text(path, f"{key}_file")
-        if not text.strip():
-            raise SettingError(f"{key}_file", f"names {path}, which is empty. Write the text in it.")
-        return text
 
     @model_validator(mode="after")
     def _build(self) -> Self:
@@ -131,18 +134,33 @@ class ArmConfig(ConfigTable):
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
                 raise SettingError(f"headers.{name}", "is not a valid header. Use a plain name and one line of text.")
         self._change = Change(
-            prompt=self._text("prompt"),
-            prepend=self._text("prepend"),
-            append=self._text("append"),
-            swap=(self.swap.old, self.swap.new) if self.swap else None,
+            prompt=self.text_of("prompt"),
+            prepend=self.text_of("prepend"),
+            append=self.text_of("append"),
+            swap=tuple(text for swap in self.swap for text in (swap.old, swap.new)) or None,
             model=self.model,
             body=self.body,
             headers={name.lower(): value for name, value in self.headers.items()},
             upstream=Upstream(self.upstream, self.api_key_env) if self.upstream else None,
+            template=self.template.template if self.template else None,
+            in_app=self.in_app,
         )
-        if self._change.prompt and self.swap:
-            raise SettingError("swap", "has nothing to act on, as the arm replaces the whole prompt. Keep one of them.")
+        self._check_prompt(self._change.prompt)
         return self
+
+    def _check_prompt(self, prompt: str | None) -> None:
+        ways = [key for key, given in {"prompt": prompt, "template": self.template, "swap": self.swap}.items() if given]
+        if len(ways) > 1:
+            raise SettingError(ways[1], f"has nothing to act on, as `{ways[0]}` replaces the prompt. Keep one of them.")
+        if prompt and not self.literal and (placeholder := placeholder_in(prompt)):
+            raise SettingError(
+                "prompt" if self.prompt else "prompt_file",
+                f"holds {placeholder[:40]}, which the model would get unfilled. If your app fills a template, use "
+                'template = { old_file = "...", new_file = "..." }. If the text is meant as it is, set literal = true.',
+            )
+        for one, other in permutations([swap.old for swap in self.swap], 2):
+            if one in other:
+                raise SettingError("swap", f'has the passage "{one[:40]}" within another. Join the two into one swap.')
 
 
 class ExperimentConfig(ConfigTable):
@@ -195,6 +213,8 @@ class ExperimentConfig(ConfigTable):
         for key, name in named.items():
             if name not in self.arms:
                 raise SettingError(key, f'is "{name}", which is not one of the arms. {choices(name, self.arms)}')
+        if not self.arms[self.control_name].weight:
+            raise SettingError(f"arms.{self.control_name}.weight", "is 0, but this is the control. Give it a weight.")
         if self.match is None and any(arm.change.prompt for arm in self.arms.values()):
             raise SettingError(
                 "match",
@@ -223,11 +243,13 @@ class ExperimentConfig(ConfigTable):
             for arm_name, arm in sorted(self.arms.items())
         )
         match = self.match or MatchConfig()
-        passages = {arm.change.swap[0] for arm in arms if arm.change.swap} | {match.prompt_contains or ""}
+        # An arm for testers alone neither narrows the experiment nor moves any user.
+        compared = [arm for arm in arms if arm.weight]
+        passages = {passage for arm in compared for passage in arm.change.swaps} | {match.prompt_contains or ""}
         return Experiment(
             name=name,
             run=run,
-            salt=f"{name}:{digest([(arm.name, arm.weight, arm.version) for arm in arms])}",
+            salt=f"{name}:{digest([(arm.name, arm.weight, arm.version) for arm in compared])}",
             arms=arms,
             control=self.control_name,
             match=Match(

@@ -7,8 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo, model_validator
 
-from splitvane.config.base import ConfigTable, InputFile, SettingError
-from splitvane.config.experiments import OneOrMore, Text
+from splitvane.config.base import ConfigTable, InputFile, SettingError, Text
+from splitvane.config.experiments import OneOrMore
 from splitvane.errors import choices
 
 

@@ -25,10 +25,11 @@ from splitvane.config.base import (
     Positive,
     SettingError,
     Share,
+    Text,
     Variable,
     read_text,
 )
-from splitvane.config.experiments import OneOrMore, Text
+from splitvane.config.experiments import OneOrMore
 from splitvane.config.rubrics import NamedRubric
 from splitvane.errors import choices
 

@@ -1,5 +1,6 @@
 """The system prompt as pieces of text inside a request, each changed where it stands."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,10 +80,12 @@ def replace(pieces: list[Piece], text: str) -> None:
         _remove([piece for piece in pieces if piece is not kept])
 
 
-def swap(pieces: list[Piece], old: str, new: str) -> None:
-    swapped = [piece for piece in pieces if old in piece.text]
+def swap(pieces: list[Piece], swaps: dict[str, str]) -> None:
+    """All at once, so that no swap acts on what another has put in."""
+    passages = re.compile("|".join(map(re.escape, swaps)))
+    swapped = [piece for piece in pieces if any(passage in piece.text for passage in swaps)]
     for piece in swapped:
-        piece.text = piece.text.replace(old, new)
+        piece.text = passages.sub(lambda found: swaps[found[0]], piece.text)
     _remove([piece for piece in swapped if piece.block and not piece.text.strip()])  # The APIs refuse an empty block.
 
 

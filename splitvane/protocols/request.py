@@ -1,13 +1,14 @@
 """A caller's request: what it says, and what arms make of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
+from msgspec.structs import replace
 
-from splitvane.plan import Change
-from splitvane.protocols import prompt
+from splitvane.plan import Change, Template
+from splitvane.protocols import prompt, templates
 from splitvane.protocols.api import Api
 from splitvane.protocols.body import fields, lookup, merge, opened
 from splitvane.protocols.prompt import Piece
@@ -19,7 +20,7 @@ _encode = msgspec.json.Encoder().encode
 class Request:
     """A body is decoded as it is used, so any method may raise `values.UNREADABLE`."""
 
-    __slots__ = ("_data", "_leading", "_masked", "_texts", "api", "body", "target")
+    __slots__ = ("_data", "_fits", "_leading", "_masked", "_texts", "api", "body", "target")
 
     def __init__(self, api: Api, data: bytes, target: str = "") -> None:
         self.api, self._data = api, data
@@ -28,6 +29,7 @@ class Request:
         self._masked = False
         self._leading: list[Piece] | None = None
         self._texts: list[str] | None = None
+        self._fits: dict[Template, templates.Fit | templates.Misfit] = {}
         try:
             self.body = fields(data)
         except UNREADABLE:
@@ -61,6 +63,33 @@ class Request:
             self._texts = [piece.text for piece in self.api.prompt(self.body, leading=False)]
         return any(passage in text for text in self._texts)
 
+    def misfit(self, template: Template) -> templates.Misfit | None:
+        """Why the prompt is not the old template filled in, if it is not."""
+        if (found := self._fits.get(template)) is None:
+            found = self._fits[template] = templates.fit(template.old, self._leading_pieces(), template.settled)
+        return found if isinstance(found, templates.Misfit) else None
+
+    def unmade(self, change: Change) -> Change:
+        """A change without the parts that the caller has made itself."""
+        if change.template and self._has_new(change.template):
+            change = replace(change, template=None)
+        added = {"prompt": change.prompt, "prepend": change.prepend, "append": change.append}
+        made = {key: None for key, text in added.items() if text and self.prompt_holds(text.strip())}
+        if change.prompt and prompt.joined(self._leading_pieces()).strip() != change.prompt.strip():
+            made = {}
+        swap = [text for pair in change.swaps.items() if not self._has_swapped(*pair) for text in pair]
+        model = None if change.model == self.model else change.model
+        return replace(change, swap=tuple(swap) or None, model=model, **made)
+
+    def _has_new(self, template: Template) -> bool:
+        new = templates.fit(template.new, self._leading_pieces(), tuple(range(len(template.new))))
+        # A prompt may fit both, where one template only adds text beside a variable. The longer is then the truer.
+        longer = len("".join(template.new[::2])) > len("".join(template.old[::2]))
+        return isinstance(new, templates.Fit) and (longer or self.misfit(template) is not None)
+
+    def _has_swapped(self, old: str, new: str) -> bool:
+        return bool(new) and self.prompt_holds(new) and (old in new or not self.prompt_holds(old))
+
     def items(self) -> list[bytes]:
         """The JSON of each item of the conversation, for `Api.read_item`. On a new request, none has been parsed."""
         return [self._json(item) for item in self.api.items(self.body)]
@@ -71,8 +100,8 @@ class Request:
 
     def apply(self, changes: Sequence[Change]) -> bytes:
         """The body with these changes made. Where they leave it alone, it is the very bytes that came."""
-        changed = change_prompt(self.api, self.body, changes, self._leading)
-        self._leading = self._texts = None
+        changed = change_prompt(self.api, self.body, changes, self._leading, self._fits)
+        self._leading, self._texts, self._fits = None, None, {}
         for change in changes:
             if change.body:
                 merge(self.body, change.body)
@@ -118,17 +147,26 @@ def repaired(api: Api, data: bytes, refusal: bytes) -> bytes | None:
         return None
 
 
-def changes_prompt(change: Change) -> bool:
-    return bool(change.prompt or change.prepend or change.append or change.swap)
-
-
-def change_prompt(api: Api, body: Json, changes: Sequence[Change], leading: list[Piece] | None = None) -> bool:
-    """Make the changes to the system prompt, and say whether there were any. `leading` spares a search."""
+def change_prompt(
+    api: Api,
+    body: Json,
+    changes: Sequence[Change],
+    leading: list[Piece] | None = None,
+    fits: Mapping[Template, templates.Fit | templates.Misfit] | None = None,
+) -> bool:
+    """Make the changes to the system prompt, and say whether there were any. `leading` and `fits` spare searches."""
     changed = False
-    # Swaps go first, so that they act on the caller's words and never on what another arm added.
+    # Templates and swaps go first, so that they act on the caller's words and never on what another arm added.
+    for change in changes:
+        if template := change.template:
+            found = fits.get(template) if fits and not changed else None
+            found = found or templates.fit(template.old, api.prompt(body, leading=True), template.settled)
+            if isinstance(found, templates.Fit):
+                templates.rewrite(template, found)
+                changed = True
     for change in changes:
         if change.swap:
-            prompt.swap(api.prompt(body, leading=False), *change.swap)
+            prompt.swap(api.prompt(body, leading=False), change.swaps)
             changed = True
     for change in changes:
         if change.prompt or change.prepend or change.append:

@@ -48,7 +48,7 @@ def two(first, second, first_match="", second_match=""):
         (TWO_ARMS + 'data = "x"', ["belongs at the top"]),
         (TWO_ARMS + 'prompt_file = "gone.md"', ["candidate.prompt_file", "gone.md"]),
         (TWO_ARMS + 'prompt = "New."', ["experiments.tone.match is required"]),
-        (TWO_ARMS + "weight = 0", ["candidate.weight", "greater than 0"]),
+        (TWO_ARMS + "weight = -1", ["candidate.weight", "greater than or equal to 0"]),
         (TWO_ARMS + "body.stream = true", ["body.stream"]),
         (TWO_ARMS + 'headers.X-A = "a\\r\\nB: c"', ["headers.X-A"]),
         (TWO_ARMS + '[experiments.tone]\ncontrol = "curent"', ["experiments.tone.control", 'Did you mean "current"']),

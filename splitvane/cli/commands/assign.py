@@ -9,7 +9,7 @@ from splitvane.cli.connection import NoHubError, fetch
 from splitvane.cli.options import config_option, json_option, print_json
 from splitvane.config.loading import load
 from splitvane.errors import UserError
-from splitvane.plan import Change, Experiment, Match, Plan
+from splitvane.plan import Change, Experiment, Plan
 from splitvane.protocols.values import identifier
 from splitvane.proxy import assignment
 from splitvane.proxy.assignment import Reason
@@ -75,7 +75,7 @@ def _explain(experiment: Experiment, user: str) -> Assignment:
         f"{assignment.hashed_arm(experiment, user).name}.",
         "enrolled": f"This user is among the {traffic} enrolled, and hashes into this arm's {_percent(share)}.",
     }[reason]
-    return Assignment(arm.name, reason, reason == "enrolled", why, _changes(arm.change), _conditions(experiment.match))
+    return Assignment(arm.name, reason, reason == "enrolled", why, _changes(arm.change), _conditions(experiment))
 
 
 def _percent(share: float) -> str:
@@ -90,15 +90,17 @@ def _quoted(text: str) -> str:
 def _changes(change: Change) -> list[str]:
     texts = {"replaces the prompt with": change.prompt, "prepends": change.prepend, "appends": change.append}
     said = [f"{verb} {_quoted(text)}" for verb, text in (texts | {"sets the model to": change.model}).items() if text]
-    if change.swap:
-        said.append(f"swaps {_quoted(change.swap[0])} for {_quoted(change.swap[1])}")
+    said += [f"swaps {_quoted(old)} for {_quoted(new)}" for old, new in change.swaps.items()]
+    said += ["fills the new template"] * bool(change.template) + ["what your app applies"] * change.in_app
     said += [f"sets the field {_quoted(name)}" for name in change.body]
     said += [f"sets the header {name}" for name in change.headers]
     return [*said, f"goes to {change.upstream.url}"] if change.upstream else said
 
 
-def _conditions(match: Match) -> list[str]:
+def _conditions(experiment: Experiment) -> list[str]:
+    match = experiment.match
     options = {"the path": match.paths, "the model": match.models, "the segment": match.segments}
     options |= {f"the header {name}": (pattern,) for name, pattern in match.headers.items()}
     said = [f"{what} is {' or '.join(map(_quoted, values))}" for what, values in options.items() if values]
+    said += ["the system prompt fits the old template"] * bool(experiment.templates)
     return said + [f"the system prompt holds {_quoted(passage)}" for passage in match.passages]

@@ -12,7 +12,7 @@ from splitvane.config.keys import missing_judge_keys, missing_keys
 from splitvane.config.loading import load, validate
 from splitvane.config.root import Config
 from splitvane.errors import UserError
-from splitvane.plan import Change, Experiment
+from splitvane.plan import Change, Experiment, Template
 
 _DEFAULT_UPSTREAM = "https://api.openai.com"
 
@@ -86,10 +86,19 @@ def _arms(planned: Experiment) -> dict[str, str]:
     }
 
 
+def _template_effect(template: Template | None) -> str:
+    old, new = (template.old[1::2], template.new[1::2]) if template else ((), ())
+    dropped = ", ".join(name for name in dict.fromkeys(old) if name not in new)
+    filled = ", ".join(dict.fromkeys(new)) or "nothing"
+    return f"fills the new template with {filled}" + (f" and LEAVES OUT {dropped}" if dropped else "")
+
+
 def _effect(change: Change) -> str:
     effects = {
         "replaces the prompt": change.prompt,
-        "swaps a passage": change.swap,
+        _template_effect(change.template): change.template,
+        f"swaps {wording.count(len(change.swaps), 'passage')}": change.swap,
+        "is applied by your app": change.in_app,
         "prepends to the prompt": change.prepend,
         "appends to the prompt": change.append,
         f"uses {change.model}": change.model,

@@ -11,6 +11,7 @@ from splitvane.plan import Change
 from splitvane.protocols.chat import CHAT
 from splitvane.protocols.prompt import joined
 from splitvane.protocols.request import Request
+from splitvane.protocols.templates import example_prompt
 
 CONTEXT_LINES = 2
 MOST_WORDS = 3000
@@ -36,9 +37,11 @@ class Changes(NamedTuple):
 
 
 def changes(control: Change, arm: Change, callers_prompt: str | None) -> Changes:
-    if callers_prompt is None:
-        swapped = dict.fromkeys(change.swap[0] for change in (control, arm) if change.swap)
-        callers_prompt = "\n".join(["[the system prompt that the caller sends]", *swapped])
+    templates = [change.template for change in (control, arm) if change.template]
+    if callers_prompt is None or templates:
+        callers_prompt = example_prompt(
+            templates, ["[the system prompt that the caller sends]", *control.swaps | arm.swaps]
+        )
     before, after = (_served(change, callers_prompt) for change in (control, arm))
     old, new = _settings(control), _settings(arm)
     return Changes(
@@ -57,6 +60,7 @@ def _served(change: Change, prompt: str) -> str:
 def _settings(change: Change) -> dict[str, str | None]:
     return {
         "model": change.model,
+        "applied by": "the app" if change.in_app else None,
         "upstream": change.upstream.url if change.upstream else None,
         **{f"body.{name}": json.dumps(value, ensure_ascii=False) for name, value in change.body.items()},
         **{f"headers.{name}": value for name, value in change.headers.items()},

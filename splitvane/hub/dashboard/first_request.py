@@ -10,13 +10,15 @@ from typing import Any
 from splitvane.config.root import API_KEY_VARIABLE, Config
 from splitvane.plan import Agent, Match, Plan
 from splitvane.protocols.body import merge
+from splitvane.protocols.templates import example_prompt
 
 QUESTION = "Hello! What can you do?"
 
 
 def request_command(config: Config, plan: Plan) -> str:
     match = plan.experiments[0].match if plan.experiments else Match()
-    prompt = " ".join(match.passages) or "You are a helpful assistant."
+    prompt = example_prompt(plan.experiments[0].templates if plan.experiments else (), match.passages)
+    prompt = prompt or "You are a helpful assistant."
     model = _example(match.models[0]) if match.models else "YOUR-MODEL"
     turns = [{"role": "user", "content": QUESTION}]
     headers = {"X-Splitvane-User": "ada", **{name: _example(pattern) for name, pattern in match.headers.items()}}

@@ -80,7 +80,7 @@ def _metric_names(config: Config, run_state: RunState, data: RunData) -> Iterato
 def design_of(config: Config, run_state: RunState, data: RunData, now: float) -> Design:
     planned, test = run_state.planned, run_state.test
     table = config.experiments[planned.name]
-    weights = {arm.name: arm.weight for arm in planned.arms}
+    weights = {arm.name: arm.weight for arm in planned.compared}
     return Design(
         control=planned.control,
         weights={name: weights[name] for name in (*table.arms, *weights) if name in weights},
