@@ -119,16 +119,18 @@ def compare(
         raise UserError(f"There are {len(segments.names):,} segments. Group them into at most {MAX_SEGMENTS}.")
 
     kept, outside, warnings = _usable(users, arms, times)
+    if np.isnan(next(iter(values.values()))[kept]).all():
+        raise UserError(" ".join([f"No row with a value of {next(iter(values))} is left to compare.", *warnings]))
     rows = _Rows(users, arms, segments, values, kept, rho)
     began, now = (times[kept].min(), times[kept].max()) if times is not None and kept.any() else (0.0, 0.0)
     planned = _planned(arms.names, str(control), weights)
     groups = {name: rows.group(name) for name in dict.fromkeys([str(control), *planned])}
     sizes = [group.users for group in groups.values()]
-    if not weights and min(sizes) >= MIN_USERS and max(sizes) >= LOPSIDED * min(sizes):
-        planned = dict(zip(groups, map(float, sizes), strict=True))
+    if not weights and min(sizes) >= MIN_USERS and len(set(_inferred_weights(sizes))) > 1:
+        planned = dict(zip(groups, _inferred_weights(sizes), strict=True))
         warnings.append(
-            f"The {wording.split(sizes)} split was taken to be planned, so nothing has checked that no users were "
-            "lost. Give each arm's weight to check it."
+            f"The {wording.split(_inferred_weights(sizes))} split was taken to be planned, so nothing has checked "
+            "that no users were lost. Give each arm's weight to check it."
         )
     design = Design(
         control=str(control),
@@ -163,6 +165,16 @@ def compare(
         outside=outside,
         started_at=None if times is None else utc(began),
     )
+
+
+def _inferred_weights(sizes: Sequence[int]) -> list[float]:
+    """Arms of like size were planned to be equal, so that a small stray arm cannot hide their loss of users."""
+    tiers: list[list[int]] = []
+    for size in sorted(sizes):
+        if not tiers or size >= LOPSIDED * tiers[-1][-1]:
+            tiers.append([])
+        tiers[-1].append(size)
+    return [next(sum(tier) / len(tier) for tier in tiers if size in tier) for size in sizes]
 
 
 def _seconds(time: ArrayLike) -> Floats:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+MIN_LENGTH_SPREAD = 0.25
+"""In doublings, as a standard deviation. Lengths that are more alike cannot show what twice the length is worth."""
+
 
 class Estimate(NamedTuple):
     value: float
@@ -69,6 +72,7 @@ def kappa(pairs: Mapping[tuple[float, float], float]) -> float | None:
 def length_bias(people: Sequence[float], judge: Sequence[float], chars: Sequence[float]) -> Estimate | None:
     """What doubling an answer's length adds to the judge's score, among answers that people score alike.
 
+    None where the lengths are too alike.
     Least squares with White's (1980) standard errors, as scores on a short scale vary unevenly.
     """
     doublings = np.log2(np.maximum(chars, 1))
@@ -77,7 +81,7 @@ def length_bias(people: Sequence[float], judge: Sequence[float], chars: Sequence
         column - controls @ np.linalg.lstsq(controls, column, rcond=None)[0] for column in (doublings, np.array(judge))
     )
     spread = own_length @ own_length
-    if len(people) <= 3 or spread < 1e-9:
+    if len(people) <= 3 or spread < len(people) * MIN_LENGTH_SPREAD**2:
         return None
     slope = own_length @ own_score / spread
     residuals = own_score - slope * own_length

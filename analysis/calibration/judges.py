@@ -137,9 +137,13 @@ def _judge(items: Sequence[Labelled], scale: LabelScale, passing: Collection[flo
         passing=tuple(sorted(passes)),
         sensitivity=recall(True),
         specificity=recall(False),
-        length_bias=bias.value if bias else None,
-        length_bias_interval=agreement.interval(bias) if bias else None,
+        length_bias=min(max(bias.value, -1.0), 1.0) if bias else None,
+        length_bias_interval=_within_scale(agreement.interval(bias)) if bias else None,
     )
+
+
+def _within_scale(ends: Interval) -> Interval:
+    return min(max(ends[0], -1.0), 1.0), min(max(ends[1], -1.0), 1.0)
 
 
 def _means(sample: Sample, scale: LabelScale) -> tuple[CorrectedArm, Estimate | None]:

@@ -201,3 +201,41 @@ def test_a_clear_gain_in_a_metric_whose_mean_is_near_zero_ships_under_continual_
     frame = votes(users=2000, vote=noise - noise.mean() + 0.001 + [0, 0.5] * 1000)
 
     assert analyze(frame, "--time", "at")["verdict"] == "ship"
+
+
+@pytest.mark.parametrize("stray", ["null", "None", "undefined", "(not set)", "holdout", "olde"])
+def test_a_few_users_in_a_stray_arm_do_not_hide_an_uneven_split(analyze, stray):
+    frame = votes(users=4000).query("arm == 'old' or index < 3000")
+
+    result = analyze(pd.concat([frame, votes(users=100).assign(arm=stray, user=range(100))]))
+
+    assert result["verdict"] == "invalid"
+
+
+def test_null_is_no_arm_and_no_user_unless_it_is_named_as_an_arm(run, analyze):
+    frame = pd.concat([votes(), votes(users=40).assign(arm="NULL", user=range(40)), votes(users=6).assign(user="nil")])
+
+    result = analyze(frame)
+
+    assert list(result["arms"]) == ["old", "new"]
+    assert result["outside"] == {"no_user": 6, "no_arm": 40}
+    assert "Ship: new beats none" in run(votes().replace("old", "none"), control="none").stdout
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"), [({"user": "ada"}, "two arms"), ({"user": "null"}, "no user"), ({"at": ""}, "no time")]
+)
+def test_a_table_with_no_usable_row_is_an_error_that_names_the_cause(run, column, cause):
+    result = run(votes(**column), "--time", "at")
+
+    assert result.exit_code == 2
+    assert cause in result.stderr
+
+
+def test_without_a_user_column_each_row_is_a_user_and_the_report_says_so(tmp_path):
+    votes().drop(columns="user").to_csv(path := tmp_path / "votes.csv", index=False)
+
+    result = CliRunner().invoke(main, ["analyze", str(path), "--arm", "arm", "--metric", "vote", "--control", "old"])
+
+    assert "Each row was taken to be a different user" in result.stdout
+    assert "Ship" in result.stdout

@@ -96,3 +96,9 @@ def test_labels_remove_the_lead_that_a_judge_gives_to_long_answers():
     assert min(run.judge_difference for run in runs) > 0.03
     assert np.mean([run.difference for run in runs]) == pytest.approx(-0.01, abs=0.007)
     assert 0.92 < np.mean([run.interval[0] < -0.01 < run.interval[1] for run in runs]) < 0.98
+
+
+def test_answers_of_like_length_say_nothing_of_what_twice_the_length_is_worth():
+    chars = [100 + n % 5 for n in range(60)]
+
+    assert agreement.length_bias([0.5] * 60, [(size - 100) / 4 for size in chars], chars) is None
