@@ -39,7 +39,6 @@ class Capture:
     def begin(self, reply: aiohttp.ClientResponse) -> None:
         self.record.status = reply.status
         self._reading = ReplyReader(self._api.reply(), reply.headers.get(hdrs.CONTENT_ENCODING), self._limit)
-        self._reading.reply.keeps_text = self._request is not None
 
     def passed(self, piece: bytes) -> None:
         reading = self._reading
@@ -68,17 +67,8 @@ class Capture:
         record = self.record
         reading = self._reading or ReplyReader(self._api.reply(), None, self._limit)
         _read(reading, bytes(self._unread), last=True)
-        reply = reading.reply
         record.result = _result(record.result, record.status, reading)
-        record.response_id, record.model = reply.id, reply.model or record.model
-        record.input_tokens, record.output_tokens = reply.input_tokens, reply.output_tokens
-        record.cached_tokens, record.cache_write_tokens = reply.cached_tokens, reply.cache_write_tokens
-        record.reasoning_tokens, record.cost_usd = reply.reasoning_tokens, reply.cost_usd
-        record.finish_reason = reply.finish_reason
-        if record.result == "ok" and reply.ok and not reading.lost:
-            record.tool_calls = reply.pending_calls + len(reply.calls_run)
-            record.final = reply.final
-            record.answer_chars = reply.answer_chars if record.final else None
+        reading.reply.fill(record)
         if self._request is not None:
             try:
                 record.transcript = pack(reading.transcript(self._api, self._request, self._changes))

@@ -68,7 +68,7 @@ class Relay:
 
     async def _prepare(
         self, request: web.BaseRequest, target: str, api: Api, router: Router
-    ) -> tuple[Outgoing, ResponseWriter, Capture]:
+    ) -> tuple[Outgoing, ResponseWriter, Capture | None]:
         sent, plain = await read_body(request, self._request_limit, self._config.idle_timeout_seconds)
         asked = (api, target, request.headers, plain, time.time())
         is_large = plain is not None and len(plain) > LARGE_BYTES
@@ -91,7 +91,10 @@ class Relay:
             outgoing.upstream = change.upstream or outgoing.upstream
             if change.headers:
                 outgoing.headers.update(change.headers)
-        return outgoing, ResponseWriter(request, added), capture
+        if not route.recorded:
+            outgoing.headers.pop(headers.ID)
+            del added[headers.ID]
+        return outgoing, ResponseWriter(request, added), capture if route.recorded else None
 
     async def _carry(
         self, outgoing: Outgoing, back: ResponseWriter, watch: IdleTimeout, capture: Capture | None

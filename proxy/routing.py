@@ -11,12 +11,14 @@ from multidict import CIMultiDictProxy, istr
 from splitvane.config.conflicts import overwritten
 from splitvane.plan import Change, Experiment, Plan
 from splitvane.protocols.api import Api
-from splitvane.protocols.request import Request
+from splitvane.protocols.identity import named, user_named
+from splitvane.protocols.reply import CACHE_WARMING
+from splitvane.protocols.request import Request, is_model_call
 from splitvane.protocols.values import UNREADABLE, identifier
 from splitvane.proxy import assignment, ids
 from splitvane.proxy import headers as names
 from splitvane.proxy.assignment import assign
-from splitvane.records import Exchange
+from splitvane.records import Billing, Exchange
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str] | None:
@@ -38,6 +40,7 @@ class Target:
         self._segments = match.segments
         self._headers = [(name, _any_of([pattern])) for name, pattern in match.headers.items()]
         self._passages = match.passages
+        self._tools = match.tools
         self._needs_prompt = any(arm.change.edits_prompt for arm in experiment.compared)
         self.templates = experiment.templates
 
@@ -52,6 +55,8 @@ class Target:
         for name, pattern in self._headers:
             if not any(_fits(pattern, identifier(value) or "") for value in headers.getall(name, ())):
                 return False
+        if self._tools and not request.declares(self._tools):
+            return False
         if self._passages:
             return all(map(request.prompt_holds, self._passages))
         return not self._needs_prompt or request.has_prompt_place()
@@ -79,6 +84,8 @@ class Route:
     """What to send. None where the request could not be read."""
     event: str | None = None
     """Why it is in no comparison, where that is one of `records.EVENTS`."""
+    recorded: bool = True
+    """False for a call that asks no model for an answer, and so is no exchange."""
 
 
 class Router:
@@ -99,20 +106,22 @@ class Router:
 
     def route(self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
         record = Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name)
-        record.task = identifier(headers.get(names.TASK))
+        record.task = named(headers.get(names.TASK))
         record.segment = identifier(headers.get(names.SEGMENT))
         try:
             request = Request(api, body or b"", target)
             own_user, own_task = api.caller(body or b"")
-            record.user_id = self._user(headers, request, identifier(own_user))
-            record.task = record.task or identifier(own_task)
+            record.user_id = self._user(headers, request, user_named(own_user))
+            record.task = record.task or named(own_task)
             record.model = request.model
             route = self._serve(request, record, self._eligible(request, headers, record.segment))
         except Exception as error:  # Whatever the fault, the request itself can still go as it came.
             if not isinstance(error, UNREADABLE):
                 log.exception("routing_failed")
             record.user_id = record.user_id or self._user(headers, None, None)
-            route = Route(record, target, event="unparsed")
+            record.billing = Billing(self.plan.upstream.url)
+            recorded = is_model_call(api, body or b"", target)
+            route = Route(record, target, event="unparsed" if recorded else None, recorded=recorded)
         record.draw = assignment.draw(record.user_id, record.task, record.id)
         return route
 
@@ -120,9 +129,9 @@ class Router:
         """The first user named. An agent's `own` place stands before the other places in the body."""
         for place in self._user_places:
             if isinstance(place, str):
-                user = identifier(headers.get(place))
+                user = user_named(headers.get(place))
             else:
-                user = own or (request.name_at(place) if request else None)
+                user = own or (request.user_at(place) if request else None)
             if user:
                 return user
         return own
@@ -141,7 +150,7 @@ class Router:
 
     def _serve(self, request: Request, record: Exchange, experiments: list[Experiment]) -> Route:
         arms, runs, versions, changes = [], [], [], []
-        anonymous = False
+        anonymous, upstream = False, self.plan.upstream
         for experiment in experiments:
             arm, reason = assign(experiment, record.user_id)
             arms.append(f"{experiment.name}={arm.name}")
@@ -153,7 +162,13 @@ class Router:
                 # After a promotion, the app's own prompt may already have the change.
                 changes.append(request.unmade(arm.change) if reason == "held" else arm.change)
                 record.model = arm.change.model or record.model
+                upstream = arm.change.upstream or upstream
         body = request.apply(changes)
+        record.billing = Billing(upstream.url, terms=request.api.price_terms(request.body))
+        if request.api.warms_cache(request.body):
+            record.finish_reason = CACHE_WARMING
         record.arms, record.runs, record.versions = ",".join(arms), ",".join(runs), ",".join(versions)
+        if request.counts_tokens:
+            return Route(record, request.target, changes, body, recorded=False)
         event = "no_user" if anonymous else None if experiments else "unmatched"
         return Route(record, request.target, changes, body, event)

@@ -1,5 +1,6 @@
 """The plan: all that a worker needs in order to serve. It names keys by their variables and holds none of them."""
 
+import hashlib
 from typing import Any
 
 import msgspec
@@ -19,6 +20,12 @@ class Template(msgspec.Struct, frozen=True):
     """The places in `old` of the fixed texts whose first occurrence is the right one, even where there are more."""
 
 
+class ToolChange(msgspec.Struct, frozen=True, omit_defaults=True):
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    """A JSON Schema."""
+
+
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """What an arm does to a request. The empty change relays it as it came."""
 
@@ -34,6 +41,7 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     template: Template | None = None
     in_app: bool = False
     """The app asks for the user's arm, and makes a change of its own."""
+    tools: dict[str, ToolChange] = {}
 
     @property
     def swaps(self) -> dict[str, str]:
@@ -65,6 +73,8 @@ class Match(msgspec.Struct, frozen=True, omit_defaults=True):
     """Lower-case names, with a shell-style pattern for each value."""
     passages: tuple[str, ...] = ()
     """All of these are in the caller's system prompt. Includes every passage that an arm swaps."""
+    tools: tuple[str, ...] = ()
+    """The request declares all of these, which are the tools that an arm changes."""
 
 
 class Experiment(msgspec.Struct, frozen=True):
@@ -122,3 +132,10 @@ class Plan(msgspec.Struct, frozen=True):
     metrics: dict[str, tuple[float, float] | None] = {}
     """The metrics that feedback may name, each with its range where it has one."""
     transcript_share: float = 1.0
+    hub_state: str = ""
+    """The hub's record of runs and actions, as JSON. Workers ignore it, and a hub that has lost its store reads it."""
+
+    @property
+    def version(self) -> str:
+        """Tells plans apart, even those of one revision from a store that was restored or replaced."""
+        return f"{self.revision}-{hashlib.sha256((self.store + self.hub_state).encode()).hexdigest()[:8]}"

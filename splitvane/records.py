@@ -16,6 +16,20 @@ Result = Literal["ok", "upstream_error", "cancelled"]
 TargetKind = Literal["id", "response_id", "task", "user"]
 
 
+class Billing(msgspec.Struct, array_like=True, frozen=True):
+    """What decides an exchange's price, beside its model and token counts. It is not stored."""
+
+    upstream: str = ""
+    provider: str = ""
+    """As genai-prices names it, where the reply shows it."""
+    terms: dict[str, str] = {}
+    """Settings that change the price, such as `service_tier`."""
+    extras: dict[str, int] = {}
+    """Counts that have a price of their own, such as `web_searches`, as genai-prices names them."""
+    iterations: tuple[tuple[str | None, dict[str, int]], ...] = ()
+    """Where the provider made several model calls for the one reply: the model and the token counts of each."""
+
+
 class Exchange(msgspec.Struct, array_like=True, gc=False):
     """One request and its response. Fields travel by position, so new ones go last, with a default."""
 
@@ -55,6 +69,7 @@ class Exchange(msgspec.Struct, array_like=True, gc=False):
     """An `ok` reply with no pending tool call."""
     transcript: bytes | None = None
     """A packed `Transcript`."""
+    billing: Billing | None = None
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):
@@ -114,6 +129,7 @@ EVENTS = {
     "no_user": "requests that an experiment matched but that named no user",
     "unmatched": "model requests that no experiment matched",
     "unparsed": "model requests that could not be read, and were relayed as they came",
+    "unsupported": "model requests in an API that splitvane cannot read, which were relayed untouched",
     "too_large": "model requests refused for their size",
     "websocket": "WebSocket connections, which are relayed untouched and are in no experiment",
     "thinking_retry": "requests sent again without thinking blocks that were bound to another prompt",
@@ -125,5 +141,10 @@ EVENTS = {
     "records_forgotten": "late records that were not stored, because their user had been erased",
     "records_invalid": "records that were not stored, because a time or number in them is impossible",
     "batches_lost": "batches that the store lacks and no journal holds any longer",
+    "journal_damaged": "times that a journal was found damaged, and rebuilt from what could be read",
+    "store_damaged": "times that the store was found damaged, and rebuilt from what could be read",
+    "store_replaced": "times that the store was lost, and replaced by an empty one",
+    "store_behind": "times that the store had gone back to an earlier state, as after a restore",
+    "rows_lost": "stored rows that damage had made unreadable",
 }
 """Everything that is counted without being a record."""

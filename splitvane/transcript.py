@@ -13,6 +13,18 @@ else:
     from backports import zstd as zstd
 
 
+# Finish reasons, in the words of every API that has its own.
+CUT_SHORT = frozenset(
+    {"length", "model_length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "model_context_window_exceeded"}
+    | {"incomplete", "max_messages", "reasoning_deadline_exceeded", "server_timeout", "OTHER", "LANGUAGE"}
+)
+FILTERED = frozenset(
+    {"refusal", "content_filter", "content_filtered", "guardrail_intervened", "sensitive"}
+    | {"SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "ESCALATION"}
+    | {"IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"}
+)
+
+
 class ToolCall(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     arguments: str | None = None

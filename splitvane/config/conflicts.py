@@ -62,6 +62,7 @@ def _clashes(first: Change, second: Change, same_prompt: bool) -> Iterator[str]:
     if same_prompt and first.upstream and second.upstream:
         yield "the upstream"
     if same_prompt:
+        yield from (f"the tool {name}" for name in sorted(first.tools.keys() & second.tools.keys()))
         yield from (f"the body field {key}" for key in _shared_fields(first.body, second.body))
         yield from (f"the header {key}" for key in _shared_fields(first.headers, second.headers))
 

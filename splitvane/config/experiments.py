@@ -6,7 +6,16 @@ from itertools import permutations
 from typing import Annotated, Any, Self
 
 import msgspec
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from splitvane.config.base import (
     ConfigTable,
@@ -22,7 +31,7 @@ from splitvane.config.base import (
 )
 from splitvane.config.templates import TemplateConfig, placeholder_in
 from splitvane.errors import choices
-from splitvane.plan import Arm, Change, Experiment, Match, Upstream
+from splitvane.plan import Arm, Change, Experiment, Match, ToolChange, Upstream
 
 
 def _listed(given: object) -> object:
@@ -33,7 +42,7 @@ OneOrMore = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 
 ERRORS_MARGIN = 0.02
 # An arm that set these would break the caller, or hold a secret in the file.
-_RESERVED_FIELDS = {"messages", "input", "system", "instructions", "stream", "model"}
+_RESERVED_FIELDS = {"messages", "input", "system", "instructions", "systemInstruction", "stream", "model"}
 _RESERVED_HEADERS = {"host", "content-length", "content-encoding", "transfer-encoding", "connection", "upgrade"}
 _KEY_HEADERS = {"authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"}
 
@@ -76,6 +85,31 @@ class SwapConfig(ConfigTable):
     """Its replacement."""
 
 
+class ToolConfig(ConfigTable):
+    """What changes in one tool. A request that does not offer the tool is in no arm."""
+
+    description: Text | None = None
+    """Replaces its description."""
+    parameters: dict[str, JsonValue] | None = Field(None, validation_alias=AliasChoices("parameters", "schema"))
+    """Replaces the JSON Schema of its arguments, which your app must still be able to run. `schema` means the same."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.description is None and self.parameters is None:
+            raise SettingError("description", "is missing. Give the tool a new `description`, `parameters`, or both.")
+        if self.parameters is not None:
+            # Importing it is slow, and few configs need it.
+            from jsonschema import Draft202012Validator, SchemaError
+
+            try:
+                Draft202012Validator.check_schema(self.parameters)
+            except SchemaError as error:
+                raise SettingError("parameters", f"is no JSON Schema: at {error.json_path}, {error.message}.") from None
+            if self.parameters.get("type") != "object":
+                raise SettingError("parameters", 'needs type = "object", with the arguments under `properties`.')
+        return self
+
+
 class ArmConfig(ConfigTable):
     """One version. An empty arm relays the request as it came."""
 
@@ -99,6 +133,8 @@ class ArmConfig(ConfigTable):
     """`append`, from a file."""
     swap: Annotated[tuple[SwapConfig, ...], BeforeValidator(_listed)] = ()
     """Replaces a passage, `{ old = "...", new = "..." }`, or each in a list of them."""
+    tools: dict[Text, ToolConfig] = {}
+    """Changes tools by name: `tools.refund = { description = "..." }`."""
     model: Text | None = None
     """Replaces the model."""
     body: dict[str, JsonValue] = {}
@@ -144,6 +180,7 @@ class ArmConfig(ConfigTable):
             upstream=Upstream(self.upstream, self.api_key_env) if self.upstream else None,
             template=self.template.template if self.template else None,
             in_app=self.in_app,
+            tools={name: ToolChange(tool.description, tool.parameters) for name, tool in self.tools.items()},
         )
         self._check_prompt(self._change.prompt)
         return self
@@ -258,6 +295,7 @@ class ExperimentConfig(ConfigTable):
                 segments=match.segment,
                 headers={header.lower(): pattern for header, pattern in match.header.items()},
                 passages=tuple(sorted(passages - {""})),
+                tools=tuple(sorted({name for arm in compared for name in arm.change.tools})),
             ),
             traffic=self.traffic,
             pins=self.pin,

@@ -31,3 +31,5 @@ class PriceConfig(ConfigTable):
     """Input read from the cache. The default is `input`."""
     cache_write: Price | None = None
     """Input written to the cache. The default is `input`."""
+    server_tool: Price | None = None
+    """Calls of a tool that the provider runs and bills, such as a web search, in USD a thousand calls."""

@@ -8,10 +8,11 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 
 from splitvane.plan import Agent
-from splitvane.protocols.api import Api, Reply
+from splitvane.protocols.api import Api
 from splitvane.protocols.body import lookup, merge, nested
 from splitvane.protocols.history import Declaration
 from splitvane.protocols.prompt import Piece, pieces_at
+from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import Json, decode, identifier, table, tables, text, tokens, written
 from splitvane.transcript import HistoryItem, Source, ToolCall
 
@@ -72,7 +73,7 @@ class AgentReply(Reply):
         if data != b"[DONE]":
             self._read(event)
 
-    def tool_calls(self) -> Sequence[ToolCall]:
+    def calls(self) -> Sequence[ToolCall]:
         return ()
 
     def _read(self, document: Any) -> None:
@@ -87,9 +88,9 @@ class AgentReply(Reply):
             self.sources += map(_source, _listed(_find(agent.sources, document)))
         self.calls_run += map(_call, tables(_listed(_find(agent.tool_calls, document))))
         if (count := tokens(_find(agent.input_tokens, document))) is not None:
-            self.input_tokens = count
+            self.usage.input_tokens = count
         if (count := tokens(_find(agent.output_tokens, document))) is not None:
-            self.output_tokens = count
+            self.usage.output_tokens = count
 
 
 class AgentApi(Api):
@@ -98,18 +99,20 @@ class AgentApi(Api):
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.usual_path = agent, agent.path
-        self.has_prompt = agent.prompt is not None
         *self._prompt_parents, self._prompt_key = (agent.prompt or "").split(".")
 
     def accepts(self, body: Json) -> bool:
         return True
 
+    def takes_prompt(self, body: Json) -> bool:
+        return self.agent.prompt is not None
+
     def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
         owner = lookup(body, self._prompt_parents)
-        return pieces_at(owner, self._prompt_key) if self.has_prompt and type(owner) is dict else []
+        return pieces_at(owner, self._prompt_key) if self.agent.prompt and type(owner) is dict else []
 
     def add_prompt(self, body: Json, text: str) -> None:
-        if self.has_prompt:
+        if self.agent.prompt:
             merge(body, nested([*self._prompt_parents, self._prompt_key], text))
 
     def declarations(self, body: Json) -> Iterator[Declaration]:

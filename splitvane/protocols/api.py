@@ -2,91 +2,19 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from splitvane.protocols.body import opened
 from splitvane.protocols.history import Declaration
 from splitvane.protocols.prompt import Piece
-from splitvane.protocols.values import Json
-from splitvane.transcript import HistoryItem, Message, Source, Tool, ToolCall, Transcript, join_history
-
-
-class Reply(ABC):
-    """What has been read of one reply. Each adapter has its own kind, which overrides these defaults as it reads."""
-
-    id: str | None = None
-    model: str | None = None
-    finish_reason: str | None = None
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    output_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    cost_usd: float | None = None
-    refusal = ""
-    calls_run: Sequence[ToolCall] = ()
-    """Calls that an agent ran inside itself."""
-    sources: Sequence[Source] = ()
-    unseen = False
-    """The server ran a tool, whose result the model read."""
-    started = False
-    """The first token has come."""
-    complete = False
-    """It reached the end that its protocol defines."""
-    ends_with_connection = False
-    """Its protocol defines no end, so `complete` does not show that the caller has had all of it."""
-    failed = False
-    waiting = False
-    """It is complete, but the answer is yet to come: the job is queued, or the turn paused."""
-    keeps_text = True
-    """When false, the answer is only measured."""
-    answer_chars = 0
-    _calls: Sized = ()
-    """The calls that the caller has yet to run, in whatever form the adapter gathers them."""
-
-    def __init__(self) -> None:
-        self._said: list[str] = []
-
-    @abstractmethod
-    def read_whole(self, document: Any) -> None:
-        """Read a reply that is one JSON value."""
-
-    @abstractmethod
-    def read_event(self, name: bytes, data: bytes) -> None:
-        """Read the next event of a stream."""
-
-    @abstractmethod
-    def tool_calls(self) -> Sequence[ToolCall]:
-        """The calls that the caller has yet to run."""
-
-    def say(self, text: str) -> None:
-        """Add to the answer."""
-        self.answer_chars += len(text)
-        if self.keeps_text:
-            self._said.append(text)
-
-    def unsay(self) -> None:
-        self.answer_chars = 0
-        self._said.clear()
-
-    @property
-    def answer(self) -> str:
-        return "".join(self._said)
-
-    @property
-    def pending_calls(self) -> int:
-        return len(self._calls)
-
-    @property
-    def ok(self) -> bool:
-        return self.complete and not self.failed
-
-    @property
-    def final(self) -> bool:
-        return self.ok and not self.waiting and not self._calls
+from splitvane.protocols.reply import Reply
+from splitvane.protocols.values import Json, table
+from splitvane.transcript import HistoryItem, Message, Tool, Transcript, join_history
 
 
 class Api(ABC):
@@ -94,7 +22,7 @@ class Api(ABC):
 
     name: str
     usual_path: str
-    """Where a request that splitvane writes itself is sent."""
+    """Where a request that splitvane writes itself is sent. `{model}` stands for the model."""
     key_header = "Authorization"
     """Where an upstream's own key goes, unless the caller's key shows another place."""
     client_headers: Mapping[str, str] = {}
@@ -103,7 +31,6 @@ class Api(ABC):
     """Settings that a request must have, with a default for each."""
     history_field = "messages"
     tool_fields: tuple[str, ...] = ("tools",)
-    has_prompt = True
     repairs = False
     """Whether `repair` can ever succeed."""
 
@@ -133,6 +60,44 @@ class Api(ABC):
 
     @abstractmethod
     def reply(self) -> Reply: ...
+
+    def expects(self, body: Json, path: str) -> bool:
+        """False where the path only looks like one of this API's, and the body shows that it is another service's."""
+        return True
+
+    def takes_prompt(self, body: Json) -> bool:
+        """Whether an arm's prompt can reach the model through this request."""
+        return True
+
+    def inherits_prompt(self, body: Json) -> bool:
+        """Whether the server reuses the prompt and the tools of an earlier request, and refuses them in this one."""
+        return False
+
+    def tidy_prompt(self, body: Json) -> None:  # noqa: B027
+        """After pieces of the prompt were taken out, remove whatever they leave behind that the API would refuse."""
+
+    def set_schema(self, declaration: Declaration, schema: Json) -> None:
+        holder = declaration.fields
+        for key in declaration.schema_path[:-1]:
+            inner = holder[key] = table(opened(holder, key))
+            holder = inner
+        holder[declaration.schema_path[-1]] = schema
+
+    def warms_cache(self, body: Json) -> bool:
+        """Whether the request only fills the prompt cache, and asks for no answer."""
+        return False
+
+    def price_terms(self, body: Json) -> dict[str, str]:
+        """Settings that change the price, where the reply does not repeat them."""
+        return {}
+
+    def counts_tokens(self, path: str) -> bool:
+        """Whether this path only counts the tokens of a request."""
+        return False
+
+    def counted(self, body: Json, path: str) -> Json:
+        """The request within the body of a call that counts its tokens."""
+        return body
 
     def items(self, body: Json) -> list[Any]:
         """The elements of the conversation, as far decoded as they were."""
@@ -172,8 +137,12 @@ class Api(ABC):
 class ModelApi(Api):
     """A provider's API. Unlike an agent's, its paths are known, and splitvane can write its requests."""
 
-    paths: re.Pattern[str]
-    """Found in the path of a call. A group named `model` holds the model."""
+    paths: Sequence[re.Pattern[str]]
+    """One is found in the path of a call. A group named `model` holds the model."""
+    count_paths: Sequence[re.Pattern[str]] = ()
+    """The same for the call that counts a request's tokens."""
+    stored_paths: Sequence[re.Pattern[str]] = ()
+    """The same for the calls that fetch, cancel or delete a reply that the server has stored."""
 
     @abstractmethod
     def write_messages(self, messages: Sequence[Message]) -> list[Json]: ...
@@ -186,6 +155,23 @@ class ModelApi(Api):
         fields = {"model": model, "tools": tools, self.history_field: messages}
         return {key: value for key, value in fields.items() if value}
 
+    def aim(self, body: Json, path: str) -> str:
+        """Fit a written body to the path that it goes to, and return that with the model in place of `{model}`."""
+        path = path.replace("{model}", quote(body.get("model", ""), safe="@"))
+        if self.model_span(path) and "/deployments/" not in path:
+            body.pop("model", None)
+        return path
+
+    def counts_tokens(self, path: str) -> bool:
+        return _read_path(self, path)[0]
+
     def model_span(self, target: str) -> slice | None:
-        found = self.paths.search(target.partition("?")[0])
-        return slice(*found.span("model")) if found and found.groupdict().get("model") else None
+        return _read_path(self, target.partition("?")[0])[1]
+
+
+@lru_cache(256)
+def _read_path(api: ModelApi, path: str) -> tuple[bool, slice | None]:
+    for pattern in (*api.count_paths, *api.paths):
+        if found := pattern.search(path):
+            return pattern in api.count_paths, slice(*found.span("model")) if found.groupdict().get("model") else None
+    return False, None

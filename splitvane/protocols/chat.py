@@ -8,13 +8,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from splitvane.protocols.api import ModelApi, Reply
+from splitvane.protocols.api import ModelApi
 from splitvane.protocols.body import objects, opened
 from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, joined, pieces_in_turns
-from splitvane.protocols.values import UNREADABLE, Json, cost, decode, identifier, table, tables, text, tokens, written
+from splitvane.protocols.reply import Reply
+from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, table, tables, text, written
 from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, Transcript
 
+_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call")
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "audio")
 _SERVER_TOOL_FIELDS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "tool_ids", "agent_id")
 _STORED_CONVERSATION_FIELDS = ("conversation_id", "chat_id", "chatId", "thread_id")
@@ -36,6 +38,7 @@ class _TextDelta(msgspec.Struct, gc=False):
     refusal: None = None
     tool_calls: None = None
     function_call: None = None
+    audio: None = None
     annotations: None = None
     executed_tools: None = None
 
@@ -53,6 +56,7 @@ class _TextChunk(msgspec.Struct, gc=False):
     usage: None = None
     error: None = None
     citations: None = None
+    x_groq: None = None
 
 
 _decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
@@ -89,7 +93,7 @@ class ChatReply(Reply):
         elif type(chunk := decode(data)) is dict:
             self._read(chunk, "delta")
 
-    def tool_calls(self) -> Sequence[ToolCall]:
+    def calls(self) -> Sequence[ToolCall]:
         return [
             ToolCall(call.name, "".join(call.arguments) if call.arguments else None, call.id) for call in self._calls
         ]
@@ -102,21 +106,27 @@ class ChatReply(Reply):
             self.failed = True
         if chunk.get("citations"):
             self.unseen = True
-        if usage := chunk.get("usage"):
-            self._read_usage(table(usage))
+        if "x_groq" in chunk:
+            self.usage.provider = "groq"
+        if usage := table(chunk.get("usage") or table(chunk.get("x_groq")).get("usage")):
+            self.usage.read_openai(usage, "prompt", "completion")
+        if "service_tier" in chunk:
+            self.usage.term("service_tier", chunk["service_tier"])
         for choice in tables(chunk.get("choices")):
             if not choice.get("index"):
                 self._read_message(table(choice.get(key)), whole=key == "message")
                 if reason := choice.get("finish_reason"):
                     self.finish_reason = identifier(reason)
                     self.complete = True
-                    self.failed |= reason == "error"
+                    self.failed |= reason in _FAILURES
                 break
 
     def _read_message(self, message: Json, *, whole: bool) -> None:
         if content := message.get("content"):
             self.started = True
-            self.say(content if type(content) is str else "".join(text(part.get("text")) for part in tables(content)))
+            self._read_content(content, whole=whole)
+        if audio := message.get("audio"):
+            self.say(text(table(audio).get("transcript")))
         if refusal := text(message.get("refusal")):
             self.refusal += refusal
         if message.get("tool_calls") or message.get("function_call"):
@@ -126,6 +136,14 @@ class ChatReply(Reply):
             self.unseen = True
         if not self.started:
             self.started = bool(self.refusal or self._calls or any(map(message.get, _REASONING)))
+
+    def _read_content(self, content: Any, *, whole: bool) -> None:
+        self.say(text(content))
+        for part in tables(content):
+            if part.get("type") in ("text", "output_text", None):
+                self.say(text(part.get("text")))
+            if whole:
+                self.end_block()
 
     def _grow(self, index: int | None, piece: ToolCall, *, whole: bool) -> None:
         call = self._at_index.get(index)
@@ -137,15 +155,6 @@ class ChatReply(Reply):
         call.id, call.name = call.id or piece.id, call.name or piece.name
         if piece.arguments is not None and (self.keeps_text or not call.arguments):
             call.arguments.append(piece.arguments)
-
-    def _read_usage(self, usage: Json) -> None:
-        prompt = table(usage.get("prompt_tokens_details"))
-        self.input_tokens = tokens(usage.get("prompt_tokens"))
-        self.cached_tokens = tokens(prompt.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
-        self.cache_write_tokens = tokens(prompt.get("cache_write_tokens"))
-        self.output_tokens = tokens(usage.get("completion_tokens"))
-        self.reasoning_tokens = tokens(table(usage.get("completion_tokens_details")).get("reasoning_tokens"))
-        self.cost_usd = cost(usage.get("cost"))
 
 
 def _starts_another(call: _GrowingCall, piece: ToolCall) -> bool:
@@ -161,7 +170,7 @@ def _starts_another(call: _GrowingCall, piece: ToolCall) -> bool:
 
 class Chat(ModelApi):
     name = "chat"
-    paths = re.compile(r"(?:/deployments/(?P<model>[^/]+))?/chat/completions/?$")
+    paths = (re.compile(r"(?:/deployments/(?P<model>[^/]+))?/chat/completions/?$"),)
     usual_path = "/v1/chat/completions"
     tool_fields = ("tools", "functions")
 

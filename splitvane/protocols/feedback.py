@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
 
 from splitvane.config.base import SettingError
+from splitvane.protocols.identity import user_named
 from splitvane.protocols.values import identifier, mask_surrogates
 from splitvane.records import MAX_MAGNITUDE, TargetKind
 from splitvane.words import YES_NO
@@ -90,7 +91,7 @@ class FeedbackBody(_Posted):
     """The exchange, by the provider's id of the reply."""
     task: Name | None = None
     """The task, by its `X-Splitvane-Task`."""
-    user: Name | None = None
+    user: Annotated[Name, AfterValidator(lambda name: user_named(name) or name)] | None = None
     """The user or, beside `task`, whose task it is."""
     metric: Text = "thumbs"
     """`thumbs`, `task_success` or a declared metric. Only a bare comment may leave it out."""

@@ -1,14 +1,17 @@
-"""Anthropic's Messages."""
+"""Anthropic's Messages, on its own API, on Vertex AI and on Bedrock."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from splitvane.protocols.api import ModelApi, Reply
-from splitvane.protocols.body import objects, opened
+from splitvane.protocols.api import ModelApi
+from splitvane.protocols.body import lookup, objects, opened
 from splitvane.protocols.history import Declaration, add_result, as_object, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, pieces_at, pieces_in_turns
-from splitvane.protocols.values import Json, cost, decode, identifier, table, tables, text, tokens, written
+from splitvane.protocols.reply import Reply
+from splitvane.protocols.usage import Usage, stated_cost
+from splitvane.protocols.values import Json, decode, identifier, table, tables, text, tokens, written
 from splitvane.transcript import HistoryItem, Message, Source, Tool, ToolCall
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
@@ -18,6 +21,33 @@ _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: 
 
 def _call(block: Json, arguments: str = "") -> ToolCall:
     return ToolCall(text(block.get("name")), arguments or written(block.get("input", {})), text(block.get("id")))
+
+
+def _read_tokens(given: Json, usage: Usage) -> Usage:
+    usage.cached_tokens = tokens(given.get("cache_read_input_tokens"))
+    usage.cache_write_tokens = tokens(given.get("cache_creation_input_tokens"))
+    if (uncached := tokens(given.get("input_tokens"))) is not None:
+        usage.input_tokens = uncached + (usage.cached_tokens or 0) + (usage.cache_write_tokens or 0)
+    usage.output_tokens = tokens(given.get("output_tokens"))
+    usage.extra("cache_write_1h_tokens", table(given.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    return usage
+
+
+def _read_usage(given: Json, usage: Usage) -> None:
+    _read_tokens(given, usage)
+    usage.reasoning_tokens = tokens(table(given.get("output_tokens_details")).get("thinking_tokens"))
+    usage.cost_usd = stated_cost(given)
+    usage.extra("web_searches", table(given.get("server_tool_use")).get("web_search_requests"))
+    for name in ("service_tier", "speed", "inference_geo"):
+        usage.term(name, given.get(name))
+    iterations = tables(given.get("iterations"))
+    if any(each.get("type") != "message" for each in iterations):
+        # The totals leave out compaction, an advisor, and a model that declined before its fallback answered.
+        for each in iterations:
+            part = _read_tokens(each, Usage())
+            usage.iterations.append((identifier(each.get("model")), part.counts()))
+            if each.get("type") == "compaction":
+                usage.add_tokens(part)
 
 
 class MessagesReply(Reply):
@@ -36,6 +66,8 @@ class MessagesReply(Reply):
         self._read_ending(message, message.get("usage"))
 
     def read_event(self, name: bytes, data: bytes) -> None:
+        if name == b"chunk":  # Bedrock wraps each event.
+            data = b64decode(text(table(decode(data)).get("bytes")))
         event = table(decode(data))
         kind, index = event.get("type"), event.get("index")
         if kind == "content_block_delta":
@@ -50,7 +82,8 @@ class MessagesReply(Reply):
         elif kind == "message_start":
             self.read_whole(event.get("message"))
             # Its count of output is a placeholder, which would make a broken stream look cheap.
-            self.complete, self.output_tokens = False, None
+            self.complete = False
+            self._usage.pop("output_tokens", None)
         elif kind == "message_delta":
             self._read_ending(table(event.get("delta")), event.get("usage"))
         elif kind == "message_stop":
@@ -58,14 +91,19 @@ class MessagesReply(Reply):
         elif kind == "error" or event.get("error"):
             self.failed = True
 
-    def tool_calls(self) -> Sequence[ToolCall]:
+    def calls(self) -> Sequence[ToolCall]:
         return [_call(block, "".join(pieces)) for block, pieces in self._calls]
 
     def _read_block(self, block: Json, index: Any) -> None:
         kind = block.get("type")
         if kind == "text":
+            self.end_block()
             self.say(text(block.get("text")))
-        elif kind == "tool_use":
+            return
+        if kind == "fallback":  # Another model carries on from where this one stopped.
+            return
+        self.end_passage()
+        if kind == "tool_use":
             self._calls.append((block, []))
             if type(index) is int:
                 self._arguments_at[index] = self._calls[-1][1]
@@ -74,23 +112,26 @@ class MessagesReply(Reply):
 
     def _read_ending(self, ending: Json, usage: Any) -> None:
         self.finish_reason = identifier(ending.get("stop_reason")) or self.finish_reason
-        self.waiting = self.finish_reason in ("pause_turn", "compaction")
+        resumption = table(table(ending.get("stop_details")).get("resumption"))
+        timed_out = self.finish_reason == "server_timeout" and resumption.get("type") != "unavailable"
+        self.waiting = timed_out or self.finish_reason in ("pause_turn", "compaction")
+        self.failed |= self.finish_reason == "schema_enforcement_failed"  # The caller is told to discard the reply.
         # A stream's counts are running totals, and a later event leaves out or nulls those that stand.
         self._usage |= {name: count for name, count in table(usage).items() if count is not None}
-        totals = self._usage
-        self.cached_tokens = tokens(totals.get("cache_read_input_tokens"))
-        self.cache_write_tokens = tokens(totals.get("cache_creation_input_tokens"))
-        if (uncached := tokens(totals.get("input_tokens"))) is not None:
-            self.input_tokens = uncached + (self.cached_tokens or 0) + (self.cache_write_tokens or 0)
-        self.output_tokens = tokens(totals.get("output_tokens"))
-        self.reasoning_tokens = tokens(table(totals.get("output_tokens_details")).get("thinking_tokens"))
-        self.cost_usd = cost(totals.get("cost"))
+
+    def finish(self) -> None:
+        super().finish()
+        _read_usage(self._usage, self.usage)
 
 
 class Messages(ModelApi):
     name = "messages"
-    # Other APIs have paths such as /threads/ID/messages.
-    paths = re.compile(r"(?:^|/v1)/messages/?$")
+    paths = (
+        re.compile(r"(?:^|/v1)/messages/?$"),  # Other APIs have paths such as /threads/ID/messages.
+        re.compile(r"/publishers/anthropic/models/(?P<model>[^/:]+)(?::|%3A)(?:r|streamR)awPredict$"),
+        re.compile(r"/model/(?P<model>[^/]*anthropic\.[^/]+)/invoke(?:-with-response-stream)?$"),
+    )
+    count_paths = (re.compile(r"(?:^|/v1)/messages/count_tokens$|/anthropic/models/count-tokens(?::|%3A)rawPredict$"),)
     usual_path = "/v1/messages"
     key_header = "X-Api-Key"
     client_headers = {"anthropic-version": "2023-06-01"}
@@ -99,6 +140,18 @@ class Messages(ModelApi):
 
     def accepts(self, body: Json) -> bool:
         return "messages" in body and type(opened(body, "system")) in (str, list, type(None))
+
+    def expects(self, body: Json, path: str) -> bool:
+        return path.rstrip("/") != "/messages" or "messages" in body
+
+    def inherits_prompt(self, body: Json) -> bool:
+        return "thread" in body and self.continues(body) is not None
+
+    def continues(self, body: Json) -> str | None:
+        return identifier(lookup(body, ("thread", "previous_message_id")))
+
+    def warms_cache(self, body: Json) -> bool:
+        return bool(opened(body, "max_tokens") == 0)
 
     def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
         system = pieces_at(body, "system")
@@ -149,6 +202,14 @@ class Messages(ModelApi):
 
     def write_tool(self, tool: Tool) -> Json:
         return declared(tool, "input_schema")
+
+    def aim(self, body: Json, path: str) -> str:
+        path = super().aim(body, path)
+        if self.model_span(path):
+            body.setdefault(
+                "anthropic_version", "vertex-2023-10-16" if "/publishers/" in path else "bedrock-2023-05-31"
+            )
+        return path
 
     def repair(self, body: Json, refusal: bytes) -> bool:
         """Anthropic binds a thinking block to the prompt that it was written under, which an arm may have changed."""

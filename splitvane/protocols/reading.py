@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from splitvane.plan import Change
-from splitvane.protocols.api import Api, Reply
+from splitvane.protocols.api import Api
 from splitvane.protocols.codings import CodingError, Inflater, TooLargeError
+from splitvane.protocols.frames import FrameReader
 from splitvane.protocols.prompt import joined
+from splitvane.protocols.reply import Reply
 from splitvane.protocols.request import change_prompt
 from splitvane.protocols.sse import Event, EventReader
 from splitvane.protocols.values import decode, table
@@ -27,7 +29,7 @@ class ReplyReader:
         self._limit = limit
         self._size = 0
         self._whole: list[bytes] = []
-        self._events: EventReader | None = None
+        self._events: EventReader | FrameReader | None = None
         self._inflater: Inflater | None = None
         if coding and coding != "identity":
             try:
@@ -42,7 +44,18 @@ class ReplyReader:
 
     @property
     def cut(self) -> bool:
-        return self.lost or self._size > self._limit
+        return self.lost or not self.reply.keeps_text
+
+    @property
+    def kept_bytes(self) -> int:
+        return min(self._size, self._limit) if self.reply.keeps_text else 0
+
+    def keep_no_more(self) -> None:
+        """Act as if past the limit from now on."""
+        self.reply.keeps_text = False
+        if self._whole:
+            self.lost = True
+            self._whole.clear()
 
     def feed(self, data: bytes) -> None:
         if self.lost or not data:
@@ -58,7 +71,7 @@ class ReplyReader:
             if not (data := data.lstrip(_BLANK)):
                 return
             if data[0] not in b'{["':
-                self._events = EventReader(self._limit)
+                self._events = (EventReader if data[0] > 1 else FrameReader)(self._limit)
         self._size += len(data)
         if self._events:
             self._read(self._events.feed(data))
@@ -71,13 +84,13 @@ class ReplyReader:
             self._whole.clear()
 
     def end(self) -> None:
-        if self.lost:
-            return
-        if self._events:
+        if self._events and not self.lost:
             self._read(self._events.end())
             self.lost = self._events.dropped
-        else:
+        elif not self.lost:
             self.reply.read_whole(decode(b"".join(self._whole)))
+        self.reply.lost = self.lost
+        self.reply.finish()
 
     def _read(self, events: list[Event]) -> None:
         read_event = self.reply.read_event

@@ -7,10 +7,11 @@ from urllib.parse import quote, unquote
 import msgspec
 from msgspec.structs import replace
 
-from splitvane.plan import Change, Template
+from splitvane.plan import Change, Template, ToolChange
 from splitvane.protocols import prompt, templates
 from splitvane.protocols.api import Api
 from splitvane.protocols.body import fields, lookup, merge, opened
+from splitvane.protocols.identity import user_named
 from splitvane.protocols.prompt import Piece
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, mask_surrogates, unmask_surrogates
 
@@ -20,7 +21,7 @@ _encode = msgspec.json.Encoder().encode
 class Request:
     """A body is decoded as it is used, so any method may raise `values.UNREADABLE`."""
 
-    __slots__ = ("_data", "_fits", "_leading", "_masked", "_texts", "api", "body", "target")
+    __slots__ = ("_data", "_fits", "_leading", "_masked", "_texts", "_whole", "api", "body", "counts_tokens", "target")
 
     def __init__(self, api: Api, data: bytes, target: str = "") -> None:
         self.api, self._data = api, data
@@ -31,11 +32,15 @@ class Request:
         self._texts: list[str] | None = None
         self._fits: dict[Template, templates.Fit | templates.Misfit] = {}
         try:
-            self.body = fields(data)
+            self._whole = fields(data)
         except UNREADABLE:
             self._masked = True
-            self.body = fields(mask_surrogates(data.removeprefix(b"\xef\xbb\xbf")))
-        if not api.accepts(self.body):
+            self._whole = fields(mask_surrogates(data.removeprefix(b"\xef\xbb\xbf")))
+        path = target.partition("?")[0]
+        self.counts_tokens = api.counts_tokens(path)
+        """It asks how many tokens the request in `body` has, and for no answer."""
+        self.body = api.counted(self._whole, path) if self.counts_tokens else self._whole
+        if not (api.accepts(self.body) and api.expects(self.body, path)):
             raise ValueError(f"not a {api.name} request")
 
     @property
@@ -44,15 +49,15 @@ class Request:
         in_path = self.api.model_span(self.target)
         return identifier(unquote(self.target[in_path]) if in_path else opened(self.body, "model"))
 
-    def name_at(self, path: Sequence[str]) -> str | None:
-        """The id at a path of keys."""
+    def user_at(self, path: Sequence[str]) -> str | None:
+        """The user who is named at a path of keys."""
         found: Any = lookup(self.body, path)
-        return identifier(msgspec.json.decode(found) if type(found) is msgspec.Raw else found)
+        return user_named(msgspec.json.decode(found) if type(found) is msgspec.Raw else found)
 
     def has_prompt_place(self) -> bool:
         """Whether an arm could change the prompt. One that cannot be read raises here, and so for every arm alike."""
         self._leading_pieces()
-        return self.api.has_prompt
+        return self.api.takes_prompt(self.body)
 
     def prompt_holds(self, passage: str) -> bool:
         # The leading pieces are looked at first, as finding the others means opening every message.
@@ -62,6 +67,14 @@ class Request:
         if self._texts is None:
             self._texts = [piece.text for piece in self.api.prompt(self.body, leading=False)]
         return any(passage in text for text in self._texts)
+
+    def declares(self, tools: Sequence[str]) -> bool:
+        missing = set(tools)
+        for declaration in self.api.declarations(self.body):
+            missing.discard(declaration.name)
+            if not missing:
+                break
+        return not missing
 
     def misfit(self, template: Template) -> templates.Misfit | None:
         """Why the prompt is not the old template filled in, if it is not."""
@@ -79,7 +92,14 @@ class Request:
             made = {}
         swap = [text for pair in change.swaps.items() if not self._has_swapped(*pair) for text in pair]
         model = None if change.model == self.model else change.model
-        return replace(change, swap=tuple(swap) or None, model=model, **made)
+        offered = {tool.name: tool for tool in self.api.tools(decode(self.tools()))} if change.tools else {}
+        tools = {
+            name: new
+            for name, new in change.tools.items()
+            if (old := offered.get(name))
+            and not (new.description in (None, old.description) and new.parameters in (None, old.parameters))
+        }
+        return replace(change, swap=tuple(swap) or None, model=model, tools=tools, **made)
 
     def _has_new(self, template: Template) -> bool:
         new = templates.fit(template.new, self._leading_pieces(), tuple(range(len(template.new))))
@@ -103,7 +123,9 @@ class Request:
         changed = change_prompt(self.api, self.body, changes, self._leading, self._fits)
         self._leading, self._texts, self._fits = None, None, {}
         for change in changes:
-            if change.body:
+            if change.tools:
+                changed |= self._change_tools(change.tools)
+            if change.body and not self.counts_tokens:  # That call refuses settings such as a temperature.
                 merge(self.body, change.body)
                 changed = True
             if change.model:
@@ -111,18 +133,32 @@ class Request:
         return self.encode() if changed else self._data
 
     def encode(self) -> bytes:
-        return self._json(self.body)
+        return self._json(self._whole)
 
     def _json(self, value: Any) -> bytes:
         data = _encode(value)
         return unmask_surrogates(data) if self._masked else data
 
+    def _change_tools(self, changes: Mapping[str, ToolChange]) -> bool:
+        changed = False
+        for declaration in self.api.declarations(self.body):
+            if change := changes.get(declaration.name):
+                changed = True
+                if change.description is not None:
+                    declaration.fields["description"] = change.description
+                if change.parameters is not None:
+                    self.api.set_schema(declaration, change.parameters)
+        return changed
+
     def _set_model(self, model: str) -> bool:
         """Say whether the body changed."""
         if in_path := self.api.model_span(self.target):
+            asked = self.target[in_path]
             self.target = self.target[: in_path.start] + quote(model, safe="@") + self.target[in_path.stop :]
             if "model" not in self.body:
                 return False
+            if opened(self.body, "model") == f"models/{asked}":
+                model = f"models/{model}"
         self.body["model"] = model
         return True
 
@@ -130,6 +166,16 @@ class Request:
         if self._leading is None:
             self._leading = self.api.prompt(self.body, leading=True)
         return self._leading
+
+
+def is_model_call(api: Api, data: bytes, target: str) -> bool:
+    """For a request that could not be read: whether it asked this API for an answer all the same."""
+    try:
+        body = fields(data)
+    except UNREADABLE:
+        body = {}
+    path = target.partition("?")[0]
+    return api.expects(body, path) and not api.counts_tokens(path)
 
 
 def can_act(api: Api, data: bytes) -> bool:
@@ -155,6 +201,8 @@ def change_prompt(
     fits: Mapping[Template, templates.Fit | templates.Misfit] | None = None,
 ) -> bool:
     """Make the changes to the system prompt, and say whether there were any. `leading` and `fits` spare searches."""
+    if not changes or api.inherits_prompt(body) or not api.takes_prompt(body):
+        return False
     changed = False
     # Templates and swaps go first, so that they act on the caller's words and never on what another arm added.
     for change in changes:
@@ -172,6 +220,8 @@ def change_prompt(
         if change.prompt or change.prepend or change.append:
             _write_prompt(api, body, change, api.prompt(body, leading=True) if changed or not leading else leading)
             changed = True
+    if changed:
+        api.tidy_prompt(body)
     return changed
 
 

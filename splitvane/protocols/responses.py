@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from splitvane.protocols.api import ModelApi, Reply
-from splitvane.protocols.body import objects, opened
+from splitvane.protocols.api import ModelApi
+from splitvane.protocols.body import lookup, objects, opened
 from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, pieces_at, pieces_in_turns
-from splitvane.protocols.values import Json, cost, decode, identifier, table, tables, text, tokens, written
+from splitvane.protocols.reply import Reply
+from splitvane.protocols.values import Json, decode, identifier, table, tables, text, written
 from splitvane.transcript import HistoryItem, Message, Tool, ToolCall
 
 # The items that ask the caller to act, each with the field that holds its arguments.
@@ -20,6 +21,7 @@ _CALLS = {
     "shell_call": "action",
     "apply_patch_call": "operation",
     "mcp_approval_request": "arguments",
+    "tool_search_call": "arguments",
 }
 _CALLER_TOOLS = (
     "function",
@@ -30,12 +32,29 @@ _CALLER_TOOLS = (
     "local_shell",
     "apply_patch",
 )
+# Calls that the server runs and bills by number, under the names that genai-prices gives them.
+_BILLED_CALLS = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_executions",
+    "image_generation_call": "image_generations",
+}
+# Where the path of a call to a model server usually begins. Under any other prefix, the body must show what it is.
+_USUAL_PREFIX = re.compile(r"(?:^|/v1|/openai|/deployments/[^/]+)/responses")
+_REQUEST_FIELDS = ("input", "previous_response_id", "conversation", "prompt")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 def _call(item: Json) -> ToolCall:
     name = text(item.get("name")) or item["type"].removesuffix("_call")
-    return ToolCall(name, written(item.get(_CALLS[item["type"]])), text(item.get("call_id") or item.get("id")))
+    arguments = item.get(_CALLS[item["type"]]) or item.get("actions", item.get(_CALLS[item["type"]]))
+    return ToolCall(name, written(arguments), text(item.get("call_id") or item.get("id")))
+
+
+def _is_call(item: Json) -> bool:
+    """Whether the caller is to run it. Either side may run a tool search, and the server does unless it says so."""
+    kind = text(item.get("type"))
+    return kind in _CALLS and (kind != "tool_search_call" or item.get("execution") == "client")
 
 
 def _declarations(holder: Json) -> Iterator[Declaration]:
@@ -55,6 +74,8 @@ class ResponsesReply(Reply):
     def __init__(self) -> None:
         super().__init__()
         self._calls: list[ToolCall] = []
+        self._done: list[Json] = []
+        """The items that a stream has completed."""
 
     def read_whole(self, document: Any) -> None:
         response = table(document)
@@ -62,22 +83,16 @@ class ResponsesReply(Reply):
         status = response.get("status")
         self.complete = "output" in response or status is not None
         self.failed |= bool(response.get("error")) or status in ("failed", "cancelled")
-        self.waiting = status in ("queued", "in_progress")
         self.finish_reason = identifier(table(response.get("incomplete_details")).get("reason") or status)
+        self.waiting = self.finish_reason in ("queued", "in_progress", "steered")
         # Some servers leave the output out of the last event, and then the earlier events stand.
-        if output := tables(response.get("output")):
-            self.unsay()
-            self._calls, self.refusal = [], ""
-            for item in output:
-                self._read_item(item, with_text=True)
-        usage = table(response.get("usage"))
-        details = table(usage.get("input_tokens_details"))
-        self.input_tokens = tokens(usage.get("input_tokens"))
-        self.cached_tokens = tokens(details.get("cached_tokens"))
-        self.cache_write_tokens = tokens(details.get("cache_write_tokens"))
-        self.output_tokens = tokens(usage.get("output_tokens"))
-        self.reasoning_tokens = tokens(table(usage.get("output_tokens_details")).get("reasoning_tokens"))
-        self.cost_usd = cost(usage.get("cost"))
+        self._read_output(tables(response.get("output")) or self._done)
+        self.usage.read_openai(table(response.get("usage")), "input", "output")
+        self.usage.term("service_tier", response.get("service_tier"))
+        searches = table(table(response.get("tool_usage")).get("web_search"))
+        if "num_requests" in searches:
+            self.usage.extras.pop("web_searches", None)
+            self.usage.extra("web_searches", searches["num_requests"])
 
     def read_event(self, name: bytes, data: bytes) -> None:
         event = table(decode(data))
@@ -87,7 +102,9 @@ class ResponsesReply(Reply):
             if kind == "response.output_text.delta":
                 self.say(text(event.get("delta")))
         elif kind == "response.output_item.done":
-            self._read_item(table(event.get("item")), with_text=not self.answer_chars)
+            self.end_passage()
+            if self.keeps_text or _is_call(table(event.get("item"))):
+                self._done.append(table(event.get("item")))
         elif kind in _LAST_EVENTS:
             self.read_whole(event.get("response"))
             self.complete = True
@@ -97,37 +114,67 @@ class ResponsesReply(Reply):
         elif "response" in event:
             self._read_names(table(event["response"]))
 
-    def tool_calls(self) -> Sequence[ToolCall]:
-        return self._calls
+    def calls(self) -> Sequence[ToolCall]:
+        return self._calls if self.complete else [_call(item) for item in self._done if _is_call(item)]
 
     def _read_names(self, response: Json) -> None:
         self.id = identifier(response.get("id")) or self.id
         self.model = identifier(response.get("model")) or self.model
 
-    def _read_item(self, item: Json, *, with_text: bool) -> None:
-        kind = text(item.get("type"))
-        if kind == "message":
-            for part in tables(item.get("content")):
-                if with_text and part.get("type") == "output_text":
-                    self.say(text(part.get("text")))
+    def _read_output(self, items: list[Json]) -> None:
+        self._calls, self.refusal = [], ""
+        self.usage.extras.clear()
+        messages = []
+        for item in items:
+            kind = text(item.get("type"))
+            if kind == "message":
+                messages.append(item)
+            elif _is_call(item):
+                self._calls.append(_call(item))
+            elif kind != "reasoning":
+                self.unseen = True
+                # A hosted shell's call comes with its output, and so is not the caller's to run.
+                if kind.endswith("_output"):
+                    self._calls = [call for call in self._calls if call.id != item.get("call_id")]
+                # Opening a page that a search found is not another search.
+                elif kind in _BILLED_CALLS and table(item.get("action")).get("type") in ("search", None):
+                    self.usage.add(_BILLED_CALLS[kind])
+        # Commentary tells the user what the model is about to do, and is no part of its answer.
+        answers = [message for message in messages if message.get("phase") != "commentary"]
+        self.waiting |= bool(messages and not answers and self.finish_reason == "completed")
+        if any(message.get("content") for message in messages):
+            self.unsay()
+        for message in answers or messages:
+            self.end_passage()
+            for part in tables(message.get("content")):
+                self.say(text(part.get("text")) if part.get("type") == "output_text" else "")
+                self.end_block()
                 self.refusal += text(part.get("refusal"))
-        elif kind in _CALLS:
-            self._calls.append(_call(item))
-        elif kind != "reasoning":
-            self.unseen = True
-            # A hosted shell's call comes with its output, and so is not the caller's to run.
-            if kind.endswith("_output"):
-                self._calls = [call for call in self._calls if call.id != item.get("call_id")]
 
 
 class Responses(ModelApi):
     name = "responses"
-    paths = re.compile(r"(?:/deployments/(?P<model>[^/]+))?/responses/?$")
+    paths = (re.compile(r"(?:/deployments/(?P<model>[^/]+))?/responses/?$"),)
+    count_paths = (re.compile(r"/responses/input_tokens$"),)
+    stored_paths = (re.compile(r"/responses/resp[_-][^/]+(?:/cancel|/input_items)?$"),)
     usual_path = "/v1/responses"
     history_field = "input"
 
     def accepts(self, body: Json) -> bool:
-        return type(opened(body, "instructions")) in (str, list, type(None))
+        has_request = any(field in body for field in (*_REQUEST_FIELDS, "model"))
+        return has_request and type(opened(body, "instructions")) in (str, list, type(None))
+
+    def expects(self, body: Json, path: str) -> bool:
+        if "model" in body and any(field in body for field in _REQUEST_FIELDS):
+            return True
+        return not path or bool(_USUAL_PREFIX.search(path))
+
+    def warms_cache(self, body: Json) -> bool:
+        return lookup(body, ("prompt_cache_options", "prewarm")) is True or opened(body, "generate") is False
+
+    def price_terms(self, body: Json) -> dict[str, str]:
+        window = text(lookup(body, ("background_options", "completion_window")))
+        return {"completion_window": window[:64]} if window not in ("", "soonest") else {}
 
     def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
         instructions = pieces_at(body, "instructions")
@@ -163,12 +210,16 @@ class Responses(ModelApi):
             item.tools = [declaration.tool() for declaration in _declarations(given)]
         elif role:
             item.role, item.text = speaker(role), text_of(given.get("content"), item)
-        elif kind in _CALLS:
+        elif _is_call(given):
             item.calls.append(_call(given))
         elif kind.endswith("_call_output"):
             add_result(item, given.get("call_id"), given.get("output"))
             item.unseen |= kind == "computer_call_output"
-        elif kind != "reasoning":
+        elif kind == "tool_search_output":
+            item.tools = [declaration.tool() for declaration in _declarations(given)]
+            if given.get("execution") == "client":
+                add_result(item, given.get("call_id"), ", ".join(tool.name for tool in item.tools))
+        elif kind not in ("reasoning", "tool_search_call"):
             item.unseen = True
         return item
 

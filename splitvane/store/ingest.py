@@ -113,6 +113,7 @@ def _add_observations(db: Connection, observations: Sequence[Observation]) -> No
 def _add_exchanges(db: Connection, exchanges: Sequence[Exchange], price: Pricer) -> None:
     columns = columns_of(exchanges, Exchange.__struct_fields__)
     columns["had_transcript"] = list(map(bool, columns.pop("transcript")))
+    del columns["billing"]
     columns["cost_usd"] = [price(each) if each.cost_usd is None else each.cost_usd for each in exchanges]
     query, parameters = as_table(columns, column_types(db, "exchanges"))
     db.execute(

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from splitvane.protocols.apis import MODEL_APIS, api_for
 from splitvane.protocols.request import Request, can_act
@@ -13,10 +14,14 @@ every_api = pytest.mark.parametrize("api", MODEL_APIS.values(), ids=MODEL_APIS)
 TOOL = Tool("df", "Free space.", {"type": "object", "properties": {"disk": {"type": "string"}}})
 CONVERSATION = (
     Message("user", "Is it full?"),
-    Message("assistant", "Looking.", (ToolCall("df", '{"disk":"a"}', "call_1_0", '{"used":91}'),)),
+    Message("assistant", "Looking.", (ToolCall("df", '{"disk":"a"}', "", '{"used":91}'),)),
     Message("assistant", "Nearly."),
     Message("user", "Thanks."),
 )
+
+
+def without_ids(messages):
+    return tuple(replace(each, tool_calls=tuple(replace(call, id="") for call in each.tool_calls)) for each in messages)
 
 
 def written(api):
@@ -29,8 +34,8 @@ def written(api):
 def test_a_written_request_reads_back_as_it_was_given(api):
     history = api.history(decode(written(api)))
 
-    assert api_for(api.usual_path) is api
-    assert history.messages == CONVERSATION
+    assert api_for(api.aim({"model": "m"}, api.usual_path)) is api
+    assert without_ids(history.messages) == CONVERSATION
     assert history.tools == (TOOL,)
     assert Request(api, written(api)).prompt_holds("Help.")
     assert not can_act(api, written(api))
@@ -40,7 +45,9 @@ def test_a_written_request_reads_back_as_it_was_given(api):
 def test_raw_items_read_one_by_one_make_the_same_conversation(api):
     request = Request(api, written(api))
 
-    assert join_history(api.read_item(decode(item)) for item in request.items()).messages == CONVERSATION
+    history = join_history(api.read_item(decode(item)) for item in request.items())
+
+    assert without_ids(history.messages) == CONVERSATION
     assert api.tools(decode(request.tools())) == [TOOL]
 
 

@@ -77,15 +77,20 @@ def test_usage_is_the_last_that_was_sent_with_its_cached_and_reasoning_parts():
 
     reply = read(CHAT, sse(early, chunk("stop"), last, "[DONE]"))[1]
 
-    assert (reply.input_tokens, reply.cached_tokens, reply.output_tokens, reply.reasoning_tokens) == (100, 64, 9, 7)
-    assert reply.cost_usd == 0.002
+    assert (
+        reply.usage.input_tokens,
+        reply.usage.cached_tokens,
+        reply.usage.output_tokens,
+        reply.usage.reasoning_tokens,
+    ) == (100, 64, 9, 7)
+    assert reply.usage.cost_usd == 0.002
 
 
 @pytest.mark.parametrize("count", [None, "12", -1, 1.5, 2**70, True, [3]])
 def test_a_count_that_is_absent_or_absurd_is_unknown(count):
     reply = read(CHAT, completion(usage={"prompt_tokens": count, "completion_tokens": 3.0}))[1]
 
-    assert (reply.input_tokens, reply.output_tokens, reply.final) == (None, 3, True)
+    assert (reply.usage.input_tokens, reply.usage.output_tokens, reply.final) == (None, 3, True)
 
 
 START = {
@@ -111,7 +116,7 @@ DELTA = {"type": "response.output_text.delta", "delta": "Hi"}
 def test_a_stream_that_fails_or_stops_early_is_not_ok(api, events):
     transcript, reply = read(api, sse(*events))
 
-    assert (transcript.answer, reply.ok, reply.final, reply.output_tokens) == ("Hi", False, False, None)
+    assert (transcript.answer, reply.ok, reply.final, reply.usage.output_tokens) == ("Hi", False, False, None)
 
 
 def test_messages_input_includes_the_cache_and_later_counts_overwrite_earlier():
@@ -125,7 +130,12 @@ def test_messages_input_includes_the_cache_and_later_counts_overwrite_earlier():
 
     reply = read(MESSAGES, sse(START, TEXT, ending, {"type": "message_stop"}))[1]
 
-    assert (reply.input_tokens, reply.cached_tokens, reply.cache_write_tokens, reply.output_tokens) == (125, 100, 20, 9)
+    assert (
+        reply.usage.input_tokens,
+        reply.usage.cached_tokens,
+        reply.usage.cache_write_tokens,
+        reply.usage.output_tokens,
+    ) == (125, 100, 20, 9)
     assert reply.final
 
 
@@ -253,5 +263,5 @@ def test_a_number_that_only_lenient_readers_take_hides_nothing_beside_it(number)
     request = with_number({"messages": [{"role": "user", "content": "Hi"}]})
     transcript, reply = read_exchange(CHAT, request, with_number(completion("Hello.")))
 
-    assert (reply.final, reply.input_tokens) == (True, 12)
+    assert (reply.final, reply.usage.input_tokens) == (True, 12)
     assert (transcript.question, transcript.answer, transcript.cut) == ("Hi", "Hello.", False)

@@ -161,7 +161,7 @@ def test_a_rewrite_changes_the_prompt_and_nothing_else(api, prompt, inner, outer
         ("/anthropic/v1/messages", MESSAGES),
         ("/v1/chat/completions/chatcmpl-1", None),
         ("/v1/responses/compact", None),
-        ("/v1/messages/count_tokens", None),
+        ("/v1/messages/count_tokens", MESSAGES),
         ("/v1/threads/t1/messages", None),
         ("/v1/files?next=/responses", None),
     ],

@@ -10,7 +10,7 @@ from splitvane.cli.options import config_option, json_option, print_json
 from splitvane.config.loading import load
 from splitvane.errors import UserError
 from splitvane.plan import Change, Experiment, Plan
-from splitvane.protocols.values import identifier
+from splitvane.protocols.identity import user_named
 from splitvane.proxy import assignment
 from splitvane.proxy.assignment import Reason
 
@@ -34,9 +34,9 @@ class Assignment(msgspec.Struct):
 @json_option
 def assign(user: str, config_path: Path, as_json: bool) -> None:
     """Say which arm USER gets in each experiment, and why. Nothing is sent or recorded."""
-    name = identifier(user)
+    name = user_named(user)
     if name is None:
-        raise UserError("USER is empty. Give the id that requests carry, as in X-Splitvane-User.")
+        raise UserError("USER is empty or a placeholder. Give the id that requests carry, as in X-Splitvane-User.")
     found = {experiment.name: _explain(experiment, name) for experiment in _plan(config_path).experiments}
     if as_json:
         print_json({"user": name, "experiments": found})
@@ -92,6 +92,7 @@ def _changes(change: Change) -> list[str]:
     said = [f"{verb} {_quoted(text)}" for verb, text in (texts | {"sets the model to": change.model}).items() if text]
     said += [f"swaps {_quoted(old)} for {_quoted(new)}" for old, new in change.swaps.items()]
     said += ["fills the new template"] * bool(change.template) + ["what your app applies"] * change.in_app
+    said += [f"changes the tool {_quoted(name)}" for name in change.tools]
     said += [f"sets the field {_quoted(name)}" for name in change.body]
     said += [f"sets the header {name}" for name in change.headers]
     return [*said, f"goes to {change.upstream.url}"] if change.upstream else said
@@ -103,4 +104,5 @@ def _conditions(experiment: Experiment) -> list[str]:
     options |= {f"the header {name}": (pattern,) for name, pattern in match.headers.items()}
     said = [f"{what} is {' or '.join(map(_quoted, values))}" for what, values in options.items() if values]
     said += ["the system prompt fits the old template"] * bool(experiment.templates)
+    said += [f"the request offers the tool {_quoted(name)}" for name in match.tools]
     return said + [f"the system prompt holds {_quoted(passage)}" for passage in match.passages]

@@ -98,6 +98,7 @@ def _effect(change: Change) -> str:
         "replaces the prompt": change.prompt,
         _template_effect(change.template): change.template,
         f"swaps {wording.count(len(change.swaps), 'passage')}": change.swap,
+        f"changes the tool {', '.join(change.tools)}": change.tools,
         "is applied by your app": change.in_app,
         "prepends to the prompt": change.prepend,
         "appends to the prompt": change.append,

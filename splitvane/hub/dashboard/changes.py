@@ -62,6 +62,12 @@ def _settings(change: Change) -> dict[str, str | None]:
         "model": change.model,
         "applied by": "the app" if change.in_app else None,
         "upstream": change.upstream.url if change.upstream else None,
+        **{f"tools.{name}.description": tool.description for name, tool in change.tools.items()},
+        **{
+            f"tools.{name}.parameters": json.dumps(tool.parameters, ensure_ascii=False)
+            for name, tool in change.tools.items()
+            if tool.parameters
+        },
         **{f"body.{name}": json.dumps(value, ensure_ascii=False) for name, value in change.body.items()},
         **{f"headers.{name}": value for name, value in change.headers.items()},
     }
