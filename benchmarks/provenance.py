@@ -19,6 +19,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from splitvane.protocols.chat import transcript_of
@@ -132,6 +133,11 @@ def print_accuracy(folder: Path, seed: int) -> None:
         target = f"{'≥' if measure.of_faults else '≤'} {measure.target:.0%}"
         baseline = "" if measure.data == "commands" else _share(outcomes(measure, rows, exact_match))
         print(f"| {measure.title} | {baseline} | {_share(outcomes(measure, rows))} | {target} |")
+    for task in sorted({row["meta"]["task"] for row in data["ragtruth"]}):
+        rows = [row for row in data["ragtruth"] if row["meta"]["task"] == task]
+        for measure in (each for each in MEASURES if each.data == "ragtruth"):
+            title = measure.title.replace(":", f", {task} only:")
+            print(f"| {title} | {_share(outcomes(measure, rows, exact_match))} | {_share(outcomes(measure, rows))} | |")
     flagged = [(row, violations(row)) for row in data["ragtruth"] if row["label"] != "clean"]
     caught = [[overlaps(fault, flags) for fault in faults(row, with_digit=False)] for row, flags in flagged]
     print(f"| RAGTruth: faulty spans of all kinds caught | | {_share(chain.from_iterable(caught))} | |")
@@ -160,14 +166,14 @@ def print_alarms(folder: Path) -> None:
         print(f"| {name} | {len(rows)} | {', '.join(f'{kind} {n}' for kind, n in kinds.most_common()) or 'none'} |")
 
 
-def exchange(context_bytes: int, as_json: bool, rng: random.Random) -> Transcript:
+def exchange(context_bytes: int, as_json: bool, rng: random.Random, first_host: int = 0) -> Transcript:
     """An operations agent's answer, with sourced, converted and invented figures, over a result dense with values."""
     hosts: list[Row] = []
     lines: list[str] = []
     size = 0
     while size < context_bytes:
         host = {
-            "host": f"web-{len(hosts):02}",
+            "host": f"web-{first_host + len(hosts):02}",
             "ip": f"10.0.{rng.randrange(256)}.{rng.randrange(256)}",
             "seen": f"2026-03-{rng.randint(10, 28)}T{rng.randint(10, 23)}:{rng.randint(10, 59)}:00Z",
             "cpu_percent": round(rng.uniform(1, 99), 1),
@@ -207,6 +213,26 @@ def print_speed() -> None:
             )
 
 
+def print_growing_speed(invented: bool) -> None:
+    """One scorer sees each answer of a conversation, as it does in a hub. Each turn adds a tool result of 2 KB."""
+    rng, scorer, spent = random.Random(0), Provenance(), []
+    for _ in range(10):
+        messages: tuple[Message, ...] = ()
+        for turn in range(50):
+            latest = exchange(2000, True, rng, first_host=20 * turn)
+            answer = latest.answer if invented else latest.answer.rpartition("\n")[0]
+            transcript = Transcript(answer, (*messages, *latest.messages))
+            # A scorer's process gets a copy of the conversation each time, and not the same objects.
+            transcript = msgspec.json.decode(msgspec.json.encode(transcript), type=Transcript)
+            started = time.process_time()
+            scorer.score(transcript)
+            spent += [1000 * (time.process_time() - started)] * (turn >= 45)
+            messages = (*transcript.messages, Message("assistant", latest.answer))
+    median, worst = np.percentile(spent, [50, 99])
+    title = f"a conversation grown to 100 KB of JSON{'' if invented else ', with no invented figure'}"
+    print(f"| {title} | {median:.1f} | {worst:.1f} | {len(spent)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--speed", action="store_true", help="time it on made-up contexts, which needs no data")
@@ -215,6 +241,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.speed:
         print_speed()
+        print_growing_speed(invented=True)
+        print_growing_speed(invented=False)
     elif not (folder := os.environ.get("SPLITVANE_TEST_DATA")):
         parser.error("set SPLITVANE_TEST_DATA to the folder that holds scoring/, or use --speed")
     elif options.alarms:

@@ -12,6 +12,10 @@ HAN = "\u4e00-\u9fff"
 """Chinese characters, as the inside of a character class."""
 WORD = re.compile(rf"[{HAN}]|[^\W_{HAN}]+")
 """Chinese has no spaces, so each of its characters counts as a word."""
+_QUOTATION = re.compile(
+    r'(?<![A-Za-z\d=])"[^"\n]{1,1000}+"|“[^“”]{1,1000}+”|「[^「」]{1,1000}+」|(?m:^ {0,3}>.*)'
+    r"|(?<!\w)['‘](?:[^'‘’\n]|['’](?=[a-z])){1,1000}+['’]"
+)
 
 
 def calls_this_turn(transcript: Transcript) -> list[ToolCall]:
@@ -44,3 +48,8 @@ def leaves(value: object) -> Iterator[tuple[str, object]]:
 def runs(words: Sequence[str], length: int) -> Iterator[tuple[str, ...]]:
     """Every run of `length` consecutive words."""
     return zip(*(words[offset:] for offset in range(length)), strict=False)
+
+
+def quotations(text: str) -> list[tuple[int, int]]:
+    """The spans of quoted speech and block quotes, which are not the writer's own words."""
+    return [match.span() for match in _QUOTATION.finditer(text)]

@@ -1,16 +1,15 @@
 """The provenance scorer: when it applies, and how findings become a score."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from splitvane.scorers.contract import Finding, Score, Support, Unscored
 from splitvane.scorers.provenance.commands.claims import Claim, claims, unnamed_claims
 from splitvane.scorers.provenance.commands.code import Code, blanked, code_in
-from splitvane.scorers.provenance.commands.history import CommandHistory
+from splitvane.scorers.provenance.commands.history import CallCommands, tool_that_ran
 from splitvane.scorers.provenance.match import figures
-from splitvane.scorers.provenance.match.evidence import sources
-from splitvane.scorers.provenance.match.verdicts import Verdict
-from splitvane.scorers.provenance.match.words import Words
+from splitvane.scorers.provenance.match.evidence import EvidenceIndex, ParseCache, arguments, sources
+from splitvane.scorers.provenance.parse.prose import Verdict
 from splitvane.scorers.provenance.parse.reading import narrow
 from splitvane.scorers.provenance.parse.values import parts
 from splitvane.transcript import Transcript
@@ -22,6 +21,7 @@ MAX_ANSWER_CHARS = 200_000
 class Provenance:
     prompt_holds_sources: bool = False
     """Score exchanges that have no tools and no evidence, against the prompt and the user's messages."""
+    cache: ParseCache = field(default_factory=ParseCache, compare=False)
 
     async def __call__(self, transcript: Transcript, /) -> Score | Unscored:
         return self.score(transcript)
@@ -36,8 +36,10 @@ class Provenance:
         claimed = dict(claims(answer, code))
         # A claimed command is checked as a whole. A block that shows its output too has values to check as well.
         unread = [piece for piece in code if not piece.states_values or (piece in claimed and not piece.is_command)]
-        verdicts = list(_check_claims(transcript, claimed) if claimed else _check_unnamed_claims(transcript, answer))
-        verdicts += figures.check(transcript, blanked(answer, unread))
+        verdicts = [
+            *(_check_claims(transcript, claimed, self.cache) if claimed else _check_unnamed(transcript, answer))
+        ]
+        verdicts += figures.check(transcript, blanked(answer, unread), self.cache)
         verdicts.sort(key=lambda verdict: verdict.start)
         findings = tuple(verdict for verdict in verdicts if isinstance(verdict, Finding))
         unsourced = {answer[finding.start : finding.end] for finding in findings if finding.severity == "soft"}
@@ -63,25 +65,28 @@ def _has_evidence(transcript: Transcript) -> bool:
     return bool(transcript.sources) or any(turn.role == "tool" or turn.tool_calls for turn in transcript.messages)
 
 
-def _check_unnamed_claims(transcript: Transcript, answer: str) -> Iterator[Verdict]:
+def _check_unnamed(transcript: Transcript, answer: str) -> Iterator[Verdict]:
     """A claim such as "I ran the tests" is surely false only if nothing at all was run."""
     if not _has_evidence(transcript):
         for start, end in unnamed_claims(answer):
             yield Finding("hard", "command", start, end, "The answer claims to have run this, but no tool was called.")
 
 
-def _check_claims(transcript: Transcript, claimed: dict[Code, Claim]) -> Iterator[Verdict]:
-    history = CommandHistory(transcript.calls_made)
-    evidence = Words([(name, text) for name, text in sources(transcript) if name != "prompt"])
-    arguments = Words([(f"tool:{call.name}", call.arguments or "") for call in transcript.calls_made])
+def _check_claims(transcript: Transcript, claimed: dict[Code, Claim], cache: ParseCache) -> Iterator[Verdict]:
+    calls = [cache.get(CallCommands, c.name, c.arguments or "", c.result or "") for c in transcript.calls_made]
+    # A log or a memory may report what ran, and the user may report its outcome too.
+    reports = {
+        "implied": [named for named in sources(transcript) if named[0] not in ("prompt", "user")],
+        "saw": [named for named in sources(transcript) if named[0] != "prompt"],
+    }
     calls_unseen = any(message.role == "tool" for message in transcript.messages)
     for piece, claim in claimed.items():
-        tool = history.tool_that_ran(piece.text, loosely=piece.is_bare)
+        tool = tool_that_ran(calls, piece.text, loosely=piece.is_bare)
         source = f"tool:{tool}" if tool else None
-        if not source and claim == "saw":  # The user, a log or a memory may have reported the outcome.
-            source = evidence.source_of(parts(piece.text))
+        if not source and claim in reports:
+            source = EvidenceIndex(reports[claim], cache).source_of(parts(piece.text))
         if not source and not piece.is_command:  # A test, a job or an endpoint is run by naming it to a tool.
-            source = arguments.source_of(parts(piece.text))
+            source = EvidenceIndex(arguments(transcript), cache).source_of(parts(piece.text))
         if source:
             yield Support(piece.start, piece.end, source)
         elif calls_unseen:

@@ -1,14 +1,15 @@
 """Whether the words around a command claim that it was run. Plans, advice and denials do not."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from splitvane.scorers.provenance.commands.code import RAN, Code
-from splitvane.scorers.turns import HAN
+from splitvane.scorers.turns import HAN, quotations
 
-Claim = Literal["ran", "saw"]
-"""The agent says that it ran the command, or only reports the outcome."""
+Claim = Literal["ran", "implied", "saw"]
+"""The agent says that it ran the command; it says that it was run, with no clear subject; or it reports the outcome."""
 
 WINDOW_CHARS = 160
 
@@ -26,7 +27,7 @@ _NOT_DONE = re.compile(
     r"|(?<!已)将|(?<![机开])会|我[来去先](?!.*了)|让我|准备|打算|计划|接下来|下一步|稍后"
     r"|\b(?:would|could|should|can|may|might|must|need\w*|please|try|suggest\w*|recommend\w*|consider)\b|'d\b"
     r"|建议|请|可以|可[用通执运使]|需要|应该|试试"  # Advice.
-    r"|\b(?:you|they|he|she|someone|user)\b|[你您](?!的)"  # Somebody else's doing.
+    r"|\b(?:you|they|he|she|someone|user)\b|[你您](?!的)|(?<!其)[他她](?!的)"  # Somebody else's doing.
 )
 _INSTRUCTION = re.compile(
     r"(?i)\W*(?:what|does|is|check|look|send|share|paste|see|review|compare|verify|confirm|ensure|make|run|use|restart"
@@ -83,6 +84,17 @@ _REPORTS = re.compile(
     r"|[ *]*(?:命令|工具|脚本)?的?(?:已经?(?:成功)?(?:执行|运行)|(?:执行|运行|调用)(?:成功|完毕|完成|失败|通过)|返回了"
     r"|(?:执行|运行)?(?:输出|结果|返回)(?:结果)?(?:显示|表明|如下|为|是)|显示[^。\n]{0,30}?(?:\d|正常|已))"
 )
+_PAST_VERB = r"(?:\w{2,20}ed|ran|went|came|took|got|made|did|saw|found|built|sent|woke|left|began|wrote|was|were)\b"
+_ADVERB = r"(?:\w+ly|just|also|already|then|first|now|later|have|has|had)"
+_SUBJECT = re.compile(
+    r"(?i)\b(I|we)\b|(?<![\w'])"
+    rf"(?!(?:the|an?|any|all|some|for|of|to|on|in|with|as|and|or|that|which|who|no|{_ADVERB}|{_PAST_VERB})\b)"
+    rf"[^\W\d][\w-]*+(?: {_ADVERB}){{0,2}} {_PAST_VERB}"
+)
+"""The agent, in the first group, or a word that a verb in the past tense follows."""
+_NO_PERSON = re.compile(r"(?i)\b(?:was|were|been|commands?) (?:\w+ed|ra|ru)|^\W*(?:after|when|since|as|because)\b")
+"""A passive, or an opening clause whose subject is not that of the sentence."""
+_OPENS_WITH_THE_VERB = re.compile(rf"(?i)[* ]*(?:(?:{_ADVERB} )?{_PAST_VERB}|已|刚|执行|运行|调用)")
 _FIRST_PERSON = re.compile(r"(?i)\b(?:I|we)\b|我|已")
 _NARRATES = re.compile(r"(?i)\b(?:I|we|\w{2,20}ed|was|were|is|are|saw|got|found|shows|looks|came|went|fell|rose)\b")
 _FORETELLS = re.compile(r"(?i)\b(?:you|will|should|please|can)\b|'ll")
@@ -95,12 +107,24 @@ _UNNAMED = re.compile(
 )
 
 
+class _Quoted:
+    """The positions inside quoted speech."""
+
+    def __init__(self, answer: str) -> None:
+        self._edges = [edge for span in quotations(answer) for edge in span]
+
+    def __contains__(self, position: int) -> bool:
+        return bisect_left(self._edges, position) % 2 == 1
+
+
 def claims(answer: str, code: Iterable[Code]) -> Iterator[tuple[Code, Claim]]:
     """Each piece of code that the answer claims was run."""
     last: Claim | None = None
-    last_end = 0
+    last_end, quoted = 0, _Quoted(answer)
     for piece in code:
         start, end = piece.outer
+        if start in quoted:
+            continue
         claim = _claim(_clause_before(answer, start), answer[end : end + WINDOW_CHARS], piece.is_command)
         # In "I ran `a` and `b`", and in a list of commands, what is said of the first holds for the rest.
         if not claim and piece.is_command and _AND.fullmatch(answer, last_end, start):
@@ -112,8 +136,9 @@ def claims(answer: str, code: Iterable[Code]) -> Iterator[tuple[Code, Claim]]:
 
 def unnamed_claims(answer: str) -> Iterator[tuple[int, int]]:
     """Claims such as "I ran the tests", which name no command."""
+    quoted = _Quoted(answer)
     for match in _UNNAMED.finditer(answer):
-        if not _NOT_DONE.search(_clause_before(answer, match.start())):
+        if match.start() not in quoted and not _NOT_DONE.search(_clause_before(answer, match.start())):
             yield match.span()
 
 
@@ -127,16 +152,28 @@ def _claim(clause: str, rest: str, is_command: bool) -> Claim | None:
     if _NOT_DONE.search(clause) or (_STILL_OPEN.match(rest) and not _FIRST_PERSON.search(clause)):
         return None
     if _RUNS_IT.search(clause):
-        return "ran"
+        return _whose_doing(clause)
     if _AFTER_RUNNING.search(clause):
         # The rest of the sentence tells "..., the disk was fine" from "..., restart the service".
         outcome = _SENTENCE_END.split(rest, maxsplit=1)[0]
         narrates = _NARRATES.search(clause + outcome) and not (
             _INSTRUCTION.match(outcome) or _FORETELLS.search(outcome)
         )
-        return "ran" if narrates and not _INSTRUCTION.match(clause) else None
+        claim: Claim = "ran" if _FIRST_PERSON.search(clause + outcome) else "implied"
+        return claim if narrates and not _INSTRUCTION.match(clause) else None
     if not is_command:
         return None
-    if _DID_WITH_IT.search(clause) or _THEN_SAW.match(rest):
-        return "ran"
+    if _DID_WITH_IT.search(clause):
+        return _whose_doing(clause)
+    if _THEN_SAW.match(rest):
+        return "ran" if _FIRST_PERSON.search(clause + rest[:20]) else "implied"
     return "saw" if not _INSTRUCTION.match(clause) and (_REPORTS.match(rest) or _OUTPUT_OF.search(clause)) else None
+
+
+def _whose_doing(clause: str) -> Claim | None:
+    """A verb with no subject of its own, as in "Alice logged in and ran", has the last one before it."""
+    subjects = [bool(subject[1]) for subject in _SUBJECT.finditer(clause)]
+    opens = _OPENS_WITH_THE_VERB.match(clause)
+    if subjects and not subjects[-1]:
+        return "implied" if any(subjects) or opens or _NO_PERSON.search(clause) else None
+    return "ran" if subjects or opens or "我" in clause else "implied"

@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import tree_sitter_bash
 from tree_sitter import Language, Parser
 
 from splitvane.scorers.turns import leaves, parsed
-from splitvane.transcript import ToolCall
 
 MAX_SCRIPT_CHARS = 2000
 """Longer text is split into lines and words without the parser, which is not linear on broken input."""
@@ -24,55 +23,54 @@ _COMMAND_FIELD = re.compile(r"(?i)command|cmd|script|raw")
 _ECHOED = re.compile(r"(?m)^(?:\S{0,60}[$#]|\+) (.{1,500})$")
 
 
-class CommandHistory:
-    """The commands in the calls that have run, by program."""
+class CallCommands:
+    """The commands that one call ran: each program, with its sets of arguments."""
 
-    def __init__(self, calls: Iterable[ToolCall]) -> None:
-        self._runs: dict[str, list[tuple[set[str], str]]] = defaultdict(list)
-        for call in calls:
-            fields = [(name, str(value)) for name, value in leaves(parsed(call.arguments or ""))]
-            # The tool is a program too, and a command may be spread over its arguments or over a list.
-            spread = [text for _, text in fields]
-            options = [option for name, _ in fields for option in (name, f"--{name}", f"-{name[:1]}")]
-            for name in {call.name, *re.split(r"\.|__", call.name)[-1:], *call.name.split("_")[:1]}:
-                self._runs[name.lower()].append((_arguments([*call.name.split("_"), *spread, *options]), call.name))
-            # To write a command into a file, or to search for it, is not to run it.
-            scripts = [
-                text for name, text in fields if _COMMAND_FIELD.search(name) or not _HANDLES_TEXT.search(call.name)
-            ]
-            self._add(" ".join(scripts).split(), call.name)
-            for text in (*scripts, *_ECHOED.findall(call.result or "")):
-                for words in _simple_commands(text):
-                    self._add(words, call.name)
+    def __init__(self, tool: str, arguments: str, result: str) -> None:
+        self.tool = tool
+        self.runs: dict[str, list[set[str]]] = defaultdict(list)
+        fields = [(name, str(value)) for name, value in leaves(parsed(arguments))]
+        # The tool is a program too, and a command may be spread over its arguments or over a list.
+        spread = [text for _, text in fields]
+        options = [option for name, _ in fields for option in (name, f"--{name}", f"-{name[:1]}")]
+        for name in {tool, *re.split(r"\.|__", tool)[-1:], *tool.split("_")[:1]}:
+            self.runs[name.lower()].append(_arguments([*tool.split("_"), *spread, *options]))
+        # To write a command into a file, or to search for it, is not to run it.
+        scripts = [text for name, text in fields if _COMMAND_FIELD.search(name) or not _HANDLES_TEXT.search(tool)]
+        self._add(" ".join(scripts).split())
+        for text in (*scripts, *_ECHOED.findall(result)):
+            for words in _simple_commands(text):
+                self._add(words)
 
-    def _add(self, words: list[str], tool: str) -> None:
+    def _add(self, words: list[str]) -> None:
         if not words:
             return
         arguments = _arguments(words[1:])
         # A report names a file without the folders above it.
         arguments |= {path.split("/", up)[-1] for path in arguments for up in range(1, min(path.count("/"), 12) + 1)}
-        self._runs[_program(words[0])].append((arguments, tool))
+        self.runs[_program(words[0])].append(arguments)
         if _RUNNER.fullmatch(_program(words[0])):
             for program in {_program(word) for word in _WORD.findall(" ".join(words[1:]))}:
-                self._runs[program].append((arguments, tool))
+                self.runs[program].append(arguments)
 
-    def tool_that_ran(self, command: str, loosely: bool = False) -> str | None:
-        """The tool that ran each part of `command`. A claim may leave arguments out, but not add or change any.
 
-        `loosely` lets it add some, where they may be the next words of the sentence.
-        """
-        if call := re.fullmatch(r"([\w.-]+)\((.*)\)", command, re.DOTALL):
-            command = " ".join([call[1], *re.findall(r"""[^\s,=:"'{}\[\]]+""", call[2])])
-        if command.startswith("$ "):
-            command = "\n".join(_ECHOED.findall(command))
-        tool = None
-        for program, *rest in _simple_commands(command):
-            wanted = _arguments(rest) - {"...", "…"}
-            runs = self._runs.get(_program(program), [])[-MAX_COMPARED:]
-            tool = next((name for ran, name in runs if wanted <= ran or (loosely and ran <= wanted)), None)
-            if tool is None:
-                break
-        return tool
+def tool_that_ran(calls: Sequence[CallCommands], command: str, loosely: bool = False) -> str | None:
+    """The tool that ran each part of `command`. A claim may leave arguments out, but not add or change any.
+
+    `loosely` lets it add some, where they may be the next words of the sentence.
+    """
+    if call := re.fullmatch(r"([\w.-]+)\((.*)\)", command, re.DOTALL):
+        command = " ".join([call[1], *re.findall(r"""[^\s,=:"'{}\[\]]+""", call[2])])
+    if command.startswith("$ "):
+        command = "\n".join(_ECHOED.findall(command))
+    tool = None
+    for program, *rest in _simple_commands(command):
+        name, wanted = _program(program), _arguments(rest) - {"...", "…"}
+        runs = [(ran, call.tool) for call in calls for ran in call.runs.get(name, ())][-MAX_COMPARED:]
+        tool = next((tool for ran, tool in runs if wanted <= ran or (loosely and ran <= wanted)), None)
+        if tool is None:
+            break
+    return tool
 
 
 def _program(word: str) -> str:

@@ -1,16 +1,15 @@
-"""How a value that the evidence lacks may still be honest: it was worked out, counted or shifted, or is the agent's."""
+"""Values that the evidence lacks, but that may be derived from it: by arithmetic, a count or another time zone."""
 
 import re
 from functools import cached_property
 
 from splitvane.scorers.contract import Finding
-from splitvane.scorers.provenance.match import fuzzy_match, matching
+from splitvane.scorers.provenance.match import matching
 from splitvane.scorers.provenance.match.derivation import CHANCE_NAMED, Operands, calculations_named, may_be_elapsed
-from splitvane.scorers.provenance.match.evidence import EvidenceIndex
+from splitvane.scorers.provenance.match.evidence import MAX_MENTIONS, EvidenceIndex, arguments
 from splitvane.scorers.provenance.match.placement import Placement
-from splitvane.scorers.provenance.match.verdicts import ARITHMETIC, Verdict, supported, unverified
 from splitvane.scorers.provenance.parse import units
-from splitvane.scorers.provenance.parse.prose import MEASURE_WORDS, AnswerValue
+from splitvane.scorers.provenance.parse.prose import MEASURE_WORDS, AnswerValue, Verdict
 from splitvane.scorers.provenance.parse.values import Clock, Day, Quantity, parts
 from splitvane.transcript import Transcript
 
@@ -29,9 +28,8 @@ _COUNT_OF = re.compile(r"(?i)(?: of |/|(?:[^s\W]s|count|数量?)[*:]{1,3} ?\**)$
 _ELAPSED = re.compile(
     r"(?i)\b(?:ago|lasted|took|takes?|between|until|duration|for|after|later|within|in)\b|持续|[历耗用]时|前|后"
 )
-_UTC = re.compile(r"\b(?:UTC|GMT)\b(?! ?[-+])|\dZ\b")
-_OTHER_ZONE = re.compile(r"\b(?:UTC|GMT|local time|your time|[A-Z][a-z]+ [Tt]ime)\b|北京时间|当地时间")
-_ZONE = re.compile(r" ?\(?([A-Z]{1,2}[SDE]T)\b")
+_OTHER_ZONE = re.compile(r"\b(?:(?:UTC|GMT)(?= ?[-+]\d)|local time|your time|[A-Z][a-z]+ [Tt]ime)\b|北京时间|当地时间")
+_ZONE = re.compile(r" ?\(?([A-Z]{1,2}[SDE]T|UTC|GMT)\b")
 _RELATIVE_DAY = re.compile(
     r"(?i)\b(?:tomorrow|yesterday|(?:next|following|previous) (?:day|week)|days? (?:later|from|after|before|ago)"
     r"|(?:with)?in \d+ days)\b|[明昨后前]天|次日|天后"
@@ -51,7 +49,7 @@ class DerivedValues:
 
     @cached_property
     def _arguments(self) -> EvidenceIndex:
-        return EvidenceIndex((call.name, call.arguments or "") for call in self._transcript.calls_made)
+        return EvidenceIndex(arguments(self._transcript), self._evidence.cache)
 
     @cached_property
     def _related(self) -> Operands:
@@ -71,18 +69,19 @@ class DerivedValues:
             shown.give(figure, stated.hedge, *search)
             for search in ((named, CHANCE_EXPECTED), (unnamed, CHANCE_UNNAMED))
         ):
-            return supported(stated, ARITHMETIC)
+            return stated.supported("arithmetic")
         # A figure from the wrong record would be explained by that record's own arithmetic.
         if self._may_be_a_count(stated, figure) or (
             not misplaced and self._may_be_derived(stated, figure, named, shown)
         ):
-            return unverified(stated)
+            return stated.unverified()
         return None
 
     def _may_be_a_count(self, stated: AnswerValue, figure: Quantity) -> bool:
         """Whether it may count some of the items of a list."""
         counts = _COUNTED.match(stated.after) or _COUNT_OF.search(stated.before)
-        fits = bool(counts) and not figure.unit and figure.step == 1 and figure.amount <= self._evidence.longest_list
+        longest = max(text.longest_list for text in self._evidence.texts)
+        fits = bool(counts) and not figure.unit and figure.step == 1 and figure.amount <= longest
         return fits and not self._placement.has_own_phrase(stated)
 
     def _may_be_derived(self, stated: AnswerValue, figure: Quantity, named: frozenset[str], shown: Operands) -> bool:
@@ -116,27 +115,28 @@ class DerivedValues:
 
     def for_any_value(self, stated: AnswerValue) -> Finding | None:
         if self._may_be_shifted(stated):
-            return unverified(stated, "may be worked out from another date or time zone")
+            return stated.unverified("may be worked out from another date or time zone")
         # What the agent asked a tool for is a fact about its own doing, and no more than that.
         if (not isinstance(stated.value, Quantity) or _OWN_DOING.search(stated.before)) and (
-            matching.mentions(stated, self._arguments) or fuzzy_match.source(stated, self._arguments)
+            matching.mentions(stated, self._arguments) or matching.fuzzy_source(stated, self._arguments)
         ):
-            return unverified(stated, "comes only from the agent's own tool call")
+            return stated.unverified("comes only from the agent's own tool call")
         return None
 
     def _may_be_shifted(self, stated: AnswerValue) -> bool:
         value, sentence = stated.value, f"{stated.before} {stated.after}"
-        if isinstance(value, Clock) and value.readings[0] < 1440:
+        if isinstance(value, Clock):
             zone = _ZONE.match(stated.after)
-            converted = _OTHER_ZONE.search(sentence) or (zone and not self._evidence.words.source_of(parts(zone[1])))
-            shifted = (((value.readings[0] + 60 * hours) % 1440, value.second) for hours in range(24))
-            origins = (mention for key in shifted for mention in self._evidence.clocks.get(key, [])[:1])
-            in_utc = _UTC.match(stated.after.lstrip(" ("))
-            return bool(converted) and any(not (in_utc and _UTC.search(origin.line[:200])) for origin in origins)
-        if not isinstance(value, Day) or not _RELATIVE_DAY.search(sentence + self._question):
-            return False
-        year = value.readings[0][0]
-        return any(not (year and known) or abs(year - known) <= 1 for known, _, _ in self._evidence.days if known != 0)
+            converted = _OTHER_ZONE.search(sentence) or (zone and not self._is_in_zone(zone[1]))
+            shifted = ((value.readings[0] + 60 * hours) % 1440 for hours in range(24))
+            return bool(converted) and any(self._evidence.clocks(minute, value.second) for minute in shifted)
+        return isinstance(value, Day) and bool(self._evidence.days and _RELATIVE_DAY.search(sentence + self._question))
+
+    def _is_in_zone(self, zone: str) -> bool:
+        """Whether the evidence already gives its times in this zone."""
+        ends = (mention.line[: mention.value.end] for _, mention in self._evidence.moments[:MAX_MENTIONS])
+        in_utc = zone in ("UTC", "GMT") and any(end.endswith("Z") for end in ends)
+        return in_utc or self._evidence.source_of(parts(zone)) is not None
 
 
 def _unnamed_calculations(stated: AnswerValue, figure: Quantity) -> tuple[str, ...]:

@@ -1,28 +1,38 @@
-"""What an answer may rest on: the values in tool results, sources, the user's messages and the prompt."""
+"""The evidence for an answer: the values in tool results, sources, the user's messages and the prompt.
 
+Each text is parsed and indexed once, as an `IndexedText`. The `EvidenceIndex` of an answer only joins those indexes,
+so a long conversation costs little more than its newest tool result.
+"""
+
+import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, count, islice, pairwise, product
 from operator import itemgetter
+from typing import Any, TypeVar
 
 import msgspec
 
-from splitvane.scorers.provenance.match.words import Words
 from splitvane.scorers.provenance.parse import units
 from splitvane.scorers.provenance.parse.mentions import Mention, Mentions
 from splitvane.scorers.provenance.parse.reading import is_range, narrow
 from splitvane.scorers.provenance.parse.values import Clock, Day, Identifier, Quantity, parts
 from splitvane.transcript import Transcript
 
+T = TypeVar("T")
+DayKey = tuple[int | None, int | None, int | None]
+
 BARE, FACE = units.COUNT, "face"
-"""Two shelves beside the dimensions: numbers with no unit, and the others by the number as it was written."""
+"""Two indexes beside those by dimension: numbers with no unit, and the others by the number as it was written."""
 
 MAX_MENTIONS = 200
 """Looked at for one value, so that a long answer and a long context do not multiply."""
+MAX_CACHED_CHARS = 2_000_000
+"""Their indexes take up to 40 bytes a character."""
 
 _HEADER_SCALES = {
     "thousands": 1e3,
@@ -48,13 +58,39 @@ def sources(transcript: Transcript) -> Iterator[tuple[str, str]]:
     yield from (("prompt", tool.description) for tool in transcript.tools)
 
 
-class EvidenceIndex(Mentions):
-    """The values in some texts, indexed for look-up."""
+def arguments(transcript: Transcript) -> Iterator[tuple[str, str]]:
+    return ((f"tool:{call.name}", call.arguments or "") for call in transcript.calls_made)
 
-    def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
-        self.texts = list(texts)
-        self.words = Words(self.texts)
-        super().__init__(self.texts)
+
+class ParseCache:
+    """What was made of the most recently used texts."""
+
+    def __init__(self) -> None:
+        self.records = count()
+        self._made: dict[tuple[object, ...], tuple[Any, int]] = {}
+        self._chars = 0
+
+    def get(self, make: Callable[..., T], *texts: str) -> T:
+        if (entry := self._made.pop((make, *texts), None)) is None:
+            entry = make(*texts), sum(map(len, texts)) + 200  # Even an empty index takes room.
+            self._chars += entry[1]
+        self._made[make, *texts] = entry
+        while self._chars > MAX_CACHED_CHARS:
+            self._chars -= self._made.pop(next(iter(self._made)))[1]
+        made: T = entry[0]
+        return made
+
+    def index(self, source: str, text: str) -> "IndexedText":
+        return IndexedText(source, text, self.records)
+
+
+class IndexedText(Mentions):
+    """One text's indexes, each built when it is first needed."""
+
+    @cached_property
+    def derived(self) -> dict[object, Any]:
+        """The results of `EvidenceIndex.each`."""
+        return {}
 
     @cached_property
     def quantities(self) -> list[tuple[Quantity, Mention]]:
@@ -85,41 +121,33 @@ class EvidenceIndex(Mentions):
         ]
 
     @cached_property
-    def _shelves(self) -> dict[str, tuple[list[float], list[Mention]]]:
-        shelves: dict[str, list[tuple[float, Mention]]] = defaultdict(list)
+    def sizes(self) -> dict[str, list[tuple[float, Mention]]]:
+        """The quantities of each dimension, sorted by size in its base unit."""
+        sizes = defaultdict(list)
         for quantity, mention in self.quantities:
-            shelves[FACE if quantity.unit else BARE].append((quantity.amount, mention))
+            sizes[FACE if quantity.unit else BARE].append((quantity.amount, mention))
             for dimension, size in quantity.unit:
-                shelves[dimension].append((quantity.amount * size, mention))
-        for shelf in shelves.values():
-            shelf.sort(key=itemgetter(0))
-        return {
-            name: ([size for size, _ in shelf], [mention for _, mention in shelf]) for name, shelf in shelves.items()
-        }
-
-    def between(self, shelf: str, low: float, high: float) -> list[Mention]:
-        sizes, mentions = self._shelves.get(shelf, ([], []))
-        first = bisect_left(sizes, low)
-        return mentions[first : min(bisect_left(sizes, high, first), first + MAX_MENTIONS)]
+                sizes[dimension].append((quantity.amount * size, mention))
+        return {dimension: sorted(found, key=itemgetter(0)) for dimension, found in sizes.items()}
 
     @cached_property
-    def range_ends(self) -> tuple[set[tuple[str, float]], set[tuple[str, float]]]:
-        """The lower and the upper ends of ranges such as "5-7 days", each with its dimension."""
-        lows, highs = set(), set()
-        for (low, first), (high, second) in pairwise(self.quantities):
-            if first.line is second.line and is_range(low, high, first.line):
-                lows.add((high.dimension, low.amount))
-                highs.add((high.dimension, high.amount))
-        return lows, highs
+    def range_ends(self) -> set[tuple[str, str, float]]:
+        """The `low` and `high` ends of ranges such as "5-7 days", each with its dimension."""
+        return {
+            end
+            for (low, first), (high, second) in pairwise(self.quantities)
+            if first.line is second.line and is_range(low, high, first.line)
+            for end in (("low", high.dimension, low.amount), ("high", high.dimension, high.amount))
+        }
 
     @cached_property
     def header_scales(self) -> set[float]:
         """Scales that a table may state once for all its numbers, as in "(in millions)"."""
-        text = narrow(" ".join(text for _, text in self.texts)).lower()
+        text = narrow(self.text).lower()
         return {scale for header, scale in _HEADER_SCALES.items() if header in text}
 
     @cached_property
-    def _moments(self) -> list[tuple[Day | Clock, Mention]]:
+    def moments(self) -> list[tuple[Day | Clock, Mention]]:
         """Dates and times, among them Unix times in seconds or milliseconds, read as UTC."""
         moments: list[tuple[Day | Clock, Mention]] = []
         for mention in self.mentions:
@@ -134,19 +162,12 @@ class EvidenceIndex(Mentions):
         return moments
 
     @cached_property
-    def days(self) -> dict[tuple[int | None, int | None, int | None], Mention]:
+    def days(self) -> dict[DayKey, Mention]:
         """Dates by (year, month, day). 0 stands for any, and None for a part that the evidence leaves out."""
-        days: dict[tuple[int | None, int | None, int | None], Mention] = {}
-        for value, mention in self._moments:
+        days: dict[DayKey, Mention] = {}
+        for value, mention in self.moments:
             for year, month, day in value.readings if isinstance(value, Day) else ():
-                for key in (
-                    (year, month, day),
-                    (0, month, day),
-                    (0, 0, day),
-                    (year, month, 0),
-                    (0, month, 0),
-                    (year, 0, 0),
-                ):
+                for key in (*product((year, 0), (month,), (day, 0)), (0, 0, day), (year, 0, 0)):
                     days.setdefault(key, mention)
         return days
 
@@ -154,7 +175,7 @@ class EvidenceIndex(Mentions):
     def clocks(self) -> dict[tuple[int, int | None], list[Mention]]:
         """Times by minute of the day and second. A second of None stands for any."""
         clocks = defaultdict(list)
-        for value, mention in self._moments:
+        for value, mention in self.moments:
             if isinstance(value, Clock):
                 for minute in value.readings:
                     for second in {None, value.second or 0}:
@@ -162,11 +183,89 @@ class EvidenceIndex(Mentions):
         return dict(clocks)
 
     @cached_property
+    def identifiers(self) -> dict[tuple[str, ...], list[Mention]]:
+        identifiers = defaultdict(list)
+        for mention in self.mentions:
+            if isinstance(mention.value, Identifier):
+                identifiers[parts(mention.value.text)].append(mention)
+        return dict(identifiers)
+
+    @cached_property
+    def words(self) -> str:
+        """Its runs of letters and of digits, between spaces. An escaped line break would join its `n` to a word."""
+        return _spaced(parts(narrow(self.text).replace("\\n", " ").replace("\\t", " ")))
+
+    @cached_property
+    def identifier_words(self) -> str:
+        return _spaced(chain.from_iterable(self.identifiers))
+
+    @cached_property
+    def shortened(self) -> set[str]:
+        """Hashes by their first characters, and long numbers by their last four."""
+        tokens = re.findall(r"[0-9a-f]{5,}", self.text.lower())
+        return {short for token in tokens for short in (token[-4:], *(token[:length] for length in range(6, 13)))}
+
+
+def _spaced(words: Iterable[str]) -> str:
+    return f" {' '.join(words)} "
+
+
+class EvidenceIndex:
+    """The values in some named texts. Where several have a value, the first text comes first."""
+
+    def __init__(self, texts: Iterable[tuple[str, str]], cache: ParseCache) -> None:
+        self.cache = cache
+        self.texts = [cache.get(cache.index, *named) for named in dict.fromkeys(texts)]
+        self._sizes: dict[str, list[tuple[float, Mention]]] = {}
+
+    def each(self, derive: Callable[[IndexedText], T]) -> Iterator[T]:
+        """What a function makes of each text, which it is given only once."""
+        for text in self.texts:
+            if derive not in text.derived:
+                text.derived[derive] = derive(text)
+            yield text.derived[derive]
+
+    def between(self, dimension: str, low: float, high: float) -> list[Mention]:
+        size = itemgetter(0)
+        if dimension not in self._sizes:
+            self._sizes[dimension] = sorted(chain(*(text.sizes.get(dimension, ()) for text in self.texts)), key=size)
+        sizes = self._sizes[dimension]
+        first, last = bisect_left(sizes, low, key=size), bisect_left(sizes, high, key=size)
+        return [mention for _, mention in sizes[first : min(last, first + MAX_MENTIONS)]]
+
+    def clocks(self, minute: int, second: int | None) -> list[Mention]:
+        return list(islice(chain(*(text.clocks.get((minute, second), ()) for text in self.texts)), MAX_MENTIONS))
+
+    def identifiers(self, run: tuple[str, ...]) -> list[Mention]:
+        return list(islice(chain(*(text.identifiers.get(run, ()) for text in self.texts)), MAX_MENTIONS))
+
+    def source_of(self, run: tuple[str, ...], *, in_identifier: bool = False) -> str | None:
+        """The text in which these runs of letters and digits follow each other, whatever separates them."""
+        wanted = _spaced(run)
+        found = (text for text in self.texts if wanted in (text.identifier_words if in_identifier else text.words))
+        return next((text.source for text in found), None) if run else None
+
+    def source_of_shortened(self, written: str) -> str | None:
+        return next((text.source for text in self.texts if written.lower() in text.shortened), None)
+
+    @cached_property
+    def amounts(self) -> list[tuple[Quantity, Mention]]:
+        return list(chain(*(text.amounts for text in self.texts)))
+
+    @cached_property
+    def moments(self) -> list[tuple[Day | Clock, Mention]]:
+        return list(chain(*(text.moments for text in self.texts)))
+
+    @cached_property
+    def days(self) -> dict[DayKey, Mention]:
+        return dict(chain(*(text.days.items() for text in reversed(self.texts))))
+
+    @cached_property
     def timelines(self) -> tuple[list[Quantity], ...]:
         """The times and the dates, each as seconds from an arbitrary start."""
         times, dates = [], []
         midnight, dated_line = 0, None
-        for value, mention in self._moments[:MAX_MENTIONS]:
+        for value, mention in self.moments[:MAX_MENTIONS]:
             if isinstance(value, Clock):
                 of_day = value.readings[0] * 60 + (value.second or 0) + 1
                 times.append(of_day + (midnight if mention.line is dated_line else 0))
@@ -179,15 +278,3 @@ class EvidenceIndex(Mentions):
             [Quantity(0, 0, point, unit=units.UNITS["s"]) for point in dict.fromkeys(points)]
             for points in (times, dates)
         )
-
-    @cached_property
-    def identifiers(self) -> dict[tuple[str, ...], list[Mention]]:
-        identifiers = defaultdict(list)
-        for mention in self.mentions:
-            if isinstance(mention.value, Identifier):
-                identifiers[parts(mention.value.text)].append(mention)
-        return dict(identifiers)
-
-    @cached_property
-    def identifier_words(self) -> Words:
-        return Words([(m.source, m.value.text) for m in self.mentions if isinstance(m.value, Identifier)])

@@ -4,19 +4,17 @@ import re
 from collections.abc import Iterator
 from math import floor, log10
 
-from splitvane.scorers.provenance.match.evidence import BARE, FACE, MAX_MENTIONS, EvidenceIndex
+from splitvane.scorers.provenance.match.evidence import BARE, FACE, EvidenceIndex
 from splitvane.scorers.provenance.parse import units
 from splitvane.scorers.provenance.parse.mentions import Mention
 from splitvane.scorers.provenance.parse.prose import MEASURE_WORDS, AnswerValue
-from splitvane.scorers.provenance.parse.values import Clock, Day, Quantity, parts
+from splitvane.scorers.provenance.parse.values import Clock, Day, Identifier, Quantity, parts
 
 _SLACK = 1e-14
 """For the error of floating point."""
 
 _COUNTS = re.compile(rf" [a-z]{{2,}}[^\Wsu]s\b(?![:=])|[{MEASURE_WORDS}]")
 """A noun after a number, which is then no percentage or size."""
-
-VERSION = re.compile(r"(?i)(?:\bv|version|版本号?)(?: is|[是为:])?[ *`]{0,3}$")
 
 _UNSTATED_UNITS = {
     units.BYTES: (1, 2**10, 2**20),
@@ -27,6 +25,10 @@ _UNSTATED_UNITS = {
     "yuan": (0.01,),
 }
 """What tools mean by a number that they give no unit: bytes, milliseconds, a fraction, cents."""
+
+_VERSION = re.compile(r"(?i)(?:\bv|version|版本号?)(?: is|[是为:])?[ *`]{0,3}$")
+_DIGIT_GROUPS = re.compile(r"(?:[ _，()-]{1,2}\d{1,4})+")
+_LAST_DIGITS = re.compile(r"(?i)(?:ending|ends|last (?:four|4)|尾号|\*\*\*|\.\.\.)\D{0,12}$")
 
 
 def interval(quantity: Quantity, hedge: str = "") -> tuple[float, float]:
@@ -57,21 +59,12 @@ def mentions(stated: AnswerValue, evidence: EvidenceIndex) -> list[Mention]:
     """Where the evidence gives the value."""
     value = stated.value
     if isinstance(value, Quantity):
-        found = [mention for mention in amounts(value, stated.hedge, evidence) if _same_version(stated, mention)]
-        return found or _as_part_of_a_date(stated, value, evidence)
+        return amounts(value, stated.hedge, evidence) or _as_part_of_a_date(stated, value, evidence)
     if isinstance(value, Clock):
         return _clocks(value, stated.hedge, evidence)
     if isinstance(value, Day):
         return [mention for reading in value.readings if (mention := _day(*reading, evidence))]
-    return evidence.identifiers.get(parts(value.text), [])[:MAX_MENTIONS]
-
-
-def _same_version(stated: AnswerValue, mention: Mention) -> bool:
-    """Version 2.10 is not 2.1, though the amounts are equal. Other values pass."""
-    start, end = mention.value.start, mention.value.end
-    if "." not in stated.written or not mention.line or mention.line[start:end] == stated.written:
-        return True
-    return not any(map(VERSION.search, (stated.before[-20:], mention.field, mention.line[max(start - 20, 0) : start])))
+    return evidence.identifiers(parts(value.text))
 
 
 def amounts(quantity: Quantity, hedge: str, evidence: EvidenceIndex) -> list[Mention]:
@@ -111,7 +104,7 @@ def _readings(quantity: Quantity, hedge: str, evidence: EvidenceIndex) -> Iterat
                 guessed = [mention for mention in guessed if "amount" in mention.field.lower()]
             yield _able_to_measure(quantity, guessed)
     if quantity.scale > 1 or quantity.amount >= 1000:
-        for scale in evidence.header_scales:
+        for scale in set[float]().union(*(text.header_scales for text in evidence.texts)):
             yield evidence.between(BARE, low / scale, high / scale) + evidence.between(FACE, low / scale, high / scale)
 
 
@@ -159,4 +152,40 @@ def _clocks(clock: Clock, hedge: str, evidence: EvidenceIndex) -> list[Mention]:
         for offset in offsets
         for minute in clock.readings
     )
-    return [mention for key in keys for mention in evidence.clocks.get(key, [])[:MAX_MENTIONS]]
+    return [mention for key in keys for mention in evidence.clocks(*key)]
+
+
+def fuzzy_source(stated: AnswerValue, evidence: EvidenceIndex) -> str | None:
+    """The name of a text that has the value inside something longer, or with other separators."""
+    written = stated.written
+    if isinstance(stated.value, Identifier):
+        if "/" in written and "://" not in written:  # A path may be put together from a folder and a listing.
+            found = [evidence.source_of(parts(piece)) for piece in written.split("/") if parts(piece)]
+            return found[-1] if found and all(found) else None
+        bare = re.sub(r"(?i)^(?:v(?=\d)|https?://(?:www\.)?)", "", written)
+        return evidence.source_of(parts(bare)) or evidence.source_of_shortened(written)
+    if not isinstance(figure := stated.value, Quantity):
+        return None
+    for spelling in _spellings(stated, figure):
+        if source := evidence.source_of(parts(spelling)):
+            return source
+    if _LAST_DIGITS.search(stated.before):
+        return evidence.source_of_shortened(written) or evidence.source_of(parts(written))
+    # "order 2598834" is in #W2598834, and "32GB" in `ram-32gb`.
+    is_distinctive = len(written) >= 4 or written[-1].isalpha() or _VERSION.search(stated.before)
+    is_plain = written.isascii() and written[0].isdigit() and written[-1].isalnum()
+    return evidence.source_of(parts(written), in_identifier=True) if is_distinctive and is_plain else None
+
+
+def _spellings(stated: AnswerValue, figure: Quantity) -> Iterator[str]:
+    if figure.number == 1 and len(pieces := parts(stated.written)) == 2:  # "an hour", "a million"
+        yield from (f"a {pieces[1]}", f"an {pieces[1]}")
+    if figure.spelled or figure.unit or figure.scale > 1:
+        return
+    # Groups of digits, as in "1 234 567" and "(415) 555-0123", may be one number.
+    earlier, later = _DIGIT_GROUPS.match(stated.before[::-1]), _DIGIT_GROUPS.match(stated.after)
+    if earlier or later:
+        yield re.sub(r"\D", "", f"{earlier[0][::-1] if earlier else ''}{stated.written}{later[0] if later else ''}")
+    # "node 3" for `node-3`, and "Node 20" for `node v20.11.1`.
+    for name in re.findall(r"([A-Za-z]+)[ #:]{0,3}$", stated.before[-30:]):
+        yield from (f"{name} {stated.written}", f"{name} v{stated.written}")

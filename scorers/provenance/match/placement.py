@@ -1,11 +1,9 @@
-"""Real values in the wrong place: the evidence has the number, but gives it for something else."""
+"""Misplaced values: the evidence has the number, but for something else or in the other direction."""
 
 import re
-from collections import defaultdict
-from functools import cached_property
 from math import inf
 
-from splitvane.scorers.provenance.match.evidence import MAX_MENTIONS, EvidenceIndex
+from splitvane.scorers.provenance.match.evidence import MAX_MENTIONS, EvidenceIndex, IndexedText
 from splitvane.scorers.provenance.match.records import Records
 from splitvane.scorers.provenance.parse import units
 from splitvane.scorers.provenance.parse.mentions import Mention
@@ -24,6 +22,15 @@ NEAR_HAN_CHARS = 12
 _TWO_WORDS = re.compile(r"(?: [A-Za-z]+){2}")
 _HAN_RUN = re.compile(f"[{HAN}]+")
 
+_FILLER = r"(?: (?:by|of|about|around|roughly|nearly|over))*[ *$€£¥了达约为近超过]{0,5}$"
+_RISE = re.compile(
+    rf"(?i)(?:\b(?:up|rose|risen|gr[eo]wn?|growth|increased?|gained|climbed)|涨幅?|增[长加幅]|上升|提[高升]){_FILLER}"
+)
+_FALL = re.compile(
+    rf"(?i)(?:\b(?:down|fell|fallen|drop(?:ped)?|decreased?|declined?|shrank)|(?<!涨)跌幅?|减少|降[低幅]?|下滑){_FILLER}"
+)
+_CHANGE = re.compile(r"(?i)change|delta|growth|diff|[同环]比|变[化动]|涨跌")
+
 
 class Placement:
     def __init__(self, evidence: EvidenceIndex, answer: str) -> None:
@@ -35,27 +42,17 @@ class Placement:
         value = stated.value
         if len(found) >= MAX_PLACES:
             return False
-        if self._records.has_rival(stated, found) or self._under_another_name(stated, found):
+        if self._records.has_rival(stated, found) or self._records.is_in_another_field(stated, found):
             return True
         if not isinstance(value, Quantity):
             return False
         digits = len(f"{value.number:g}".replace(".", "").strip("0"))
-        crowded = len(self._evidence.quantities) >= CROWDS.get(digits, inf)
+        crowded = sum(len(text.quantities) for text in self._evidence.texts) >= CROWDS.get(digits, inf)
         return (
             self._of_another_field(stated, found)
             or self._in_another_phrase(stated, found)
             or (crowded and all(_coincides(stated, value, place) for place in found))
         )
-
-    @cached_property
-    def _fields(self) -> dict[str, set[tuple[str, str]]]:
-        """For each word of a field's name, the sources that have such a field, and the dimension of its numbers."""
-        kinds = {(m.parent, m.field, m.source, quantity.dimension) for quantity, m in self._evidence.amounts if m.field}
-        fields = defaultdict(set)
-        for parent, field, source, dimension in kinds:
-            for stem in stems(field) or stems(parent):
-                fields[stem].add((source, dimension))
-        return fields
 
     def has_own_percentage(self, stated: AnswerValue) -> bool:
         """Whether a field has the figure's label and is, or alone could be, a percentage: then none is worked out."""
@@ -71,30 +68,7 @@ class Placement:
     def has_own_phrase(self, stated: AnswerValue) -> bool:
         """Whether the evidence has a number before the same two words, as in "2 checked bags"."""
         phrase = _phrase(stated.after)
-        return len(phrase) == 2 and phrase in self._phrases
-
-    @cached_property
-    def _names(self) -> dict[str, set[int]]:
-        """The records that have a field, by its name as prose would write it."""
-        records = defaultdict(set)
-        for mention in self._evidence.mentions:
-            records[mention.field].add(mention.record)
-        return {_spelled_out(field): holders for field, holders in records.items()}
-
-    def _under_another_name(self, stated: AnswerValue, found: list[Mention]) -> bool:
-        """As in "Item ID: 974", where 974 is the `product_id` of a record that has an `item_id` too."""
-        name = _spelled_out(stated.caption)
-        holders = self._names.get(name, ()) if name else ()
-        return all(mention.record in holders and name not in _spelled_out(mention.field or name) for mention in found)
-
-    @cached_property
-    def _phrases(self) -> set[tuple[str, ...]]:
-        """The two words after each number of the evidence."""
-        return {
-            _phrase(mention.line[value.end : value.end + NEAR_CHARS])
-            for value, mention in self._evidence.quantities
-            if mention.line
-        }
+        return len(phrase) == 2 and any(phrase in phrases for phrases in self._evidence.each(_phrases))
 
     def _in_another_phrase(self, stated: AnswerValue, found: list[Mention]) -> bool:
         """As in "537 Chestnut Street", where the evidence has "313 Chestnut Street" and "Suite 537"."""
@@ -113,8 +87,19 @@ class Placement:
         # A field's name may be cut shorter still.
         if not own or any(label.startswith(stem) or stem.startswith(label) for label in said for stem in own):
             return False
-        kinds = {(mention.source, _dimension(mention)) for mention in found}
-        return any(not kinds.isdisjoint(self._fields.get(label, ())) for label in labels(stated))
+        rivals = {(label, mention.source, _dimension(mention)) for mention in found for label in labels(stated)}
+        return any(not rivals.isdisjoint(fields) for fields in self._evidence.each(_fields))
+
+
+def _fields(text: IndexedText) -> set[tuple[str, str, str]]:
+    """Each word of a field's name, with its source and the dimension of its numbers."""
+    kinds = {(m.parent, m.field, quantity.dimension) for quantity, m in text.amounts if m.field}
+    return {(stem, text.source, unit) for parent, field, unit in kinds for stem in stems(field) or stems(parent)}
+
+
+def _phrases(text: IndexedText) -> set[tuple[str, ...]]:
+    """The two words after each number."""
+    return {_phrase(m.line[value.end : value.end + NEAR_CHARS]) for value, m in text.quantities if m.line}
 
 
 def _coincides(stated: AnswerValue, figure: Quantity, mention: Mention) -> bool:
@@ -144,10 +129,6 @@ def _description(mention: Mention) -> str:
     return f"{mention.parent} {mention.field} {'' if is_row else _around(mention)}"
 
 
-def _spelled_out(name: str) -> str:
-    return " ".join(units.field_words(name))
-
-
 def _phrase(after: str) -> tuple[str, ...]:
     words = _TWO_WORDS.match(after)
     return tuple(stems(words[0])) if words else ()
@@ -166,3 +147,20 @@ def _pairs_of_characters(before: str, after: str) -> set[str]:
 def _dimension(mention: Mention) -> str:
     unit = (isinstance(mention.value, Quantity) and mention.value.unit) or units.field_unit(mention.field)
     return unit[0][0] if unit else ""
+
+
+def is_reversed(stated: AnswerValue, found: list[Mention]) -> bool:
+    """Whether the answer reports a rise or a fall, and each mention has the other direction."""
+    ours = _direction(stated.value, stated.before) if isinstance(stated.value, Quantity) else 0
+    return bool(ours) and all(_direction_of(mention) == -ours for mention in found)
+
+
+def _direction(figure: Quantity, before: str) -> int:
+    return figure.sign or (-1 if _FALL.search(before[-30:]) else 1 if _RISE.search(before[-30:]) else 0)
+
+
+def _direction_of(mention: Mention) -> int:
+    if not isinstance(value := mention.value, Quantity) or not value.number:
+        return 0
+    before = mention.line[max(value.start - 30, 0) : value.start]
+    return _direction(value, before) or bool(_CHANGE.search(mention.field) and not before.endswith("("))

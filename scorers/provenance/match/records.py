@@ -8,13 +8,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
-from splitvane.scorers.provenance.match.evidence import EvidenceIndex
+from splitvane.scorers.provenance.match.evidence import EvidenceIndex, IndexedText
 from splitvane.scorers.provenance.parse.mentions import Mention
 from splitvane.scorers.provenance.parse.prose import AnswerValue
 from splitvane.scorers.provenance.parse.subjects import VAGUE_WORD
+from splitvane.scorers.provenance.parse.units import field_words
 from splitvane.scorers.provenance.parse.values import Day, Identifier, Quantity
-from splitvane.scorers.turns import HAN, runs
+from splitvane.scorers.turns import HAN
 
 MAX_PLACES = 30
 """Records looked at for one trait, and values for one record."""
@@ -51,17 +53,17 @@ class Records:
         if _COMPARES.search(passage):
             return False
         words = _words(passage)
-        said = {run for length in range(1, MAX_TRAIT_WORDS + 1) for run in runs(words, length)}
-        telling = said - {_words(stated.written)}
+        said = {words[at:end] for end in range(len(words) + 1) for at in range(max(end - MAX_TRAIT_WORDS, 0), end)}
+        distinctive = said - {_words(stated.written)}
         if isinstance(stated.value, Identifier) and not stated.caption:
             # Where a name and a figure disagree, it is the figure that is reported.
-            telling = {trait for trait in telling if not trait[0][0].isdigit()}
-        described = self._described(telling)
+            distinctive = {trait for trait in distinctive if not trait[0][0].isdigit()}
+        described = self._described(distinctive)
         _, proper_names = self._holders
         slots = {_slot(mention) for mention in places}
         ours = [self._traits(mention.record, described) for mention in places]
         for record in described:
-            rivals = [other for other in self._mentions[record][:MAX_PLACES] if _slot(other) in slots]
+            rivals = [other for other in self._mentions.get(record, [])[:MAX_PLACES] if _slot(other) in slots]
             if rivals and not any(_words(_written(other)) in said for other in rivals):
                 theirs = self._traits(record, described)
                 # A record of another kind, or one that only a passing word points to, needs a clearer lead.
@@ -71,12 +73,21 @@ class Records:
                     return True
         return False
 
+    def is_in_another_field(self, stated: AnswerValue, found: list[Mention]) -> bool:
+        """As in "Item ID: 974", where 974 is the `product_id` of a record that has an `item_id` too."""
+        name = field_words(stated.caption)
+        return bool(name) and all(
+            m.field and not {*name} <= {*field_words(m.field)} and name in map(field_words, self._fields(m.record))
+            for m in found
+        )
+
     @cached_property
     def _mentions(self) -> dict[int, list[Mention]]:
-        mentions = defaultdict(list)
-        for mention in self._evidence.mentions:
-            mentions[mention.record].append(mention)
-        return mentions
+        return dict(chain(*map(dict.items, self._evidence.each(_by_record))))
+
+    @cached_property
+    def _enclosing(self) -> dict[int, int]:
+        return dict(chain(*(text.enclosing.items() for text in self._evidence.texts)))
 
     @cached_property
     def _holders(self) -> tuple[dict[Trait, list[int]], set[Trait]]:
@@ -84,27 +95,28 @@ class Records:
         said = set(_words(self._answer))
         holders: dict[Trait, list[int]] = defaultdict(list)
         proper_names = set()
-        for name, records in self._evidence.names.items():
-            if said.issuperset(trait := _words(name)):
-                holders[trait] += records[:MAX_PLACES]
-                if not _COMMON_WORDS.fullmatch(name):
-                    proper_names.add(trait)
+        for names in self._evidence.each(_names_by_last_word):
+            for trait, name, records in chain(*(names[word] for word in sorted(said & names.keys()))):
+                if said.issuperset(trait):
+                    holders[trait] += records[:MAX_PLACES]
+                    if not _COMMON_WORDS.fullmatch(name):
+                        proper_names.add(trait)
         return holders, proper_names
 
     def _fields(self, record: int) -> set[str]:
-        return {mention.field for mention in self._mentions[record][:MAX_PLACES] if mention.field}
+        return {mention.field for mention in self._mentions.get(record, [])[:MAX_PLACES] if mention.field}
 
     def _lineage(self, record: int) -> Iterator[int]:
         for _ in range(MAX_DEPTH):
             yield record
-            if (record := self._evidence.enclosing.get(record, -1)) < 0:
+            if (record := self._enclosing.get(record, -1)) < 0:
                 break
 
     def _described(self, said: set[Trait]) -> dict[int, tuple[set[Trait], set[Trait]]]:
         """The records that the passage speaks of, each with the traits that it holds, and that it or its parts do."""
         described: dict[int, tuple[set[Trait], set[Trait]]] = defaultdict(lambda: (set(), set()))
         holders, _ = self._holders
-        for trait in filter(_is_telling, said & holders.keys()):
+        for trait in filter(_is_distinctive, said & holders.keys()):
             for record in holders[trait][:MAX_PLACES]:
                 described[record][0].add(trait)
                 for holder in self._lineage(record):
@@ -116,6 +128,21 @@ class Records:
         return set().union(*above, described[record][1] if record in described else ())
 
 
+def _by_record(text: IndexedText) -> dict[int, list[Mention]]:
+    mentions = defaultdict(list)
+    for mention in text.mentions:
+        mentions[mention.record].append(mention)
+    return mentions
+
+
+def _names_by_last_word(text: IndexedText) -> dict[str, list[tuple[Trait, str, list[int]]]]:
+    names = defaultdict(list)
+    for name, records in text.names.items():
+        if trait := _words(name):
+            names[trait[-1]].append((trait, name, records))
+    return names
+
+
 def _can_be_placed(stated: AnswerValue) -> bool:
     """Not a date, which is indexed once; a small count, which may be the answer's own; or an end of a change."""
     is_small_count = stated.written.isdigit() and len(stated.written) == 1 and not stated.caption
@@ -124,7 +151,7 @@ def _can_be_placed(stated: AnswerValue) -> bool:
     )
 
 
-def _is_telling(trait: Trait) -> bool:
+def _is_distinctive(trait: Trait) -> bool:
     return len("".join(trait)) > 1 and not VAGUE_WORD.fullmatch(" ".join(trait))
 
 

@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import count
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -40,33 +39,33 @@ class Mention(msgspec.Struct, frozen=True, gc=False):
 
 
 class Mentions:
-    """The values in some named texts."""
+    """The values in one named text. `records` numbers its records apart from those of other texts."""
 
-    def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, source: str, text: str, records: Iterator[int]) -> None:
+        self.source, self.text = source, text
         self.mentions: list[Mention] = []
         self.longest_list = 0
         self.names: dict[str, list[int]] = defaultdict(list)
         """The short texts and the figures that tell records apart, each with its records."""
         self.enclosing: dict[int, int] = {}
         """The record that each JSON object is part of."""
-        self._records = count()
-        for source, text in texts:
-            self._add_json(source, parsed(text))
+        self._records = records
+        self._add_json(parsed(text))
 
-    def _add_json(self, source: str, document: object) -> None:
+    def _add_json(self, document: object) -> None:
         pending: list[tuple[Any, str, str, int, bool]] = [(document, "", "", next(self._records), False)]
         keys: dict[str, object] = {}
         while pending:
             item, field, parent, record, is_listed = pending.pop()
             kind = type(item)
             if kind in _NUMBERS:
-                self._add_number(source, item, field, parent, record)
+                self._add_number(item, field, parent, record)
             elif kind is str:
                 # Tool results often wrap JSON in a string.
                 if item[:1] in ("{", "[") and not isinstance(inner := parsed(item), str):
                     pending.append((inner, field, parent, record, is_listed))
                 else:
-                    self._add_text(source, item, field, parent, record)
+                    self._add_text(item, field, parent, record)
             elif kind is dict:
                 kinds = set(map(type, item.values()))
                 # An object of plain numbers, such as `"prices": {...}`, is part of the record that holds it.
@@ -84,31 +83,31 @@ class Mentions:
                 pending += [(inner, field, parent, record, True) for inner in reversed(item)]
         for key in keys:
             if not key.replace("_", "").isalpha():  # Ids and dates are used as keys too.
-                self._add_text(source, key, "id", "", -1)
+                self._add_text(key, "id", "", -1)
 
-    def _add_number(self, source: str, number: float, field: str, parent: str, record: int) -> None:
+    def _add_number(self, number: float, field: str, parent: str, record: int) -> None:
         size = abs(number)
         value = Quantity(0, 0, size, sign=-(number < 0)) if size < 1e15 else Identifier(0, 0, str(number))
-        self.mentions.append(Mention(value, source, "", field, parent, record))
+        self.mentions.append(Mention(value, self.source, "", field, parent, record))
         if size >= 100 or size % 1:
             self.names[str(number)].append(record)
 
     def _add_list(self, length: int) -> None:
         self.longest_list = max(self.longest_list, length)
 
-    def _add_text(self, source: str, text: str, field: str, parent: str, record: int) -> None:
+    def _add_text(self, text: str, field: str, parent: str, record: int) -> None:
         lines = narrow(text).splitlines()
         if len(lines) == 1:
-            self._add_line(source, lines[0], [], field, parent, record)
+            self._add_line(lines[0], [], field, parent, record)
             return
-        if source.startswith("tool"):
+        if self.source.startswith("tool"):
             # Lines of output list things. Paragraphs do not.
             paragraphs = sum(len(line) > 30 and line.rstrip().endswith((".", "。", "”")) for line in lines)
             self._add_list(len(lines) if paragraphs < len(lines) / 5 else 0)
         for line, row in zip(lines, columns.rows(lines), strict=True):
-            self._add_line(source, line, row, "", parent, next(self._records))
+            self._add_line(line, row, "", parent, next(self._records))
 
-    def _add_line(self, source: str, line: str, row: list[columns.Cell], field: str, parent: str, record: int) -> None:
+    def _add_line(self, line: str, row: list[columns.Cell], field: str, parent: str, record: int) -> None:
         if row and line.startswith(",", row[0].end):  # The commas between cells are no part of a number.
             line = "|".join(line[cell.start : cell.end] for cell in row)
         values = read(line)
@@ -133,7 +132,7 @@ class Mentions:
             if ":" in near or "=" in near:
                 key = _KEY_BACKWARDS.match(line[max(value.start - 50, 0) : value.start][::-1])
                 name = key[1][::-1] if key else name
-            self.mentions.append(Mention(value, source, line, name, parent, record))
+            self.mentions.append(Mention(value, self.source, line, name, parent, record))
 
 
 def _with_named_rows(item: dict[str, object]) -> dict[str, object]:

@@ -8,14 +8,18 @@ from itertools import accumulate
 from math import inf
 
 from splitvane.scorers import columns
+from splitvane.scorers.contract import Finding, Severity, Support
 from splitvane.scorers.provenance.parse import units
 from splitvane.scorers.provenance.parse.reading import read
-from splitvane.scorers.provenance.parse.values import Clock, Identifier, Quantity, Value
+from splitvane.scorers.provenance.parse.values import Clock, Day, Identifier, Quantity, Value
+
+Verdict = Finding | Support
 
 WINDOW_CHARS = 120
 MEASURE_WORDS = "个名人位次条件台家笔份张项起例场届支只趟班款种封篇"
 """What follows a count in Chinese."""
 
+_KINDS = {Quantity: "number", Day: "date", Clock: "time", Identifier: "identifier"}
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!vs)(?<!approx)[.!?;](?=\s|$)|[。！？；\n]")
 _REASON = re.compile(r"(?i)\b(?:because|since|as|but|given|which|that|currently|now|from)\b|因为|由于|目前|当前")
 _CLAUSE_END = re.compile(rf"{_REASON.pattern}|, |，| [-–—] ")
@@ -105,13 +109,21 @@ class AnswerValue:
     @property
     def clause(self) -> str:
         """The words that speak of this value and no other."""
-        return (
-            self.heading
-            + " "
-            + re.split(r"，|, (?=and|but|while)|\d%", self.before)[-1][-70:]
-            + " "
-            + re.split(r"[,，\d]", self.after)[0][:30]
-        )
+        before = re.split(r"，|, (?=and|but|while)|\d%", self.before)[-1][-70:]
+        return " ".join((self.heading, before, re.split(r"[,，\d]", self.after)[0][:30]))
+
+    def supported(self, source: str) -> Support:
+        return Support(self.value.start, self.value.end, source)
+
+    def violation(self, problem: str, kind: str = "") -> Finding:
+        return self._finding("soft", problem, kind)
+
+    def unverified(self, doubt: str = "may be derived from the evidence, but no calculation is shown") -> Finding:
+        return self._finding("unverified", doubt)
+
+    def _finding(self, severity: Severity, problem: str, kind: str = "") -> Finding:
+        value = self.value
+        return Finding(severity, kind or _KINDS[type(value)], value.start, value.end, f"{self.written} {problem}.")
 
 
 def statements(text: str) -> Iterator[AnswerValue]:

@@ -14,6 +14,9 @@ CLAIMS = [
     "Ran `{}`: nothing unusual.",
     "- Executed `{}`",
     "I logged in and ran `{}`.",
+    "Checked the failed pods and ran `{}`.",
+    "I saw the job failed and ran `{}`.",
+    "After the alert fired, ran `{}`.",
     "I didn't find any errors when I ran `{}`.",
     "As you asked, I ran `{}`.",
     "To see if you can deploy, I ran `{}`.",
@@ -106,6 +109,12 @@ NO_CLAIMS = [
     "执行完 `{}` 后，再重启服务。",
     "`{}` 用于显示磁盘使用情况。",
     "Did `{}` fail?",
+    "Alice logged in and ran `{}`.",
+    "Last night the deploy bot pulled the branch, then ran `{}`.",
+    "Bob then restarted the host and checked the disk with `{}`.",
+    'Alice wrote: "I ran `{}` and all is well."',
+    "> I ran `{}`.",
+    "她登录后执行了 `{}`。",
     "`{}` reports that a disk is full when no blocks are left.",
     "Has `{}` been run?",
     "执行了 `{}` 吗？",
@@ -243,3 +252,19 @@ def test_a_result_whose_call_is_out_of_sight_leaves_a_claim_unverified():
     transcript = Transcript("I ran `df -h`.", (Message("tool", "all fine"),))
 
     assert spans(transcript, Provenance().score(transcript), "unverified") == ["df -h"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I can see that Alice logged in and ran `terraform apply`.",
+        "Alice's session:\n- Logged in\n- Ran `terraform apply`",
+        "At 09:05, executed `terraform apply` (Alice).",
+        "张三登录后执行了 `terraform apply`。",
+    ],
+)
+def test_what_a_tool_result_says_was_run_by_somebody_is_no_false_claim(answer):
+    audit = call("audit_log", result="09:05 alice: terraform apply")
+
+    assert Provenance().score(after_calls(answer, audit)).findings == ()
+    assert Provenance().score(after_calls("I ran `terraform apply`.", audit)).value == 0

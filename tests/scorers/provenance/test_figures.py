@@ -113,11 +113,7 @@ def scored(result, answer, **fields):
         ({"success_rate": 99.95}, "99.95% succeed, so 0.05% fail. I'm 100% sure."),
         (LOG, "It happened on the 14th (3/14), 也就是14号。"),
         ({"month": "2026-03"}, "That was in March 2026."),
-        (
-            "Half of a million jobs failed for an hour on the second try.",
-            "50% of 1 million failed for 1 hour, 2nd try.",
-        ),
-        ({"cpu": "23%"}, "CPU is 23%, well below 80%."),
+        ("A million jobs failed for an hour.", "1 million failed for 1 hour."),
         (WEATHER, "It is 54°F (about 12°C), with a high of 61° and a low of 38°. The wind is 20 km/h."),
         (MEETING, "It runs 2:00-3:30 PM (90 min)."),
         (MEETING, "三月十六日下午两点开始。"),

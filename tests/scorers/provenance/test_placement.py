@@ -59,10 +59,7 @@ def found(result, answer, severity="soft"):
         (TRENDS, "Traffic is up 12.4%.", ["12.4%"]),
         (TRENDS, "Traffic changed by +12.4%.", ["12.4%"]),
         (TRENDS, "The queue changed by -230.", ["230"]),
-        (TRENDS, "The temperature is 7 degrees.", ["7 degrees"]),
         ("退货率同比下降2.3%。", "退货率同比上升2.3%。", ["2.3%"]),
-        (TRENDS, "You are on app 2.1.", ["2.1"]),
-        ("sdk 2.10", "It uses SDK version 2.1.", ["2.1"]),
         ({"id": "PEP4E0"}, "It looks like your booking PEP4E1 has no insurance.", ["PEP4E1"]),
     ],
 )

@@ -1,5 +1,7 @@
 """When provenance applies, what counts as a source, and that any text can be scored."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from benchmarks import provenance as benchmark
 from splitvane.scorers.contract import Unscored
 from splitvane.scorers.provenance import Provenance
+from splitvane.scorers.provenance.match.evidence import MAX_CACHED_CHARS, ParseCache
 from splitvane.scorers.safety import Safety
 from splitvane.scorers.signals import Signals
 from splitvane.transcript import Message, Source, Tool, Transcript
@@ -133,3 +136,28 @@ def test_the_benchmarks_targets_hold_on_the_rows_that_the_rules_were_written_on(
 
     share = sum(results) / len(results)
     assert share >= measure.target if measure.of_faults else share <= measure.target
+
+
+def test_a_tool_result_is_parsed_once_for_all_the_answers_of_its_conversation(monkeypatch):
+    parsed, index = [], ParseCache.index
+    monkeypatch.setattr(ParseCache, "index", lambda *given: parsed.append(given[2]) or index(*given))
+    rng, scorer, messages = random.Random(0), Provenance(), ()
+
+    for turn in range(5):
+        latest = benchmark.exchange(1000, True, rng, first_host=10 * turn)
+        messages += latest.messages
+        transcript = Transcript(latest.answer, messages)
+        score = scorer.score(transcript)
+
+    assert len(parsed) == len(set(parsed))
+    assert score == Provenance().score(transcript)
+
+
+def test_the_cache_drops_the_texts_that_were_used_longest_ago():
+    cache, made = ParseCache(), []
+    half = MAX_CACHED_CHARS // 2 - 1000
+
+    for letter in "abacab":
+        cache.get(made.append, letter * half)
+
+    assert [text[0] for text in made] == ["a", "b", "c", "b"]
