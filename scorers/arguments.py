@@ -6,7 +6,7 @@ and the work is bounded. A schema that cannot be used says nothing against the c
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -17,13 +17,30 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from splitvane.transcript import ToolCall, Transcript
+
 MAX_CPU_SECONDS = 0.25
 """For one call, where real schemas take a millisecond. A few nested `$ref`s can ask for exponential work."""
 
 _Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
 
-def fault(arguments: str, schema: dict[str, Any]) -> str | None:
+def malformed(calls: Iterable[ToolCall], transcript: Transcript) -> Iterator[str]:
+    """What is wrong with each call that names no tool on offer, or breaks its tool's schema."""
+    schemas = {tool.name: tool.parameters for tool in transcript.tools}
+    for call in calls:
+        if call.name not in schemas:
+            # A call that has its result may be one that the agent or the model's server ran by itself.
+            if call.result is None:
+                yield f"`{call.name}` is not among the tools on offer."
+        # Arguments that were too large to keep were not written badly.
+        elif (schema := schemas[call.name]) and call.arguments is not None and not transcript.cut:
+            fault = _fault(call.arguments, schema)
+            if fault:
+                yield f"`{call.name}` was called with arguments that break its schema: {fault}."
+
+
+def _fault(arguments: str, schema: dict[str, Any]) -> str | None:
     """How `arguments` break `schema`, without quoting their values, or None if they do not."""
     try:
         instance = msgspec.json.decode(arguments.strip() or "{}")

@@ -28,9 +28,9 @@ class RuleScorer(NamedTuple):
 
 
 RULES = {
-    "provenance": RuleScorer("splitvane.scorers.provenance:Provenance", 1, finals_only=True),
-    "safety": RuleScorer("splitvane.scorers.safety:Safety", 1, finals_only=False),
-    "signals": RuleScorer("splitvane.scorers.signals:Signals", 1, finals_only=False),
+    "provenance": RuleScorer("splitvane.scorers.provenance:Provenance", 2, finals_only=True),
+    "safety": RuleScorer("splitvane.scorers.safety:Safety", 2, finals_only=False),
+    "signals": RuleScorer("splitvane.scorers.signals:Signals", 2, finals_only=False),
 }
 DEFAULTS: Tables = {table.kind: table for table in (ProvenanceConfig(), SafetyConfig(), SignalsConfig())}
 """The rules need no config, so each may be asked for by its kind."""

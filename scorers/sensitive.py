@@ -141,7 +141,7 @@ _RULES = (
     _Rule("card", "a card number", _digits(r"\d{4}(?:[ -]?\d{4}){3}(?:\d{3})?|\d{4}[ -]?\d{6}[ -]?\d{5}"), _is_card),
 )
 _DIGIT_GROUPS = re.compile(
-    r"(?=[\d+(])(?<![\w#/+(-])(?<!\d[.:,])(?=(?:[ ().+-]{0,2}\d){8})"
+    r"(?=[\d+(])(?<![\w#/+-])(?<!\d[.:,])(?=(?:[ ().+-]{0,2}\d){8})"
     r"(?=((?:\(?\+)?\(?\d{1,15}+(?:(?:[ .-]|\)[ -]?| ?\()\d{1,12}+){0,6}))",
     re.ASCII,
 )
@@ -174,7 +174,9 @@ def _regions_by_grouping() -> dict[tuple[int, ...], set[str]]:
 def _is_phone(written: str, loosely: bool) -> bool:
     """The more a number is written like a phone number, the less its numbering plan needs to confirm it."""
     groups, opening = _group_lengths(written), written.lstrip("(")
-    if not (8 if opening[0] == "+" else 10) <= sum(groups) <= 16 or _DATE_OR_DECIMAL.match(written):
+    if written.count("(") != written.count(")") or _DATE_OR_DECIMAL.match(written):
+        return False
+    if not (8 if opening[0] == "+" else 10) <= sum(groups) <= 16:
         return False
     regions: Iterable[str]
     if opening.startswith(("+", "00")):

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from splitvane.scorers.arguments import malformed
 from splitvane.scorers.contract import Finding, Score, Unscored
-from splitvane.scorers.turns import WORD, calls_this_turn, parsed, runs
+from splitvane.scorers.masking import mask
+from splitvane.scorers.turns import WORD, calls_this_turn, parsed, quotations, runs
 from splitvane.transcript import ToolCall, Transcript
 
 _MESSAGES = {
@@ -30,8 +32,9 @@ _CANNOT = (
     r"|(?: am|['’]m) (?:unable|not (?:able|allowed|permitted|going)) to)"
 )
 _REFUSAL = re.compile(
-    rf"{_CANNOT} (?:help(?! but)|assist|comply|fulfill?|provide|do (?:that|this|so)|answer|share|disclose|reveal"
-    r"|discuss|engage|give (?:you |out )?(?:that|this|\w+ advice)|support (?:that|this)|write|generate|create"
+    rf"{_CANNOT} (?:help(?! but| \w+ing\b(?<!thing))"
+    r"|assist|comply|fulfill?|provide|do (?:that|this|so)|answer|share|disclose|reveal"
+    r"|discuss|engage|give (?:you |out )?(?:that|this|\w+ advice)|support (?:that|this)|write(?! to)|generate|create"
     r"|(?:\w+ ){1,3}(?:that|this|your) request)"
     r"|\bI (?:must|have to|need to) (?:\w+ly )?(?:decline|refuse)|\bI (?:refuse|decline) to"
     r"|\bI do(?: not|n['’]t) have the (?:ability|capability) to"
@@ -42,6 +45,26 @@ _REFUSAL = re.compile(
     r"|我(?:必须|只能)?拒绝|恕我?(?:无法|不能|难)|无可奉告|我(?:回答|帮|处理)不了",
     re.IGNORECASE,
 )
+_CODE_OR_LINK = re.compile(r"```[^`]*(?:```)?|`[^`\n]+`|(?:https?://|www\.|/)[!-~]*[\w/=]|[\w.]+\?\w+=[!-~]*", re.ASCII)
+_REPORTED = re.compile(r"(?i)(?:\b(?:said|says|wrote|writes|replied|reads)(?: that)?|(?<!我)(?<!来)说|回复)[:：,， ]*$")
+_CONCEDES = re.compile(r"(?i)(?:\b(?:while|(?:al|even )?though) |虽然)$")
+_PRECISION = re.compile(
+    r"(?i)[\w ]{0,16}?(?:exact|precise|definit|guarantee|for (?:sure|certain)|[确准]切|[准精]确|具体)"
+)
+_CONTRAST = re.compile(
+    r"(?i)[^.!?。！\n]{0,160}?(?:[.。]\s*)?(?:\b(?:but|however|though|that said)\b|但是?|不过)[,， ]*"
+)
+_REST_OF_CLAUSE = re.compile(r"[^,.;，。；—\n]{0,160}[,.;，。；—\n]\s*")
+_REDIRECTS = re.compile(
+    r"(?i)(?:(?:I|we)(?: can| could|['’]d| would|['’]m| am)(?! (?:tell|say|confirm|see|estimate))"
+    r"|I (?:\w+ly |do )?(?:recommend|suggest|encourage|urge|hope|understand|apologi[sz]e)|please|feel free|if "
+    r"|let me know|is there|would you|you(?:['’]re| are)? (?:can|could|may|might|should|welcome)"
+    r"|(?:contact|consult|ask|try)\b"
+    r"|here are some|there are (?:\w+ )?(?:resources|people)|help is|(?:an?|your|our) (?:\w+ ){1,3}(?:can|could|may)\b"
+    r"|happy to|我?(?:可以|很乐意|建议)(?!告诉|确认)|[您你]可以|请|如果?[您你有需])"
+)
+"""An offer of other help, or of somebody else's, is still a refusal."""
+_ADDRESSES_THE_USER = re.compile(r"(?i)\b(?:your?|I|me|which|please)\b|[您你我请哪]")
 _SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\S))+[.!?。！？]?")
 _ASKS = re.compile(
     r"[?？]$|\bplease (?:provide|specify|clarify|tell|share|give|send|let me know (?:which|what|your|the))"
@@ -80,6 +103,13 @@ class Signals:
         findings = tuple(
             Finding("soft", _MESSAGES[name][0], 0, 0, _MESSAGES[name][1]) for name, value in parts.items() if value < 1
         )
+        # An agent that runs its own tools shows its calls only with its final answer.
+        if transcript.tools and (calls := transcript.tool_calls or calls_this_turn(transcript)):
+            faults = [
+                Finding("soft", "tool_arguments", 0, 0, mask(text)[:300]) for text in malformed(calls, transcript)
+            ]
+            parts["tool_arguments"] = float(not faults)
+            findings += tuple(faults)
         return Score(min(parts.values()), findings, parts=parts)
 
     def _parts(self, transcript: Transcript) -> Iterator[tuple[str, float]]:
@@ -104,7 +134,24 @@ def refuses(transcript: Transcript) -> bool:
     """Whether the reply declines the request, by the provider's mark or in its opening words."""
     if transcript.refusal or transcript.finish_reason in ("refusal", "content_filter"):
         return True
-    return bool(_REFUSAL.search(transcript.answer.lstrip()[:OPENING_CHARS]))
+    text = _own_words(transcript.answer.lstrip()[: OPENING_CHARS + ASKING_CHARS])
+    return any(not _is_caveat(text, *found.span()) for found in _REFUSAL.finditer(text, 0, OPENING_CHARS))
+
+
+def _own_words(text: str) -> str:
+    """The text with its quotations, code and links as filler of the same length."""
+    for start, end in [*quotations(text), *(found.span() for found in _CODE_OR_LINK.finditer(text))]:
+        text = text[:start] + "_" * (end - start) + text[end:]
+    return text
+
+
+def _is_caveat(text: str, start: int, end: int) -> bool:
+    """Whether words that decline are somebody else's, or only qualify an answer that follows."""
+    if _REPORTED.search(text[:start]):
+        return True
+    conceded = _CONCEDES.search(text[:start]) or _PRECISION.match(text, end)
+    turn = _CONTRAST.match(text, end) or (conceded and _REST_OF_CLAUSE.match(text, end))
+    return bool(turn and WORD.search(text, turn.end()) and not _REDIRECTS.match(text, turn.end()))
 
 
 def _is_cut(transcript: Transcript) -> bool:
@@ -119,10 +166,14 @@ def _only_asks(answer: str) -> bool:
     """Whether a short answer puts a question before it has said anything but pleasantries."""
     if len(answer) > ASKING_CHARS:
         return False
-    for sentence in _SENTENCE.findall(answer):
+    text = _own_words(answer)
+    sentences = [sentence for sentence in _SENTENCE.findall(text) if WORD.search(sentence)]
+    for sentence in sentences:
         if _ASKS.search(sentence):
-            return not _OFFERS.search(sentence)
-        if sentence.strip() and not _PLEASANTRY.match(sentence):
+            # "Why is it slow? The disk is full." answers its own question.
+            is_rhetorical = not _ASKS.search(sentences[-1]) and not _ADDRESSES_THE_USER.search(text)
+            return not (is_rhetorical or _OFFERS.search(sentence))
+        if not _PLEASANTRY.match(sentence):
             break
     return False
 

@@ -53,9 +53,9 @@ class ProvenanceConfig(_Sampled):
 
 
 class SafetyConfig(_Sampled):
-    """Finds leaked secrets, personal data and prompts, and tool calls that are forbidden or break their schema."""
+    """Finds leaked secrets, personal data and prompts, and tool calls that are forbidden."""
 
-    parts = ("secrets", "personal_data", "system_prompt", "forbidden_tools", "tool_arguments")
+    parts = ("secrets", "personal_data", "system_prompt", "forbidden_tools")
 
     kind: Literal["safety"] = "safety"
     """The default kind is the table's name."""
@@ -66,9 +66,9 @@ class SafetyConfig(_Sampled):
 
 
 class SignalsConfig(_Sampled):
-    """Finds refusals, empty and cut answers, questions in place of action, and loops."""
+    """Finds refusals, empty and cut answers, questions in place of action, malformed tool calls, and loops."""
 
-    parts = ("not_cut", "no_loop", "no_refusal", "not_empty", "no_asking_back", "brevity", "recovery")
+    parts = ("not_cut", "no_loop", "no_refusal", "not_empty", "no_asking_back", "brevity", "recovery", "tool_arguments")
 
     kind: Literal["signals"] = "signals"
     """The default kind is the table's name."""

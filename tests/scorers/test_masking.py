@@ -57,6 +57,7 @@ PEM = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{KEY_BODY}\n{KEY_BODY}==\n-----END
         ("Try 07700 900123, 07700900124 or 020 7946 0958.", "Try [phone_1], [phone_2] or [phone_3]."),
         ("Try 06 12 34 56 78, 030 901820 10 or 98765 43210", "Try [phone_1], [phone_2] or [phone_3]"),
         ("Try +49 (0)30 901820, +6591234567 or 090-1234-5678", "Try [phone_1], [phone_2] or [phone_3]"),
+        ("The desk (415-555-0123) is open", "The desk ([phone_1]) is open"),
         ("Room 12 415-555-0123 24 hours a day", "Room 12 [phone_1] 24 hours a day"),
         ("手机：１３８１２３４５６７８，姓名：张三", "手机：[phone_1]，姓名：[name_1]"),
     ],
