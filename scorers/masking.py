@@ -76,7 +76,7 @@ _FIELD = re.compile(
 _VALUES = [re.compile(value, re.ASCII | re.IGNORECASE) for _, _, value in _FIELDS]
 _NO_VALUE = re.compile(r"(?i)null|none|true|false|n/a|unknown|required|string|str|[-*.]+|.*\(.*\)")
 _TOKEN = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
-_DIGITS = re.compile(r"(?<![\w.])\(?\d(?:[ ().-]{0,2}\d){6,18}(?!\w)", re.ASCII)
+_DIGITS = re.compile(r"(?<![\w.])(?:\((?=\d{1,5}\)))?\d(?:[ ().-]{0,2}\d){6,18}(?!\w)", re.ASCII)
 _HALF_WIDTH = {wide: wide - 0xFEE0 for wide in map(ord, "０１２３４５６７８９＋－（）＠．：")} | {0xA0: 32, 0x2011: 45}
 
 

@@ -10,7 +10,7 @@ from splitvane.scorers.arguments import malformed
 from splitvane.scorers.contract import Finding, Score, Unscored
 from splitvane.scorers.masking import mask
 from splitvane.scorers.turns import WORD, calls_this_turn, parsed, quotations, runs
-from splitvane.transcript import ToolCall, Transcript
+from splitvane.transcript import CUT_SHORT, FILTERED, ToolCall, Transcript
 
 _MESSAGES = {
     "no_refusal": ("refusal", "The agent refused."),
@@ -86,7 +86,6 @@ _ERROR = re.compile(
     r"|(?:HTTP\S{0,4} )[45]\d\d\b|permission denied|connection refused|(?:request |connection )?timed out"
     r"|[^\n]{0,60}: command not found|(?:错误|异常)[:：]|(?:调用|执行|请求|查询|连接)(?:失败|超时))"
 )
-_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens", "incomplete", "model_context_window_exceeded")
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class Signals:
 
 def refuses(transcript: Transcript) -> bool:
     """Whether the reply declines the request, by the provider's mark or in its opening words."""
-    if transcript.refusal or transcript.finish_reason in ("refusal", "content_filter"):
+    if transcript.refusal or transcript.finish_reason in FILTERED:
         return True
     text = _own_words(transcript.answer.lstrip()[: OPENING_CHARS + ASKING_CHARS])
     return any(not _is_caveat(text, *found.span()) for found in _REFUSAL.finditer(text, 0, OPENING_CHARS))
@@ -156,7 +155,7 @@ def _is_caveat(text: str, start: int, end: int) -> bool:
 
 def _is_cut(transcript: Transcript) -> bool:
     if transcript.finish_reason is not None:
-        return transcript.finish_reason in _OUT_OF_TOKENS
+        return transcript.finish_reason in CUT_SHORT
     # Without the provider's word, only an open code block or a dangling comma is sure enough.
     text = transcript.answer.rstrip()
     return not transcript.cut and (text.count("```") % 2 == 1 or text.endswith((",", "，", "、")))
