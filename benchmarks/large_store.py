@@ -49,20 +49,18 @@ def fill(db, plan, versions, exchanges, now):
     """Ten exchanges a user, three a task. 5% get a vote, 5% a transcript and two scores, 30% of tasks an outcome."""
 
     def served(label):
-        parts = (
-            f"if(hash(person, {n}) % 2 = 0, {literal(label(each, 'current'))}, {literal(label(each, 'candidate'))})"
-            for n, each in enumerate(plan.experiments)
-        )
-        return f"concat_ws(',', {', '.join(f'nullif({part}, {literal(str())})' for part in parts)})"
+        """SQL for a list with what each experiment's arm gives."""
+        pairs = ((literal(label(each, arm)) for arm in ("current", "candidate")) for each in plan.experiments)
+        return f"[{', '.join(f'if(hash(person, {n}) % 2 = 0, {a}, {b})' for n, (a, b) in enumerate(pairs))}]"
 
     db.execute(
         f"""INSERT INTO exchanges BY NAME SELECT *, {USER_KEY} AS user_key, {TASK_KEY} AS task_key FROM (SELECT
             printf('%011x', (started_at * 1000)::BIGINT) || md5(n::VARCHAR)[:21] AS id, started_at,
             if(hash(n, 'result') % 200 = 0, 'upstream_error', 'ok') AS result, 'user-' || person AS user_id,
             'task-' || n // 3 AS task, ['billing', 'search', 'orders'][(1 + hash(n // 3, 'kind') % 3)::INT] AS segment,
-            {served(lambda each, arm: f"{each.name}={arm}")} AS arms,
-            {served(lambda each, arm: f"{each.run}={arm}")} AS runs,
-            {served(lambda each, arm: each.arm(arm).version)} AS versions,
+            map({[each.name for each in plan.experiments]}, {served(lambda _, arm: arm)}) AS arms,
+            map({[each.run for each in plan.experiments]}, map_values(arms)) AS runs,
+            list_filter({served(lambda each, arm: each.arm(arm).version)}, lambda version: version <> '') AS versions,
             hash(n // 3, 'draw') % 10000 / 10000 AS draw, 'chat' AS protocol, 'gpt-4o' AS model,
             'chatcmpl-' || md5('r' || n)[:24] AS response_id, 200 AS status, exp(random() * 2) AS latency_seconds,
             random() AS first_token_seconds, 1000 + hash(n, 'in') % 9000 AS input_tokens,
@@ -81,12 +79,14 @@ def fill(db, plan, versions, exchanges, now):
                 WHERE hash(id, 'outcome') % 10 = 0)"""
     )
     db.execute(
-        """INSERT INTO scores SELECT id, 'provenance', ?, 'provenance', (hash(id) % 20 > 0)::INT AS value, NULL, false,
+        """INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
+        SELECT id, 'provenance', ?, 'provenance', (hash(id) % 20 > 0)::INT AS value, NULL, false,
             if(value = 0, 'soft', NULL), started_at + 1 FROM exchanges WHERE had_transcript AND final""",
         [versions["provenance"]],
     )
     db.execute(
-        """INSERT INTO scores SELECT id, 'quality', ?, 'quality', hash(id, 'grade') % 5 / 4, NULL, false, NULL,
+        """INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
+        SELECT id, 'quality', ?, 'quality', hash(id, 'grade') % 5 / 4, NULL, false, NULL,
             started_at + 1 FROM exchanges WHERE had_transcript AND final""",
         [versions["quality"]],
     )
@@ -94,6 +94,7 @@ def fill(db, plan, versions, exchanges, now):
         f"""INSERT INTO labels SELECT exchange_id, scorer, 'simulated', value, scored_at FROM scores
         WHERE scorer = 'quality' ORDER BY hash(exchange_id) LIMIT {LABELS}"""
     )
+    db.execute("DELETE FROM state WHERE key = 'feedback_levels'")
     db.execute(
         "INSERT INTO texts SELECT 'transcript', id, NULL, started_at, ?, ? FROM exchanges WHERE had_transcript",
         [len(TRANSCRIPT), TRANSCRIPT],
@@ -115,7 +116,7 @@ def deliveries(plan, size):
             key = f"{int(now * 1000):011x}{chance.getrandbits(84):021x}"
             batch.exchanges.append(
                 Exchange(key, now, user_id=f"new-{chance.randrange(10**6)}", task=key[-8:], draw=0.5, final=True,
-                         arms="e0=current", runs=f"{plan.experiments[0].run}=current", model="gpt-4o", status=200,
+                         arms={"e0": "current"}, runs={plan.experiments[0].run: "current"}, model="gpt-4o", status=200,
                          response_id=f"chatcmpl-{key}", latency_seconds=chance.random(), input_tokens=900,
                          output_tokens=80, transcript=TRANSCRIPT if chance.random() < 0.05 else None)
             )  # fmt: skip

@@ -21,7 +21,7 @@ from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.replies import UPSTREAM_FAILURES, CallerLeftError, ResponseWriter, own_error, upstream_error
 from splitvane.proxy.routing import Router
 from splitvane.proxy.upstream import IdleTimeout, IdleTimeouts, Upstreams
-from splitvane.records import Result
+from splitvane.records import Result, arms_text
 
 log = structlog.get_logger()
 
@@ -79,7 +79,7 @@ class Relay:
         capture = Capture(api, record, self._copy_limit)
         added: dict[str, str] = {headers.ID: record.id}
         if record.arms:
-            added[headers.ARM] = record.arms
+            added[headers.ARM] = arms_text(record.arms)
         outgoing = Outgoing(router.plan.upstream, "POST", route.target, headers.to_upstream(request.headers), sent, api)
         outgoing.headers.update(added)
         if route.body is not None and plain is not None:

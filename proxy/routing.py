@@ -149,13 +149,13 @@ class Router:
         return list(eligible.values())
 
     def _serve(self, request: Request, record: Exchange, experiments: list[Experiment]) -> Route:
-        arms, runs, versions, changes = [], [], [], []
+        arms, runs, versions, changes = {}, {}, [], []
         anonymous, upstream = False, self.plan.upstream
         for experiment in experiments:
             arm, reason = assign(experiment, record.user_id)
-            arms.append(f"{experiment.name}={arm.name}")
+            arms[experiment.name] = arm.name
             if reason == "enrolled":
-                runs.append(f"{experiment.run}={arm.name}")
+                runs[experiment.run] = arm.name
             anonymous |= reason == "no_user"
             if arm.version:
                 versions.append(arm.version)
@@ -167,7 +167,7 @@ class Router:
         record.billing = Billing(upstream.url, terms=request.api.price_terms(request.body))
         if request.api.warms_cache(request.body):
             record.finish_reason = CACHE_WARMING
-        record.arms, record.runs, record.versions = ",".join(arms), ",".join(runs), ",".join(versions)
+        record.arms, record.runs, record.versions = arms, runs, tuple(versions)
         if request.counts_tokens:
             return Route(record, request.target, changes, body, recorded=False)
         event = "no_user" if anonymous else None if experiments else "unmatched"

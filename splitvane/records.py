@@ -1,12 +1,13 @@
 """The records that travel from workers to the hub. Times are seconds since the epoch, and None is unknown."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import msgspec
 
 from splitvane.transcript import Source, ToolCall
 
-FORMAT = 1
+FORMAT = 2
 LAST_TIME = 2.0**32
 """In the year 2106. Later times, like those before 1970, come from a broken clock."""
 MAX_MAGNITUDE = 1e15
@@ -39,12 +40,12 @@ class Exchange(msgspec.Struct, array_like=True, gc=False):
     user_id: str | None = None
     task: str | None = None
     segment: str | None = None
-    arms: str = ""
-    """What was served, as in `X-Splitvane-Arm`: `experiment=arm`, comma-separated."""
-    runs: str = ""
-    """The comparisons that this exchange enters: `run=arm`, comma-separated."""
-    versions: str = ""
-    """The `Arm.version` of each served arm that changed something, comma-separated."""
+    arms: dict[str, str] = {}
+    """The arm that was served, by experiment."""
+    runs: dict[str, str] = {}
+    """The arm in which this exchange is compared, by run."""
+    versions: tuple[str, ...] = ()
+    """The `Arm.version` of each served arm that changed something."""
     draw: float = 1.0
     """In [0, 1). Whatever samples a share of the traffic takes the draws below it."""
     protocol: str = "chat"
@@ -70,10 +71,14 @@ class Exchange(msgspec.Struct, array_like=True, gc=False):
     transcript: bytes | None = None
     """A packed `Transcript`."""
     billing: Billing | None = None
+    idle_seconds: float | None = None
+    """Of a cancelled call: how long the upstream had sent nothing."""
+    release: str | None = None
+    """The caller's name for its own version, from `X-Splitvane-Release`."""
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):
-    """One piece of feedback, as it was addressed. It is joined to its target when read."""
+    """One piece of feedback, as it was addressed. The store joins it to its target."""
 
     id: str
     metric: str
@@ -113,6 +118,38 @@ class Batch(msgspec.Struct):
     def size(self) -> int:
         """In records."""
         return len(self.exchanges) + len(self.observations) + len(self.evidence)
+
+
+class _Stamp(msgspec.Struct):
+    format: int
+
+
+def format_of(payload: bytes) -> int:
+    """Of an encoded `Batch`."""
+    return msgspec.msgpack.decode(payload, type=_Stamp).format
+
+
+def decode_batch(payload: bytes) -> Batch:
+    """Of this format or an earlier one. Raises `msgspec.DecodeError`."""
+    if format_of(payload) == FORMAT:
+        return msgspec.msgpack.decode(payload, type=Batch)
+    fields = msgspec.msgpack.decode(payload)
+    exchanges = list(map(exchange_from, fields.pop("exchanges", ())))
+    return msgspec.structs.replace(msgspec.convert(fields, Batch), exchanges=exchanges)
+
+
+def exchange_from(fields: list[Any]) -> Exchange:
+    """From its fields by position, in any format. Format 1 had the assignments as comma-joined text."""
+    match fields:
+        case [_, _, _, _, _, _, str(arms), str(runs), str(versions), *rest]:
+            by_name = (dict(pair.partition("=")[::2] for pair in text.split(",") if pair) for text in (arms, runs))
+            fields = [*fields[:6], *by_name, versions.split(",") if versions else [], *rest]
+    return msgspec.convert(fields, Exchange)
+
+
+def arms_text(arms: Mapping[str, str]) -> str:
+    """As in `X-Splitvane-Arm`: `experiment=arm`, comma-separated."""
+    return ",".join(map("=".join, arms.items()))
 
 
 class Delivery(msgspec.Struct, frozen=True):

@@ -11,18 +11,21 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from splitvane.bus.folder import locked
 from splitvane.bus.journal import Journal, Origin
-from splitvane.records import Batch, Exchange
+from splitvane.records import Batch, Exchange, exchange_from
 
 HALF_BYTES = 2**20
 
 _LENGTH = struct.Struct("<I")
 _Entry = tuple[int, bool, Exchange]
 """The number of the batch that it belongs to, whether it had a transcript, and the exchange."""
+_Stored = tuple[int, bool, list[Any]]
+"""An entry that an earlier version may have written."""
 
 
 class CrashBuffer:
@@ -95,4 +98,5 @@ def _entries(half: bytes) -> Iterator[_Entry]:
     with suppress(struct.error, msgspec.DecodeError):
         while length := _LENGTH.unpack_from(half, end)[0]:
             end += _LENGTH.size + length
-            yield msgspec.msgpack.decode(half[end - length : end], type=_Entry)
+            number, had_transcript, fields = msgspec.msgpack.decode(half[end - length : end], type=_Stored)
+            yield number, had_transcript, exchange_from(fields)

@@ -89,7 +89,8 @@ async def open_service(
 ) -> AsyncIterator[Service]:
     """The hub's parts on an open store, with nothing running yet."""
     with closing(Store(config.data, read_only=read_only, memory_megabytes=config.store_memory_megabytes)) as store:
-        await store.read(feedback_join.prepare)
+        if not read_only:
+            await store.write(feedback_join.follow, config.feedback_metrics)
         service = Service(Hub(store, await Control.open(store, config, now), now))
         try:
             yield service

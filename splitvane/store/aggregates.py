@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from splitvane.clock import HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.records import Result
+from splitvane.store import changes
 from splitvane.store.database import Connection, literal, scalar
 from splitvane.store.scores import current
 
@@ -64,11 +65,11 @@ class RunAggregates:
 
     def __init__(self, db: Connection, scope: Scope) -> None:
         self._db, self._scope = db, scope
-        self._in_run = f"contains(runs, {literal(scope.run + '=')})"
+        self._in_run = f"runs[{literal(scope.run)}] IS NOT NULL"
         self.segments = list(scope.declared_segments)
         self.segments += [name for name in self._busiest_segments() if name not in self.segments]
         self._segment = _position("segment", self.segments)
-        arm = _position(f"regexp_extract(runs, {literal(scope.run + '=([^,]*)')}, 1)", scope.arms)
+        arm = _position(f"runs[{literal(scope.run)}]", scope.arms)
         measured = ", ".join(
             f"count({value})::INT AS n_{name}, sum(({value})::DOUBLE) AS sum_{name}"
             for name, (value, _) in _MEASURED.items()
@@ -163,7 +164,7 @@ class RunAggregates:
 
     def feedback(self, name: str, metric: MetricConfig, now: float) -> Iterator[UserSums]:
         old_enough = "true" if metric.missing is None else f"started_at <= {now - metric.window_hours * HOUR}"
-        mine = f"(FROM memory.outcomes WHERE metric = {literal(name)})"
+        mine = f"(FROM outcomes WHERE metric = {literal(name)})"
         # A task id may be used again in a later run, which must not inherit its outcome.
         counts, sums = self._by_unit(
             f"""SELECT user_key, {self._segment} AS segment, value FROM {mine}
@@ -198,7 +199,7 @@ class RunAggregates:
         """
         closed_at = self._scope.closed_at
         found = self._db.execute(
-            """SELECT user_key, observed_at, value FROM memory.feedback
+            """SELECT user_key, observed_at, value FROM feedback
             WHERE metric = $1 AND level = 'user' AND has_value AND ($2 IS NULL OR observed_at <= $2)
             QUALIFY row_number() OVER (PARTITION BY user_key ORDER BY observed_at DESC, arrival DESC) = 1
                 AND value IS NOT NULL""",
@@ -231,7 +232,7 @@ class RunAggregates:
 
     def in_unit_interval(self, name: str) -> bool:
         """Whether all the feedback on a metric in this run lies in 0..1."""
-        query = f"""SELECT count(*) FROM memory.outcomes WHERE metric = ? AND value NOT BETWEEN 0 AND 1
+        query = f"""SELECT count(*) FROM outcomes WHERE metric = ? AND value NOT BETWEEN 0 AND 1
             AND {self._in_run} AND accepted_at >= {self._scope.started_at}"""
         return not scalar(self._db, query, [name])
 
@@ -240,8 +241,8 @@ def outside(db: Connection, experiment: str, scope: Scope) -> dict[str, int]:
     """Exchanges that the experiment matched since the run began and that enter no comparison, by cause."""
     found = db.execute(
         """SELECT if(user_id IS NULL, 'no_user', 'not_enrolled_pinned_or_held'), count(*) FROM exchanges
-        WHERE started_at >= ? AND NOT contains(runs, ?) AND contains(',' || arms, ?) GROUP BY ALL""",
-        [scope.started_at, f"{scope.run}=", f",{experiment}="],
+        WHERE started_at >= ? AND runs[?] IS NULL AND arms[?] IS NOT NULL GROUP BY ALL""",
+        [scope.started_at, scope.run, experiment],
     )
     return dict(found.fetchall())
 
@@ -261,11 +262,12 @@ def exchanges_since(db: Connection, start: float) -> int:
     return int(scalar(db, "SELECT count(*) FROM exchanges WHERE started_at >= ?", [start]))
 
 
-def sizes(db: Connection) -> tuple[int, ...]:
-    """Numbers that change whenever anything that is tallied does."""
-    tables = ("exchanges", "observations", "forgotten", "scores")
-    counted = ", ".join(f"(SELECT count(*) FROM {table})" for table in tables)
-    return db.execute(f"SELECT {counted}, (SELECT coalesce(max(scored_at), 0) FROM scores)").fetchall()[0]
+def sizes(db: Connection) -> int:
+    return changes.latest(db)
+
+
+def exchange_count(db: Connection) -> int:
+    return int(scalar(db, "SELECT count(*) FROM exchanges"))
 
 
 class Recent(NamedTuple):

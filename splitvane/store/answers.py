@@ -17,8 +17,8 @@ PAGE_SIZE = 25
 MOST_SEGMENTS = 100
 RECENT_SECONDS = 6 * HOUR
 
-_VOTES = "memory.outcomes WHERE metric = 'thumbs'"
-_COMMENTS = "memory.feedback WHERE has_comment"
+_VOTES = "outcomes WHERE metric = 'thumbs'"
+_COMMENTS = "feedback WHERE has_comment"
 
 
 class AnswerFilter(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -48,7 +48,7 @@ class Listed(NamedTuple):
     id: str
     started_at: float
     result: Result
-    arms: str
+    arms: dict[str, str]
     segment: str | None
     transcript: Transcript | None
     """None once it has expired."""
@@ -92,7 +92,8 @@ def _newest(db: Connection, conditions: Sequence[str], before: float | None) -> 
 def _conditions(selection: AnswerFilter, current: str) -> list[str]:
     conditions = ["had_transcript"]
     if selection.arm:
-        conditions.append(f"contains(',' || arms || ',', {literal(f',{selection.arm},')})")
+        experiment, _, arm = selection.arm.partition("=")
+        conditions.append(f"arms[{literal(experiment)}] = {literal(arm)}")
     if selection.segment:
         conditions.append(f"segment = {literal(selection.segment)}")
     if selection.before is not None:
@@ -140,8 +141,8 @@ def callers_prompt(db: Connection, run: str) -> str | None:
     """The system prompt as the caller sent it, in the run's latest sampled conversation."""
     latest = scalar(
         db,
-        "SELECT id FROM exchanges WHERE had_transcript AND contains(runs, ?) ORDER BY started_at DESC LIMIT 1",
-        [f"{run}="],
+        "SELECT id FROM exchanges WHERE had_transcript AND runs[?] IS NOT NULL ORDER BY started_at DESC LIMIT 1",
+        [run],
     )
     transcript = texts.transcripts(db, [latest]).get(latest) if latest else None
     if transcript is None:

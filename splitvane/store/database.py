@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from importlib.resources import files
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
@@ -19,6 +18,7 @@ import msgspec
 import structlog
 
 from splitvane.errors import UserError
+from splitvane.store import upgrade
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 Step: TypeAlias = Callable[[Connection], object]
@@ -85,14 +85,7 @@ def insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> 
         db.execute(f"INSERT INTO {table} BY NAME {query}", parameters)
 
 
-def _migrations() -> list[str]:
-    scripts = (files("splitvane.store") / "migrations").iterdir()
-    return [script.read_text() for script in sorted(scripts, key=lambda script: int(script.name.partition("_")[0]))]
-
-
 class Store:
-    """Tables in the `memory` catalog are scratch: any reader may replace them, and they last until a `reopen`."""
-
     def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 400) -> None:
         self.path = folder / FILE_NAME
         self.scratch = folder / "store.scratch"
@@ -124,7 +117,7 @@ class Store:
             with suppress(OSError):
                 self.scratch.mkdir(mode=0o700, exist_ok=True)
             with self._transaction() as db:
-                self._migrate(db)
+                self._upgrade(db)
                 self.id: str
                 self.secret: bytes
                 self.id, self.secret = db.execute("SELECT id, secret FROM identity").fetchall()[0]
@@ -159,23 +152,17 @@ class Store:
         """Of the file and its write-ahead log. Ask inside a write, where neither is being replaced."""
         return _size(self.path) + _size(_log_of(self.path))
 
-    def _migrate(self, db: Connection) -> None:
-        scripts = _migrations()
-        if not scalar(db, "SELECT count(*) FROM duckdb_tables() WHERE database_name = 'store'") and not self.read_only:
-            db.execute("CREATE TABLE identity (id VARCHAR, secret BLOB, version INTEGER)")
-            db.execute("INSERT INTO identity VALUES (?, ?, 0)", [secrets.token_hex(8), secrets.token_bytes(32)])
-        version = scalar(db, "SELECT version FROM identity")
-        if version > len(scripts):
+    def _upgrade(self, db: Connection) -> None:
+        written = upgrade.format_of(db)
+        if written > upgrade.FORMAT:
             raise UserError(
-                f"{self.path} was written by a newer splitvane (format {version}; this one reads up to "
-                f"{len(scripts)}). It was left as it is. Upgrade splitvane, or restore an earlier backup."
+                f"{self.path} was written by a newer splitvane (format {written}; this one reads up to "
+                f"{upgrade.FORMAT}). It was left as it is. Upgrade splitvane, or restore an earlier backup."
             )
-        if version < len(scripts):
+        if written < upgrade.FORMAT:
             if self.read_only:
                 raise UserError(f"{self.path} has an older format. Run `splitvane serve` once to upgrade it.")
-            for script in scripts[version:]:
-                db.execute(script)
-            db.execute("UPDATE identity SET version = ?", [len(scripts)])
+            upgrade.upgrade(db)
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -221,18 +208,18 @@ class Store:
         with suppress(duckdb.TransactionException):
             await self.write(run)
 
-    async def reopen(self, *then: Step) -> None:
-        """Start DuckDB afresh, and run each of `then` as a transaction before any other read or write."""
+    async def reopen(self) -> None:
+        """Start DuckDB afresh."""
 
         def run() -> None:
             with self._without_readers():
                 self._db.close()
-                self._open_again(then)
+                self._open_again(())
 
         await asyncio.get_running_loop().run_in_executor(self._writer, run)
 
     async def rewrite(self, *then: Step) -> None:
-        """Like `reopen`, on a new copy of the file.
+        """Reopen on a new copy of the file, and run each of `then` before any other read or write.
 
         DuckDB leaves deleted rows in its file and in what it spills beside it, and this alone removes them.
         """

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import msgspec
 
 from splitvane.records import Batch, Exchange, Observation
-from splitvane.store import expiry
+from splitvane.store import changes, expiry, feedback_join
 from splitvane.store.database import Connection, as_table, columns_of, scalar
 from splitvane.store.keys import USER_KEY
 from splitvane.transcript import pack, unpack
@@ -35,7 +35,8 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
 def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[str, int]:
     # Feedback on a task or reply id that others share goes too: it may be theirs, and must not pass to the others.
     db.execute(
-        """CREATE TEMP TABLE their_feedback AS SELECT id FROM observations WHERE user_id = $user OR CASE target_kind
+        """CREATE TEMP TABLE their_feedback AS SELECT id, arrival FROM observations
+        WHERE user_id = $user OR CASE target_kind
             WHEN 'user' THEN target = $user
             WHEN 'id' THEN target IN (SELECT id FROM theirs)
             WHEN 'response_id' THEN target IN (SELECT response_id FROM theirs)
@@ -49,11 +50,12 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
         [now],
     )
     erased = Counter[str]()
-    erased["exchanges"] = scalar(db, "DELETE FROM exchanges WHERE id IN (SELECT id FROM theirs)")
-    erased["observations"] = scalar(db, "DELETE FROM observations WHERE id IN (FROM their_feedback)")
-    erased["texts"] = scalar(db, "DELETE FROM texts WHERE kind = 'comment' AND ref IN (FROM their_feedback)")
+    erased["exchanges"] = changes.delete(db, "exchanges", "id IN (SELECT id FROM theirs)")
+    erased["observations"] = scalar(db, "DELETE FROM observations WHERE id IN (SELECT id FROM their_feedback)")
+    feedback_join.rejoin(db, "SELECT arrival FROM their_feedback")
+    erased["texts"] = scalar(db, "DELETE FROM texts WHERE kind = 'comment' AND ref IN (SELECT id FROM their_feedback)")
     for table in _tables_by_exchange(db):
-        erased[table] += scalar(db, f"DELETE FROM {table} WHERE exchange_id IN (SELECT id FROM theirs)")
+        erased[table] += _delete(db, table, "exchange_id IN (SELECT id FROM theirs)")
     db.execute("DROP TABLE theirs; DROP TABLE their_feedback")
     if any(erased.values()):
         expiry.rewrite_by(db, now)
@@ -61,8 +63,18 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
 
 
 def _tables_by_exchange(db: Connection) -> list[str]:
-    query = "SELECT table_name FROM duckdb_columns() WHERE database_name = 'store' AND column_name = 'exchange_id'"
-    return [table for (table,) in db.execute(query).fetchall()]
+    """All that name an exchange, but for the feedback join and the copies of deleted rows, which follow the others."""
+    found = db.execute(
+        """SELECT table_name FROM duckdb_columns() WHERE database_name = 'store' AND column_name = 'exchange_id'
+        AND table_name NOT IN ('feedback', 'outcomes') AND NOT starts_with(table_name, 'deleted_')"""
+    )
+    return [table for (table,) in found.fetchall()]
+
+
+def _delete(db: Connection, table: str, condition: str) -> int:
+    if table == "scores":
+        return changes.delete(db, "scores", condition)
+    return int(scalar(db, f"DELETE FROM {table} WHERE {condition}"))
 
 
 def erased_among(db: Connection, exchange_ids: Collection[str]) -> set[str]:
@@ -72,8 +84,7 @@ def erased_among(db: Connection, exchange_ids: Collection[str]) -> set[str]:
 def sweep(db: Connection, now: float) -> None:
     """Delete what else was written about an erased exchange: by a judge that was at work on it, or by a probe."""
     for table in _tables_by_exchange(db):
-        query = f"DELETE FROM {table} WHERE md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"
-        if scalar(db, query):
+        if _delete(db, table, "md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"):
             expiry.rewrite_by(db, now)
     # A case that was made from an exchange has its id, and a failed one is kept with its question.
     for ref, body in db.execute("SELECT ref, body FROM texts WHERE kind = 'probe'").fetchall():

@@ -80,7 +80,6 @@ def describe(db: Connection, exchange_id: str) -> ExchangeDetail | None:
     record, transcript = found[0], texts.transcripts(db, [exchange_id]).get(exchange_id)
     record |= {
         "started_at": utc(record["started_at"]),
-        "arms": dict(pair.split("=") for pair in record["arms"].split(",") if pair),
         "answer": transcript and transcript.answer,
         "tool_calls": transcript
         and [PendingCall(call.id, call.name, call.arguments) for call in transcript.tool_calls],
@@ -98,11 +97,9 @@ def _texts(db: Connection, condition: str) -> Mapping[str, Any]:
 
 
 def _feedback(db: Connection, exchange_id: str, task_key: int) -> list[GivenFeedback]:
-    """Feedback by this id shows at once, and the rest after the next pass."""
     found = db.execute(
         """SELECT id, metric, value, has_value, observed_at FROM observations WHERE arrival IN (
-            SELECT arrival FROM observations WHERE target_kind = 'id' AND target = $id UNION ALL
-            SELECT arrival FROM memory.feedback WHERE task_key = $task AND (exchange_id = $id OR level = 'task')
+            SELECT arrival FROM feedback WHERE task_key = $task AND (exchange_id = $id OR level = 'task')
         ) ORDER BY observed_at, arrival""",
         {"id": exchange_id, "task": task_key},
     ).fetchall()

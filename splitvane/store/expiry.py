@@ -33,10 +33,7 @@ def expire(db: Connection, now: float, keep_days: float, max_bytes: float, disk_
             """DELETE FROM texts WHERE coalesce(exchange_id, ref) IN (
                 WITH telling AS (
                     SELECT exchange_id FROM scores WHERE severity IN ('hard', 'soft')
-                    UNION ALL SELECT exchange_id FROM memory.outcomes
-                        WHERE metric IN ('thumbs', 'task_success') AND value = 0
-                    UNION ALL SELECT target FROM observations
-                        WHERE target_kind = 'id' AND metric = 'thumbs' AND value = 0
+                    UNION ALL SELECT exchange_id FROM outcomes WHERE metric IN ('thumbs', 'task_success') AND value = 0
                 ), subjects AS (
                     SELECT coalesce(exchange_id, ref) AS subject, sum(size) AS size, min(created_at) AS created_at,
                         bool_or(kind = 'comment' OR exchange_id IN (FROM telling)) AS precious

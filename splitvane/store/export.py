@@ -28,15 +28,16 @@ def _time(column: str) -> str:
 def _exchanges(db: Connection, experiment: str | None, since: float) -> str:
     if experiment is None:
         return f"(FROM exchanges WHERE started_at >= {since})"
-    runs = scalar(db, "SELECT string_agg(run, '|') FROM runs WHERE experiment = ?", [experiment])
-    entry = f"regexp_extract(runs, {literal(f'({runs})=[^,]*')})"
-    return f"(SELECT *, {entry} AS entry FROM exchanges WHERE started_at >= {since} AND {entry} <> '')"
+    runs = db.execute("SELECT run FROM runs WHERE experiment = ?", [experiment]).fetchall()
+    run = f"CASE {' '.join(f'WHEN runs[{literal(run)}] IS NOT NULL THEN {literal(run)}' for (run,) in runs)} END"
+    return f"(SELECT *, {run} AS run FROM exchanges WHERE started_at >= {since} AND run IS NOT NULL)"
 
 
 def _context(experiment: str | None) -> str:
     """For one experiment it has the run and arm in which an exchange is compared, so `analyze` can read the file."""
-    compared = ", split_part(entry, '=', 1) AS run, split_part(entry, '=', 2) AS arm" if experiment else ""
-    return f'e.user_id AS "user", e.task, e.segment, e.arms {compared}'
+    compared = ", e.run, e.runs[e.run] AS arm" if experiment else ""
+    arms = "array_to_string([served.key || '=' || served.value FOR served IN map_entries(e.arms)], ',')"
+    return f'e.user_id AS "user", e.task, e.segment, {arms} AS arms {compared}'
 
 
 def _query(
@@ -47,8 +48,8 @@ def _query(
     match subject:
         case "exchanges":
             return f"""SELECT id, {_time("started_at")} AS time, {context}, e.* EXCLUDE (
-                id, started_at, user_id, task, segment, arms, runs, versions, draw, had_transcript, user_key, task_key
-                {", entry" if experiment else ""}) FROM {exchanges} e"""
+                id, started_at, user_id, task, segment, arms, runs, versions, draw, had_transcript, user_key, task_key,
+                revision {", run" if experiment else ""}) FROM {exchanges} e"""
         case "scores":
             return f"""SELECT exchange_id, {_time("started_at")} AS time, {context},
                 metric, value, reason AS unscored, severity, scorer, version
@@ -58,7 +59,7 @@ def _query(
             return f"""SELECT {_time("o.observed_at")} AS time, o.metric, o.value,
                     o.has_value AND o.value IS NULL AS withdrawn, comment, target_kind, target,
                     f.exchange_id, {context}, coalesce(standing, false) AS standing
-                FROM observations o LEFT JOIN memory.feedback f USING (arrival)
+                FROM observations o LEFT JOIN feedback f USING (arrival)
                 LEFT JOIN comments ON ref = o.id LEFT JOIN {_exchanges(db, experiment, 0)} e ON e.id = f.exchange_id
                 WHERE o.observed_at >= {since} {"AND e.id IS NOT NULL" if experiment else ""} ORDER BY o.arrival"""
 

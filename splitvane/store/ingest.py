@@ -6,16 +6,24 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from splitvane.errors import UserError
-from splitvane.records import FORMAT, LAST_TIME, MAX_MAGNITUDE, Batch, Delivery, Exchange, Observation
-from splitvane.store import erasure, score_queue, state, texts
+from splitvane.records import (
+    FORMAT,
+    LAST_TIME,
+    MAX_MAGNITUDE,
+    Batch,
+    Delivery,
+    Exchange,
+    Observation,
+    decode_batch,
+    format_of,
+)
+from splitvane.store import erasure, feedback_join, score_queue, state, texts
 from splitvane.store.database import Connection, as_table, column_types, columns_of, insert
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.store.texts import Text
 from splitvane.transcript import pack
 
 Pricer = Callable[[Exchange], float | None]
-
-_decode = msgspec.msgpack.Decoder(Batch).decode
 
 
 def marks(db: Connection) -> dict[str, int]:
@@ -51,16 +59,11 @@ def ingest(db: Connection, deliveries: Sequence[Delivery], price: Pricer) -> dic
     return after
 
 
-class _Stamp(msgspec.Struct):
-    format: int
-
-
 def _read(delivery: Delivery) -> Batch:
     try:
-        written = msgspec.msgpack.decode(delivery.payload, type=_Stamp).format
-        if written > FORMAT:
+        if format_of(delivery.payload) > FORMAT:
             raise UserError(f"Journal {delivery.journal} holds records of a newer splitvane. Upgrade the hub.")
-        return _decode(delivery.payload)
+        return decode_batch(delivery.payload)
     except msgspec.DecodeError:
         # Waiting would hold up everything behind a batch that can never be read.
         return Batch(counts={"batches_lost": 1})
@@ -84,15 +87,15 @@ def _without_invalid(batch: Batch) -> Batch:
 def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
     batch = erasure.without_forgotten(db, _without_invalid(batch))
     counts = Counter(batch.counts)
-    for (arms, result), number in Counter((each.arms, each.result) for each in batch.exchanges).items():
+    for (arms, result), number in Counter((tuple(e.arms.items()), e.result) for e in batch.exchanges).items():
         counts["exchanges"] += number
-        for served in arms.split(","):
-            experiment, _, arm = served.partition("=")
+        for experiment, arm in arms or [("", "")]:
             counts[f"exchanges/{experiment}/{arm}/{result}"] += number
     state.count(db, counts)
     if batch.exchanges:
         _add_exchanges(db, batch.exchanges, price)
     _add_observations(db, batch.observations)
+    feedback_join.admit(db, batch.exchanges, len(batch.observations))
     texts.add(
         db,
         [

@@ -22,7 +22,7 @@ class Label(NamedTuple):
 
 class LabelledExchange(NamedTuple):
     unit: int
-    runs: str
+    runs: dict[str, str]
     answer_chars: int | None
     judge: float | None
     raters: list[str]
@@ -115,8 +115,8 @@ def unlabelled(
     """For each arm of a run: the number of its other users, and the mean and variance of their mean scores."""
     found = db.execute(
         f"""SELECT arm, count(*), avg(mean), var_pop(mean) FROM (
-            SELECT regexp_extract(runs, $run || '=([^,]+)', 1) AS arm, user_key, avg(value) AS mean
-            FROM exchanges JOIN {_JUDGED} ON id = exchange_id WHERE contains(runs, $run || '=') GROUP BY ALL
+            SELECT runs[$run] AS arm, user_key, avg(value) AS mean
+            FROM exchanges JOIN {_JUDGED} ON id = exchange_id WHERE arm IS NOT NULL GROUP BY ALL
         ) WHERE user_key NOT IN (SELECT unnest($units::UBIGINT[])) GROUP BY arm""",
         {"scorer": scorer, "version": version, "run": run, "units": labelled_units},
     )

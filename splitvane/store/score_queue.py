@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from splitvane.records import Batch
+from splitvane.store import changes
 from splitvane.store.database import Connection, as_table, column_types, columns_of, insert, scalar
 from splitvane.store.texts import one_of
 
@@ -97,9 +98,8 @@ def admit(db: Connection, batch: Batch) -> None:
 def _clear_results(db: Connection, which: str) -> None:
     """Delete what the current versions said of those queued exchanges that meet a condition."""
     queued = f"FROM score_queue JOIN scorers USING (scorer) WHERE {which}"
-    db.execute(
-        f"DELETE FROM scores WHERE {which} AND (exchange_id, scorer, version) IN "
-        f"(SELECT exchange_id, scorer, version {queued})"
+    changes.delete(
+        db, "scores", f"{which} AND (exchange_id, scorer, version) IN (SELECT exchange_id, scorer, version {queued})"
     )
     db.execute(
         f"DELETE FROM texts WHERE kind = 'score' AND {which} AND (exchange_id, ref) IN "

@@ -51,7 +51,7 @@ class SeriesSource:
         mine = f"metric = {literal(self.metric)} AND value IS NOT NULL"
         if self.scorer_version:
             return f"(FROM scores WHERE {mine} AND version = {literal(self.scorer_version)})"
-        return f"(FROM memory.outcomes WHERE {mine})"
+        return f"(FROM outcomes WHERE {mine})"
 
     def _every_target(self, since: float, until: float) -> str:
         # How far back to look for a target's first exchange.
@@ -60,7 +60,7 @@ class SeriesSource:
             "task": ("task_key", "task_key", "true", DAY),
             "user": ("user_key", "user_key", "user_key IS NOT NULL", math.inf),
         }[self.config.per]
-        anchor = "started_at + 1e10 * (arms = '')::INT"
+        anchor = "(cardinality(arms) = 0, started_at)"
         in_time = f"given_at <= began_at + {max(self.window_seconds, _LEAST_WINDOW_SECONDS)}"
         return f"""SELECT began_at + {self.window_seconds} AS time, unit, versions, segment, exchange_id,
                 if({in_time}, value, {_number(self.config.missing or 0)}) AS value
@@ -90,7 +90,7 @@ def _number(amount: float) -> str:
 
 
 def _served(version: str) -> str:
-    return f"contains(versions, {literal(version)})" if version else "(versions = '')"
+    return f"list_contains(versions, {literal(version)})" if version else "(len(versions) = 0)"
 
 
 def _fetch(db: Connection, query: str) -> list[NDArray[Any]]:
@@ -146,7 +146,7 @@ def worst(
 
 def with_values(db: Connection, scorer_versions: Mapping[str, str]) -> dict[str, str | None]:
     """Every metric that has a value, with the version of its scorer where it has one."""
-    given = db.execute("SELECT DISTINCT metric, NULL FROM memory.outcomes").fetchall()
+    given = db.execute("SELECT DISTINCT metric, NULL FROM outcomes").fetchall()
     scored = db.execute("SELECT DISTINCT scorer, version, metric FROM scores WHERE value IS NOT NULL").fetchall()
     return dict(given) | {
         metric: version for scorer, version, metric in scored if scorer_versions.get(scorer) == version
@@ -169,6 +169,6 @@ def extent(db: Connection) -> Extent:
     query = "SELECT count(*), coalesce(min(started_at), 0), coalesce(max(started_at), 0) FROM exchanges"
     count, first_at, last_at = db.execute(query).fetchall()[0]
     unchanged = scalar(
-        db, "SELECT true FROM exchanges WHERE started_at >= ? AND versions = '' LIMIT 1", [last_at - DAY]
+        db, "SELECT true FROM exchanges WHERE started_at >= ? AND len(versions) = 0 LIMIT 1", [last_at - DAY]
     )
     return Extent(first_at, last_at, bool(unchanged) or not count)

@@ -30,7 +30,8 @@ async def test_each_user_always_gets_the_prompt_of_the_arm_that_is_named_and_rec
 
             seen, record = upstream.seen[-1], await proxy.record(response)
             arm = arms.setdefault(user, response.headers["X-Splitvane-Arm"])
-            assert arm == record.arms == seen.headers["X-Splitvane-Arm"] == record.runs.replace("tone-1", "tone")
+            assert arm == f"tone={record.arms['tone']}" == seen.headers["X-Splitvane-Arm"]
+            assert record.runs == {"tone-1": record.arms["tone"]}
             assert seen.headers["X-Splitvane-Id"] == record.id
             assert (ADDED in seen.prompt) == (arm == "tone=candidate") == bool(record.versions)
     assert set(arms.values()) == {"tone=current", "tone=candidate"}
@@ -77,7 +78,7 @@ async def test_those_outside_the_comparison_get_their_arm_and_enter_no_run(tmp_p
     async with proxied(tmp_path, text) as (upstream, proxy):
         for headers, arm in (({}, "candidate"), ({"X-User-Id": "ada"}, "candidate"), (TESTER, "current")):
             record = await proxy.record(await proxy.post(headers=headers))
-            assert (record.arms, record.runs) == (f"tone={arm}", "")
+            assert (record.arms, record.runs) == ({"tone": arm}, {})
             assert (ADDED in upstream.seen[-1].prompt) == (arm == "candidate")
         assert proxy.records.counts == {"no_user": 1}
 
@@ -87,7 +88,7 @@ async def test_a_held_experiment_serves_one_arm_to_everyone(tmp_path):
         proxy.server.use(replace(proxy.plan, experiments=(replace(proxy.plan.experiments[0], held="current"),)))
         for headers in (TESTER, {}, *({"X-User-Id": str(number)} for number in range(6))):
             record = await proxy.record(await proxy.post(headers=headers))
-            assert (record.arms, record.runs, upstream.seen[-1].json) == ("tone=current", "", question())
+            assert (record.arms, record.runs, upstream.seen[-1].json) == ({"tone": "current"}, {}, question())
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ async def test_a_request_outside_the_match_is_left_alone(tmp_path, match, hit, m
 async def test_a_request_that_lacks_the_passage_to_swap_is_in_no_arm_not_even_control(tmp_path):
     async with proxied(tmp_path, candidate('swap = { old = "formal", new = "warm" }')) as (_, proxy):
         for number in range(10):
-            assert (await proxy.record(await proxy.post(headers={"X-User-Id": str(number)}))).arms == ""
+            assert (await proxy.record(await proxy.post(headers={"X-User-Id": str(number)}))).arms == {}
         transcript = await proxy.transcript(await proxy.post(question("Be formal.")))
 
     assert (transcript.caller_prompt, transcript.prompt) == ("Be formal.", "Be warm.")
@@ -161,7 +162,7 @@ async def test_a_request_that_cannot_be_read_is_relayed_counted_and_in_no_arm(tm
     async with proxied(tmp_path) as (upstream, proxy):
         for number in range(6):
             record = await proxy.record(await proxy.post(body, headers={"X-User-Id": str(number)}))
-            assert (upstream.seen[-1].body, record.status, record.arms, record.runs) == (body, 200, "", "")
+            assert (upstream.seen[-1].body, record.status, record.arms, record.runs) == (body, 200, {}, {})
         assert proxy.records.counts == {"unparsed": 6}
 
 
@@ -190,7 +191,12 @@ async def test_failing_to_reach_an_arms_upstream_counts_against_that_arm(tmp_pat
         response = await proxy.post()
         record = await proxy.record(response)
 
-    assert (record.arms, record.result, record.status, upstream.seen) == ("tone=candidate", "upstream_error", 502, [])
+    assert (record.arms, record.result, record.status, upstream.seen) == (
+        {"tone": "candidate"},
+        "upstream_error",
+        502,
+        [],
+    )
     assert ("NOT_SET_ANYWHERE" in (await response.json())["error"]["message"]) == bool(key)
 
 

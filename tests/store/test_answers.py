@@ -19,7 +19,7 @@ async def hub(tmp_path):
             hub.exchange("u", "current", id="liked", segment="it's", **kept),
             hub.exchange("u", "candidate", id="disliked", segment="billing", **kept),
             hub.exchange("u", "candidate", id="changed-mind", **kept),
-            hub.exchange("u", id="lookalike", arms="overtone=candidate-2", **kept),
+            hub.exchange("u", id="lookalike", arms={"overtone": "candidate-2"}, **kept),
             hub.exchange("u", id="tool-step", final=False, **kept),
             hub.exchange("u", id="failed", result="upstream_error", **kept),
             hub.exchange("u", "candidate", id="unsampled"),

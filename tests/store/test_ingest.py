@@ -19,7 +19,7 @@ def store(tmp_path):
 
 
 def delivery(sequence, oldest=1, journal="j", **fields):
-    batch = Batch([Exchange(f"{journal}-{sequence}", 1.0, arms="a=x,b=y")], **fields)
+    batch = Batch([Exchange(f"{journal}-{sequence}", 1.0, arms={"a": "x", "b": "y"})], **fields)
     return Delivery(journal, sequence, oldest, msgspec.msgpack.encode(batch))
 
 

@@ -35,7 +35,7 @@ class History:
         for exchange in self.exchanges(days, daily, arms, segment=segment):
             records.append(exchange)
             for metric, level in levels.items():
-                value = self.value((metric, exchange.arms, segment), level)
+                value = self.value((metric, *exchange.arms.values(), segment), level)
                 records.append(self.local.feedback(metric, value, id=exchange.id))
         await self.local.add(*records)
         return records

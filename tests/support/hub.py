@@ -48,8 +48,8 @@ class LocalHub:
         if arm:
             runs = self.hub.control.runs
             planned = runs[experiment or next(iter(runs))].planned
-            defaults |= {"arms": f"{planned.name}={arm}", "versions": planned.arm(arm).version}
-            defaults |= {"runs": f"{planned.run}={arm}" if user and not planned.held else ""}
+            defaults |= {"arms": {planned.name: arm}, "versions": tuple(filter(None, [planned.arm(arm).version]))}
+            defaults |= {"runs": {planned.run: arm} if user and not planned.held else {}}
         packed = pack(transcript) if transcript else None
         return Exchange(**{"id": f"{next(_numbers):032x}", "user_id": user, "transcript": packed} | defaults | fields)
 

@@ -25,7 +25,7 @@ from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, notices
 from splitvane.hub.reporting.summaries import RunData, design_of, summarise_run
 from splitvane.hub.scoring import Scoring
 from splitvane.records import EVENTS
-from splitvane.store import aggregates, feedback_join, history, state
+from splitvane.store import aggregates, changes, feedback_join, history, state
 from splitvane.store.database import Connection
 from splitvane.waiting import at_most
 
@@ -53,8 +53,7 @@ class Reporter:
         self._hub, self._ingest = hub, ingest
         self._scoring, self._probing, self._monitor = scoring, probing, monitor
         self._runs: dict[str, _Run] = {}
-        self._feedback = FeedbackCounts()
-        self._feedback_as_of: object = None
+        self._revision = 0
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
         hub.control.listeners.append(self._follow_plan)
 
@@ -93,9 +92,10 @@ class Reporter:
         hub = self._hub
         async with self._passing:
             now, config, run_states = hub.now(), hub.config, hub.control.runs
-            sizes = await hub.store.read(aggregates.sizes)
-            await self._resolve(config, sizes)
-            results = {name: await self._look_at(config, each, sizes, now) for name, each in run_states.items()}
+            if not hub.store.read_only:
+                await hub.store.write(feedback_join.follow, config.feedback_metrics)
+            self._revision = await hub.store.read(changes.latest, self._revision)
+            results = {name: await self._look_at(config, each, now) for name, each in run_states.items()}
             self._runs = {each.planned.run: self._runs[each.planned.run] for each in run_states.values()}
             if not hub.store.read_only:
                 for name, result in results.items():
@@ -105,8 +105,8 @@ class Reporter:
                 experiments=self._as_planned(results),
                 scorers=await self._scoring.status(),
                 probes=await self._probing.status(),
-                feedback=self._feedback,
-                exchanges=sizes[0],
+                feedback=FeedbackCounts(*await hub.store.read(feedback_join.counts)),
+                exchanges=await hub.store.read(aggregates.exchange_count),
                 events={event: counters.get(event, 0) for event in EVENTS},
                 revision=hub.control.plan.revision,
                 generated_at=utc(now),
@@ -127,25 +127,14 @@ class Reporter:
             if _is_large(report) and not hub.store.read_only:
                 await hub.store.write(state.save, "report", report)
 
-    async def resolve(self, *, fresh: bool = False) -> None:
-        """See that feedback has been joined to its targets, which is the first part of a pass."""
-        async with self._passing:
-            if fresh or self._feedback_as_of is None:
-                await self._resolve(self._hub.config, await self._hub.store.read(aggregates.sizes))
-
-    async def _resolve(self, config: Config, sizes: tuple[int, ...]) -> None:
-        if (as_of := (sizes[:3], config.feedback_metrics)) != self._feedback_as_of:
-            self._feedback = FeedbackCounts(*await self._hub.store.read(feedback_join.resolve, config.feedback_metrics))
-            self._feedback_as_of = as_of
-
-    async def _look_at(self, config: Config, run_state: RunState, sizes: object, now: float) -> ExperimentResult:
+    async def _look_at(self, config: Config, run_state: RunState, now: float) -> ExperimentResult:
         store, key = self._hub.store, run_state.planned.run
         if key not in self._runs:
             self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", RunMemory, RunMemory()))
         run = self._runs[key]
         # Time alone changes a tally only by bringing targets past their window.
         windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
-        if (as_of := (sizes, config, run_state.closed_at, windowed and now // 10)) != run.data_as_of:
+        if (as_of := (self._revision, config, run_state.closed_at, windowed and now // 10)) != run.data_as_of:
             run.data, run.data_as_of = await store.read(summarise_run, config, run_state, now), as_of
         result, memory = _decide(config, run_state, run.data, run.memory, now)
         if not store.read_only and (memory != run.memory or result.arms != (run.saved and run.saved.arms)):

@@ -22,7 +22,7 @@ from splitvane.hub.context import Hub
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.protocols.values import identifier
-from splitvane.store import erasure, expiry, export, feedback_join, history
+from splitvane.store import changes, erasure, expiry, export, history
 from splitvane.store.database import Connection, copy_to, scalar
 
 log = structlog.get_logger()
@@ -67,18 +67,13 @@ class Retention:
     async def revive(self) -> float:
         """After a failed checkpoint, as on a full disk, DuckDB refuses all work until it is opened again."""
         try:
-            await self._hub.store.read(scalar, "FROM identity, memory.outcomes LIMIT 0")
+            await self._hub.store.read(scalar, "FROM identity")
         except duckdb.Error:
-            await self._hub.store.reopen(self._join_feedback)
+            await self._hub.store.reopen()
             log.warning("store_reopened")
         return POLL_SECONDS
 
-    def _join_feedback(self, db: Connection) -> None:
-        feedback_join.resolve(db, self._hub.config.feedback_metrics)
-
     async def expire(self) -> float:
-        # The cap spares conversations with bad feedback, and this may come before the first pass has found them.
-        await self._reporter.resolve()
         store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
         max_bytes = limits.max_megabytes * 2**20
         if gone := await store.write(lambda db: expiry.expire(db, now, limits.keep_days, max_bytes, store.disk_bytes)):
@@ -92,8 +87,9 @@ class Retention:
         store = self._hub.store
         # One rewrite serves all who waited for it.
         async with self._scrubbing:
+            await store.write(changes.purge)
             if await store.read(expiry.rewrite_due_at) <= self._hub.now():
-                await store.rewrite(self._join_feedback, lambda db: expiry.rewritten(db, store.disk_bytes))
+                await store.rewrite(lambda db: expiry.rewritten(db, store.disk_bytes))
 
     @route("POST /api/forget")
     async def _forget(self, body: ForgetBody) -> Erased:
@@ -118,8 +114,6 @@ class Retention:
         if body.experiment is not None and body.experiment not in known:
             raise NotFoundError(f'No experiment "{body.experiment}" has run. {choices(body.experiment, known)}')
         await self._ingest.drain()
-        if body.subject == "feedback":
-            await self._reporter.resolve(fresh=True)
         since = body.since.replace(tzinfo=body.since.tzinfo or UTC).timestamp() if body.since else 0.0
         with self._scratch_file() as path:
             rows = await self._hub.store.read(export.export, path, body.subject, body.format, body.experiment, since)

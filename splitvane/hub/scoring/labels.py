@@ -134,7 +134,7 @@ def _calibration(db: Connection, scorer: str, version: str, top: int, experiment
         arms = sorted((arm.name for arm in experiment.arms), key=lambda name: name != experiment.control)
         by_user: dict[str, dict[int, Labelled]] = {arm: {} for arm in arms}
         for each, item in zip(found, items, strict=True):
-            arm = dict(pair.split("=") for pair in each.runs.split(",") if pair).get(experiment.run)
+            arm = each.runs.get(experiment.run)
             if arm and item.judge is not None:
                 by_user[arm].setdefault(each.unit, item)
         units = [unit for users in by_user.values() for unit in users]

@@ -36,4 +36,4 @@ async def test_the_request_to_copy_enters_the_experiment_when_pasted_into_a_shel
         record = await proxy.record()
         question = (await proxy.transcript()).question
     assert (record.user_id, record.protocol, question) == ("ada", protocol, "Hello! What can you do?")
-    assert record.runs.startswith("tone-1=")
+    assert list(record.runs) == ["tone-1"]

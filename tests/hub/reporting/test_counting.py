@@ -80,7 +80,7 @@ class Oracle:
     def by_user(self, run, arm):
         users = defaultdict(list)
         for each in sorted(self.exchanges, key=lambda each: each.started_at):
-            if f"{run.planned.run}={arm}" in each.runs.split(","):
+            if each.runs.get(run.planned.run) == arm:
                 users[each.user_id].append(each)
         return users
 
@@ -136,18 +136,18 @@ class History:
         )
 
     def exchange(self):
-        chance, caller, arms, runs = self.chance, self.user(), [], []
+        chance, caller, arms, runs = self.chance, self.user(), {}, {}
         user = caller if chance.random() < 0.85 else None
         for planned in self.local.hub.control.plan.experiments:
             theirs = random.Random(f"{planned.salt}{user}")
             compared = user and not planned.held and theirs.random() < planned.traffic
-            arms.append(f"{planned.name}={(arm := theirs.choice(ARMS) if compared else planned.held or 'current')}")
-            runs += [f"{planned.run}={arm}"] if compared else []
+            arms[planned.name] = arm = theirs.choice(ARMS) if compared else planned.held or "current"
+            runs |= {planned.run: arm} if compared else {}
         result = chance.choice(["ok"] * 8 + ["upstream_error", "cancelled"])
         made = self.local.exchange(
             user,
-            arms=",".join(arms),
-            runs=",".join(runs),
+            arms=arms,
+            runs=runs,
             task=self.task(caller) if chance.random() < 0.6 else None,
             segment=chance.choice([*SEGMENTS, None]),
             response_id=f"reply-{chance.randrange(200)}",

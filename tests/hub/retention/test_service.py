@@ -287,7 +287,7 @@ async def test_feedback_stays_joined_across_a_rewrite(local):
         await local.service.retention.expire()
 
     assert exchange.transcript not in on_disk(local)
-    assert await local.hub.store.read(scalar, "SELECT count(*) FROM memory.outcomes") == 1
+    assert await local.hub.store.read(scalar, "SELECT count(*) FROM outcomes") == 1
 
 
 async def test_a_failed_task_is_kept_at_the_size_cap_even_before_the_first_pass(local):
@@ -317,7 +317,7 @@ async def test_the_store_works_again_once_a_full_disk_has_room(local, monkeypatc
 
     await local.service.retention.revive()
 
-    assert await local.hub.store.read(scalar, "SELECT count(*) FROM memory.outcomes") == 1
+    assert await local.hub.store.read(scalar, "SELECT count(*) FROM outcomes") == 1
     await local.add(local.exchange("bo", "candidate"))
     assert (await local.look()).experiments["tone"].arms["candidate"].users == 2
 

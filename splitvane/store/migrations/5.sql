@@ -1,3 +1,4 @@
+-- Format 5, the first to be released. It is never edited: later formats change it.
 -- Times are seconds since the epoch. There are no indexes: ids begin with their time, so zone maps find them.
 -- Erasing a user covers every table that has a user_id or an exchange_id column.
 
@@ -86,3 +87,91 @@ CREATE TABLE state (key VARCHAR PRIMARY KEY, value VARCHAR NOT NULL);
 
 -- A hash of each erased user and of their exchanges, replies and tasks, so that a late batch does not bring them back.
 CREATE TABLE forgotten (digest UBIGINT NOT NULL, forgotten_at DOUBLE NOT NULL);
+
+-- planned is the plan's Experiment, and result the run's last ExperimentResult, both as JSON.
+CREATE TABLE runs (
+    run VARCHAR PRIMARY KEY,
+    experiment VARCHAR NOT NULL,
+    started_at DOUBLE NOT NULL,
+    closed_at DOUBLE,
+    planned VARCHAR NOT NULL,
+    result VARCHAR
+);
+
+-- The goal's difference from control over time, one row an arm at most every few minutes.
+CREATE TABLE looks (
+    run VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    looked_at DOUBLE NOT NULL,
+    users BIGINT NOT NULL,
+    difference DOUBLE NOT NULL,
+    low DOUBLE NOT NULL,
+    high DOUBLE NOT NULL
+);
+
+CREATE TABLE audit (
+    changed_at DOUBLE NOT NULL,
+    revision BIGINT NOT NULL,
+    actor VARCHAR NOT NULL,
+    action VARCHAR NOT NULL,
+    detail VARCHAR NOT NULL,
+    experiment VARCHAR
+);
+
+-- The scorers at work. Each takes the exchanges whose draw is below its share.
+CREATE TABLE scorers (
+    scorer VARCHAR NOT NULL,
+    version VARCHAR NOT NULL,
+    share DOUBLE NOT NULL,
+    finals_only BOOLEAN NOT NULL
+);
+
+-- Sampled exchanges with no result from the current version. `past` ones were asked for by `rescore`.
+-- A result is stored only while its ticket stands, so none outlives an erasure, a new version or late evidence.
+CREATE SEQUENCE tickets;
+CREATE TABLE score_queue (
+    exchange_id VARCHAR NOT NULL,
+    scorer VARCHAR NOT NULL,
+    started_at DOUBLE NOT NULL,
+    due_at DOUBLE NOT NULL,
+    past BOOLEAN NOT NULL,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    ticket BIGINT NOT NULL DEFAULT nextval('tickets')
+);
+
+-- People's scores on a judge's rubric, scaled to 0..1. A NULL value is an answer that the rater could not judge.
+CREATE TABLE labels (
+    exchange_id VARCHAR NOT NULL,
+    scorer VARCHAR NOT NULL,
+    rater VARCHAR NOT NULL,
+    value DOUBLE,
+    labelled_at DOUBLE NOT NULL
+);
+
+-- body is the Alert, as JSON.
+CREATE TABLE alerts (
+    id VARCHAR PRIMARY KEY,
+    name VARCHAR NOT NULL,
+    fired_at DOUBLE NOT NULL,
+    resolved_at DOUBLE,
+    body VARCHAR NOT NULL
+);
+
+-- Messages that wait for a webhook. channel is its name in the config: its address is a secret, and is not stored.
+CREATE SEQUENCE messages;
+CREATE TABLE outbox (
+    number BIGINT NOT NULL DEFAULT nextval('messages'),
+    channel VARCHAR NOT NULL,
+    body VARCHAR NOT NULL,
+    created_at DOUBLE NOT NULL
+);
+
+-- One row an arm for each daily run of the case set. Its failing answers are kept in texts, with kind probe.
+CREATE TABLE probe_runs (
+    experiment VARCHAR NOT NULL,
+    arm VARCHAR NOT NULL,
+    ran_at DOUBLE NOT NULL,
+    pass_rate DOUBLE,
+    baseline DOUBLE,
+    firing BOOLEAN NOT NULL
+);

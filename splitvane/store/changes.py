@@ -1,0 +1,63 @@
+"""What has changed since a reader last looked, so that it can update its totals and need not count again.
+
+Results come from three tables. Each row that enters one takes the next revision, and none is ever updated. A row
+leaves through `delete`, which keeps a copy under a further revision until `purge`.
+"""
+
+from typing import Literal
+
+from splitvane.clock import HOUR
+from splitvane.store.database import Connection, scalar
+
+Table = Literal["exchanges", "feedback", "scores"]
+TABLES: tuple[Table, ...] = ("exchanges", "feedback", "scores")
+
+
+def delete(db: Connection, table: Table, condition: str) -> int:
+    """Delete the rows that meet a condition, and return their number."""
+    positions = f"rowid IN (SELECT rowid FROM {table} WHERE {condition})"
+    copied: int = scalar(
+        db, f"INSERT INTO deleted_{table} SELECT *, nextval('revisions') FROM {table} WHERE {positions}"
+    )
+    if copied:
+        db.execute(f"DELETE FROM {table} WHERE {condition}")
+    return copied
+
+
+def latest(db: Connection, since: int = 0) -> int:
+    """The revision of this snapshot. Giving an earlier one spares reading the older rows."""
+    newer = [f"SELECT max(revision) FROM {table} WHERE revision > {since}" for table in TABLES]
+    newer += [f"SELECT max(deletion) FROM deleted_{table}" for table in TABLES]
+    newer.append("SELECT max(deletion) FROM deletion_hours")
+    return int(scalar(db, f"SELECT greatest({since}, {', '.join(f'({each})' for each in newer)})"))
+
+
+def _touched(columns: str, added: str, deleted: str) -> str:
+    """SQL for these columns of the exchange behind each row that was added or deleted under these conditions."""
+    changed = [f"{table} WHERE {added}" for table in TABLES] + [f"deleted_{table} WHERE {deleted}" for table in TABLES]
+    scored = " UNION ".join(f"SELECT exchange_id FROM {each}" for each in changed if "scores " in each)
+    sources = [each for each in changed if "scores " not in each] + [f"exchanges WHERE id IN ({scored})"]
+    return " UNION ".join(f"SELECT {columns} FROM {each}" for each in sources)
+
+
+_HOUR = f"floor(started_at / {HOUR})::BIGINT"
+
+
+def touched_hours(db: Connection, since: int) -> set[int]:
+    """The hours since the epoch whose exchanges, or their feedback or scores, have changed after a revision."""
+    query = _touched(_HOUR, f"revision > {since}", f"deletion > {since}")
+    found = db.execute(f"{query} UNION SELECT hour FROM deletion_hours WHERE deletion > {since}")
+    return {hour for (hour,) in found.fetchall()}
+
+
+def purge(db: Connection, through: int | None = None) -> None:
+    """Drop the copies of what was deleted up to a revision, or all. Only the hours that they touched are kept."""
+    old = "true" if through is None else f"deletion <= {through}"
+    last = scalar(
+        db, f"SELECT greatest({', '.join(f'(SELECT max(deletion) FROM deleted_{t} WHERE {old})' for t in TABLES)})"
+    )
+    if last is None:
+        return
+    db.execute(f"INSERT OR REPLACE INTO deletion_hours SELECT *, {last} FROM ({_touched(_HOUR, 'false', old)})")
+    for table in TABLES:
+        db.execute(f"DELETE FROM deleted_{table} WHERE {old}")

@@ -1,0 +1,82 @@
+-- Format 6. `upgrade.py` then moves the rows of exchanges_5 to exchanges, a part at a time.
+
+-- Numbers every row that enters or leaves exchanges, feedback and scores. See changes.py.
+CREATE SEQUENCE revisions;
+
+ALTER TABLE exchanges RENAME TO exchanges_5;
+
+-- The fields of records.Exchange, with the transcript kept in texts.
+CREATE TABLE exchanges (
+    id VARCHAR NOT NULL,
+    started_at DOUBLE NOT NULL,
+    result VARCHAR NOT NULL,
+    user_id VARCHAR,
+    task VARCHAR,
+    segment VARCHAR,
+    arms MAP(VARCHAR, VARCHAR) NOT NULL,
+    runs MAP(VARCHAR, VARCHAR) NOT NULL,
+    versions VARCHAR[] NOT NULL,
+    draw DOUBLE NOT NULL,
+    protocol VARCHAR NOT NULL,
+    model VARCHAR,
+    response_id VARCHAR,
+    status INTEGER,
+    latency_seconds FLOAT,
+    first_token_seconds FLOAT,
+    input_tokens BIGINT,
+    cached_tokens BIGINT,
+    cache_write_tokens BIGINT,
+    output_tokens BIGINT,
+    reasoning_tokens BIGINT,
+    cost_usd DOUBLE,
+    finish_reason VARCHAR,
+    tool_calls INTEGER,
+    answer_chars INTEGER,
+    final BOOLEAN NOT NULL,
+    idle_seconds FLOAT,
+    release VARCHAR,
+    had_transcript BOOLEAN NOT NULL,
+    -- Hashes, as grouping on integers is several times faster. An exchange with no task is a task of its own.
+    user_key UBIGINT,
+    task_key UBIGINT NOT NULL,
+    revision BIGINT NOT NULL DEFAULT nextval('revisions')
+);
+
+ALTER TABLE scores ADD COLUMN revision BIGINT DEFAULT 0;
+ALTER TABLE scores ALTER COLUMN revision SET DEFAULT nextval('revisions');
+
+-- Each observation that has found its target, with the exchange that stands for the target. See feedback_join.py.
+CREATE TABLE feedback (
+    arrival BIGINT NOT NULL,
+    metric VARCHAR NOT NULL,
+    value DOUBLE,
+    has_value BOOLEAN NOT NULL,
+    has_comment BOOLEAN NOT NULL,
+    observed_at DOUBLE NOT NULL,
+    accepted_at DOUBLE NOT NULL,
+    -- exchange, task or user, and the hash of that exchange's id, the task_key or the user_key.
+    level VARCHAR NOT NULL,
+    target_key UBIGINT NOT NULL,
+    -- Whether it is the one value that counts for its target and metric.
+    standing BOOLEAN NOT NULL,
+    exchange_id VARCHAR NOT NULL,
+    started_at DOUBLE NOT NULL,
+    user_key UBIGINT,
+    task_key UBIGINT NOT NULL,
+    segment VARCHAR,
+    runs MAP(VARCHAR, VARCHAR) NOT NULL,
+    versions VARCHAR[] NOT NULL,
+    revision BIGINT NOT NULL DEFAULT nextval('revisions')
+);
+CREATE VIEW outcomes AS FROM feedback WHERE standing;
+
+-- Observations whose address fits several targets, and which therefore count for none.
+CREATE TABLE ambiguous_observations (arrival BIGINT NOT NULL);
+
+-- Deleted rows, until the totals that held them have been corrected. They take their columns from the tables above.
+CREATE TABLE deleted_exchanges AS SELECT *, revision AS deletion FROM exchanges LIMIT 0;
+CREATE TABLE deleted_feedback AS SELECT *, revision AS deletion FROM feedback LIMIT 0;
+CREATE TABLE deleted_scores AS SELECT *, revision AS deletion FROM scores LIMIT 0;
+
+-- For each hour since the epoch, the last deletion among its rows that has since left those three tables.
+CREATE TABLE deletion_hours (hour BIGINT PRIMARY KEY, deletion BIGINT NOT NULL);
