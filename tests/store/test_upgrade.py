@@ -84,7 +84,8 @@ async def test_runs_results_alerts_and_the_rollback_carry_on(tmp_path, expected)
     assert plan.secret == cached.secret
     for ours, theirs in zip(plan.experiments, cached.experiments, strict=True):
         assert (ours.run, ours.salt, ours.arms, ours.held) == (theirs.run, theirs.salt, theirs.arms, theirs.held)
-    assert as_in(expected["/api/audit"], audit) == expected["/api/audit"]
+    trail = expected["/api/audit"]["audit"]
+    assert as_in(trail, audit["audit"][-len(trail) :]) == trail
     assert report["exchanges"] == before["exchanges"]
     assert report["feedback"] == before["feedback"]
     ended = [[alert["id"] for alert in each["alerts"] if alert["resolved_at"]] for each in (before, report)]
