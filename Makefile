@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# The tests start hundreds of processes, and each would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint reference pins
+.PHONY: demo test integration lint reference pins
 
 demo: .venv/requirements.txt
 	@$(BIN)/splitvane demo
 
 test: .venv/requirements-dev.txt
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --ignore tests/integration
+
+integration: .venv/requirements-dev.txt tests/integration/node_modules
+	$(BIN)/pytest -n 2 --dist worksteal tests/integration
 
 lint: .venv/requirements-dev.txt
 	$(BIN)/ruff check .
@@ -23,6 +28,10 @@ pins:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements.txt
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
 		--group dev -c requirements.txt -o requirements-dev.txt
+
+# Without Node, the tests that need it are skipped.
+tests/integration/node_modules: tests/recipes/package.json
+	@if command -v npm >/dev/null; then npm install --silent --no-package-lock --prefix $(@D) && touch $@; fi
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "splitvane needs Python 3.11+: make PYTHON=python3.11")'

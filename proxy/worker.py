@@ -17,6 +17,7 @@ from splitvane.errors import choices
 from splitvane.plan import Plan
 from splitvane.proxy.access import Access
 from splitvane.proxy.feedback import Intake
+from splitvane.proxy.flags import Flags
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.server import ProxyServer
 from splitvane.routes import PROXY_ROUTES
@@ -32,9 +33,12 @@ class Worker:
         self._plan: Plan | None = None
         self._access = Access(config)
         intake = Intake(config.feedback, self._access, recorder)
+        flags = Flags(self._access)
         handlers = {
             "feedback": intake.feedback,
             "evidence": intake.evidence,
+            "flag": flags.evaluate,
+            "flags": flags.evaluate,
             "healthy": self._healthy,
             "ready": self._ready,
             "status": self._status,
@@ -58,7 +62,8 @@ class Worker:
             self.follow_plan()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        if route := self._routes.get(request.path.rstrip("/")):
+        path = request.path.rstrip("/")
+        if route := self._routes.get(path) or self._routes.get(f"{path.rpartition('/')[0]}/{{experiment}}"):
             return await route(request, self._plan)
         return web.json_response({"error": f"There is no such path. {choices(request.path, self._routes)}"}, status=404)
 

@@ -1,11 +1,14 @@
 import asyncio
 import subprocess
 import sys
+import urllib.request
 from datetime import date, datetime
 from decimal import Decimal
 from uuid import uuid4
 
+import aiohttp
 import anthropic
+import httpx2
 import openai
 import pytest
 
@@ -105,3 +108,53 @@ async def test_ids_and_tool_results_that_json_lacks_are_sent_as_text():
         await client.evidence("an-id", tool_calls=[{"name": "refund", "result": [Decimal("12.50"), date(2027, 1, 2)]}])
     assert proxy.seen[0].json["task"] == str(task)
     assert proxy.seen[1].json["tool_calls"][0]["result"] == ["12.50", "2027-01-02"]
+
+
+def _by_urllib(url):
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).close()
+
+
+async def _by_aiohttp(url):
+    async with aiohttp.ClientSession() as session, session.get(url):
+        pass
+
+
+async def _by_httpx(url):
+    async with httpx2.AsyncClient(trust_env=False) as client:
+        await client.get(url)
+
+
+@pytest.mark.parametrize(
+    "get",
+    [
+        _by_aiohttp,
+        _by_httpx,
+        lambda url: asyncio.to_thread(_by_urllib, url),
+        lambda url: asyncio.to_thread(httpx2.get, url, trust_env=False),
+    ],
+    ids=["aiohttp", "async httpx", "urllib", "httpx"],
+)
+async def test_a_task_marks_only_its_own_requests_to_the_proxy(get):
+    async with mock_upstream() as proxy, mock_upstream() as other:
+        client = Client(proxy.url, api_key="secret")
+
+        async def work(user):
+            with client.task(user) as task, client.task(user, segment="billing"):
+                await asyncio.create_task(get(f"{proxy.url}/{task.id}"))
+                await get(other.url)
+            return task
+
+        tasks = await asyncio.gather(work("ada"), work("José"))
+        await get(proxy.url)
+
+    *marked, unmarked = proxy.seen
+    assert {(seen.headers["X-Splitvane-Task"], seen.headers["X-Splitvane-User"]) for seen in marked} == set(tasks)
+    assert all(seen.target == f"/{seen.headers['X-Splitvane-Task']}" for seen in marked)
+    assert all(seen.headers["X-Splitvane-Segment"] == "billing" for seen in marked)
+    assert not any("splitvane" in name.lower() for seen in (unmarked, *other.seen) for name in seen.headers)
+
+
+@pytest.mark.parametrize("user", [None, " ", "ada\r\nX-Splitvane-Key: x"])
+def test_a_task_refuses_a_user_that_no_header_can_hold(user):
+    with pytest.raises(ValueError, match="user"), Client().task(user):
+        pass

@@ -127,6 +127,8 @@ async def test_the_python_and_curl_examples_run_against_serve(tmp_path, monkeypa
             return EXCHANGE_ID.sub(issued, text)
 
         for page, source in blocks("python"):
+            if page.stem == "recipes":
+                continue  # tests/integration runs these, each in a process of its own.
             before = len(upstream.seen)
             await asyncio.to_thread(exec, compile(here(source), page.name, "exec"), {})
             assert len(upstream.seen) - before == source.count(".create("), page.name

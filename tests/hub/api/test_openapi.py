@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
+from splitvane.routes import FLAGS
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.judge import mock_judge
 from tests.support.serving import serving
@@ -96,14 +97,20 @@ async def test_every_route_of_the_proxy_answers_as_described(tmp_path):
             "/splitvane/feedback": [{"id": key, "metric": "thumbs", "value": "down", "comment": "Too long."}],
             "/splitvane/evidence": {"id": key, "tool_calls": [{"name": "df", "result": {"used": 7}}], "sources": ["a"]},
         }
+        bodies |= {path: {"context": {"targetingKey": "ada"}} for path in (FLAGS, FLAGS + "/{experiment}")}
         on_listen = operations(described, "feedback")
         for (method, path), operation in on_listen.items():
             await call(
-                described, operation, served.http, method, operation["servers"][0]["url"] + path, bodies.get(path)
+                described,
+                operation,
+                served.http,
+                method,
+                operation["servers"][0]["url"] + path.format(experiment="tone"),
+                bodies.get(path),
             )
         # The answer to an unknown path lists those that exist.
         refusal = await (await served.http.get(f"{served.listen}/splitvane/{'z' * 60}")).json()
-    assert set(re.findall(r"/splitvane/\w+", refusal["error"])) == {path for _, path in on_listen}
+    assert set(re.findall(r"/splitvane/[\w/{}]+", refusal["error"])) == {path for _, path in on_listen}
 
 
 async def test_the_description_refuses_what_the_routes_refuse(tmp_path):

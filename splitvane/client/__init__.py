@@ -1,14 +1,17 @@
-"""Helpers for an application behind the proxy: read what a reply was served by, and send feedback on it.
+"""Helpers for an application behind the proxy: name the user, ask for their arm, and send feedback.
 
 It uses the standard library alone, so that importing it costs an application next to nothing.
 """
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
+
+from splitvane.client import propagation
 
 Value = float | bool | Literal["up", "down"] | None
 
@@ -34,13 +37,20 @@ def served(reply: object) -> Served:
     if headers is None:
         raise ValueError(
             f"A {type(reply).__name__} has no headers. Call `.with_raw_response.create(...)` and pass its result, "
-            "or send feedback with `response_id=reply.id`."
+            "or make the call inside `with client.task(user) as task`, and send feedback with `task=task.id`."
         )
     found = {name.lower(): value for name, value in headers.items()}
     if "x-splitvane-id" not in found:
         raise ValueError("The reply has no X-Splitvane-Id. Check that the SDK's base URL is the proxy's address.")
     pairs = (pair.strip().partition("=") for pair in found.get("x-splitvane-arm", "").split(","))
     return Served(found["x-splitvane-id"], {experiment: arm for experiment, _, arm in pairs if arm})
+
+
+class Task(NamedTuple):
+    """Keep both to report on the task later: `feedback(metric, value, task=task.id, user=task.user)`."""
+
+    id: str
+    user: str
 
 
 class Details(TypedDict, total=False):
@@ -86,6 +96,38 @@ class Client:
         if key := api_key or os.environ.get("SPLITVANE_API_KEY"):
             self._headers["X-Splitvane-Key"] = key
 
+    @contextmanager
+    def task(self, user: object, id: object = None, *, segment: str | None = None) -> Iterator[Task]:
+        """Name the user and the task on every call to the proxy that is made inside the block, by any SDK or sub-agent.
+
+        With no `id` it starts a new task, unless it is inside a task of the same user.
+        """
+        if user is None or not str(user).strip():
+            raise ValueError("The user is empty. Give the id by which they are to be assigned to an arm.")
+        outer = marks.headers if (marks := propagation.current.get()) else {}
+        inherited = dict(outer) if outer.get("X-Splitvane-User") == str(user).strip() else {}
+        given = {"User": user, "Task": id, "Segment": segment, "Key": self._headers.get("X-Splitvane-Key")}
+        headers = {"X-Splitvane-Task": os.urandom(16).hex()} | inherited
+        headers |= {f"X-Splitvane-{name}": str(value).strip() for name, value in given.items() if value is not None}
+        if any("\r" in value or "\n" in value or "\0" in value for value in headers.values()):
+            raise ValueError("The user, task and segment go into headers, so each must be one line of text.")
+        propagation.install()
+        token = propagation.current.set(propagation.Marks(propagation.address(self._url), headers))
+        try:
+            yield Task(headers["X-Splitvane-Task"], headers["X-Splitvane-User"])
+        finally:
+            propagation.current.reset(token)
+
+    def arm(self, experiment: str, user: object, *, default: str | None = None) -> str:
+        """The user's arm now, for a change that the app applies itself. `default` stands in when there is no answer."""
+        try:
+            path = f"ofrep/v1/evaluate/flags/{quote(experiment, safe='')}"
+            return str(json.loads(self._post(path, {"context": {"targetingKey": user}}, 200))["value"])
+        except FeedbackError:
+            if default is None:
+                raise
+            return default
+
     def feedback(self, metric: str, value: Value, **details: Unpack[Details]) -> None:
         """Report a vote, an outcome or a declared metric: `feedback("thumbs", "down", id=..., comment="too long")`."""
         self._post("feedback", observation(metric, value, **details))
@@ -100,7 +142,7 @@ class Client:
         texts = [sources] if isinstance(sources, str) else list(sources)
         self._post("evidence", {"id": id, "tool_calls": list(tool_calls), "sources": texts})
 
-    def _post(self, path: str, content: object) -> None:
+    def _post(self, path: str, content: object, expected: int = 202) -> bytes:
         # These take longer to import than all the rest, and an application may only ever call `served`.
         from http.client import HTTPException
         from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, Request
@@ -114,8 +156,9 @@ class Client:
                 status, body = response.status, response.read(4096)
         except (OSError, HTTPException) as error:
             raise FeedbackError(f"No answer from {self._url}: {getattr(error, 'reason', error)}") from error
-        if status != 202:
+        if status != expected:
             raise FeedbackError(_complaint(body) or f"{self._url} answered {status}. Is it the proxy?", status)
+        return bytes(body)
 
 
 def _complaint(body: bytes) -> str | None:
@@ -135,6 +178,12 @@ class AsyncClient:
         from asyncio import to_thread
 
         self._client, self._run = Client(url, api_key=api_key, timeout_seconds=timeout_seconds), to_thread
+
+    def task(self, user: object, id: object = None, *, segment: str | None = None) -> AbstractContextManager[Task]:
+        return self._client.task(user, id, segment=segment)
+
+    async def arm(self, experiment: str, user: object, *, default: str | None = None) -> str:
+        return await self._run(self._client.arm, experiment, user, default=default)
 
     async def feedback(self, metric: str, value: Value, **details: Unpack[Details]) -> None:
         await self._run(self._client.feedback, metric, value, **details)
