@@ -96,6 +96,8 @@ class ExperimentProbe(msgspec.Struct, frozen=True):
     arms: dict[str, ArmProbe]
     without_prompt: int = 0
     """Cases that ran without the prompt that the agent sends, so that an arm was not as it is live."""
+    only_rejected_answer: int = 0
+    """Cases that can fail only by repeating their rejected answer, as there is no judge."""
 
 
 class ProbeReport(msgspec.Struct, frozen=True):
@@ -109,6 +111,8 @@ class ProbeReport(msgspec.Struct, frozen=True):
     """`text`, or `judge:NAME`."""
     experiments: dict[str, ExperimentProbe]
     """With no experiment there is one entry, whose name and whose arm's name are empty."""
+    overridden: int = 0
+    """Cases whose own prompt, model or tools gave way to the ones under test."""
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -206,7 +210,9 @@ def conclude(experiments: Mapping[str, ExperimentProbe], floor: float) -> tuple[
     }
     worse = [name for name, arm in arms.items() if arm.comparison and arm.comparison.verdict == "worse"]
     low = [name for name, arm in arms.items() if arm.below_floor]
+    none = [name for name, arm in arms.items() if arm.pass_rate == 0 and not arm.unknown and name not in worse + low]
     faults = [
+        *([f"{listing(none)} passed no case"] if none else []),
         *([f"{listing(worse)} did worse than control"] if worse else []),
         *([f"{listing(low)} passed less than the floor of {percent(floor)}"] if low else []),
     ]

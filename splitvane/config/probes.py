@@ -18,17 +18,19 @@ class ProbesConfig(ConfigTable):
     """The case set, as JSON Lines. The dashboard adds to it."""
     api: str | None = None
     """What the upstream speaks: `chat`, `responses`, `messages`, or the name of an `[agents]` table. The default is
-    `chat`, or the agent where there is just one."""
+    a case's own, or else `chat`, or the agent where there is just one."""
     path: str | None = None
     """The request path, where it is not that API's usual one. It may have a query."""
     model: str | None = None
-    """The model to ask for, where a case names none."""
+    """The model to ask for, where a case names none or comes from production."""
     prompt: str | None = None
-    """The system prompt that your agent sends, where a case has none. Each arm changes it as it would live."""
+    """The system prompt that your agent sends, where a case has none or comes from production. Each arm changes it
+    as it would live."""
     prompt_file: InputFile | None = None
     """`prompt`, from a file."""
     tools_file: InputFile | None = None
-    """A JSON list of the tools that your agent offers, in any of the three APIs' forms, where a case has none."""
+    """A JSON list of the tools that your agent offers, in any of the three APIs' forms, where a case has none or
+    comes from production."""
     body: dict[str, JsonValue] = {}
     """Other fields that your agent sends, such as `{ temperature = 0.2 }`."""
     headers: dict[str, str] = {}

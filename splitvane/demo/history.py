@@ -11,7 +11,7 @@ from splitvane.config.root import Config
 from splitvane.demo import model
 from splitvane.demo.users import MODEL, Reaction, react
 from splitvane.demo.world import PROMPT, Task
-from splitvane.hub.alerting import daily_probes
+from splitvane.probes import daily
 from splitvane.probes.runner import Prober
 from splitvane.proxy.ids import mint
 from splitvane.records import Batch, Exchange, Observation
@@ -94,9 +94,7 @@ async def _add_probes(store: Store, config: Config, now: float) -> None:
         arms = await prober.run([experiment.arm(experiment.control)], prober.cases, runner)
     for day in range(PROBED_DAYS):
         runs = [replace(run, attempts=run.attempts[day::PROBED_DAYS]) for run in arms[experiment.control]]
-        await store.write(
-            daily_probes.record, experiment.name, {experiment.control: runs}, now - (PROBED_DAYS - day) * DAY
-        )
+        await store.write(daily.record, experiment.name, {experiment.control: runs}, now - (PROBED_DAYS - day) * DAY)
 
 
 async def write(config: Config, seed: int, now: float) -> Past:

@@ -1,22 +1,26 @@
 """Sends one arm's probe requests straight to its upstream, so that no proxy records them."""
 
 import asyncio
+import os
 import time
 import uuid
 from contextlib import suppress
 from typing import NamedTuple
 
 import aiohttp
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from splitvane.analysis.probes.results import Unknown
 from splitvane.plan import Arm, Upstream
-from splitvane.probes.requests import Dialect
-from splitvane.protocols.outbound import authorize, url_for
+from splitvane.probes.cases import Case
+from splitvane.probes.requests import RequestWriter, with_new_task
+from splitvane.protocols.api import Api, Reply
+from splitvane.protocols.outbound import address, authorize
 from splitvane.protocols.reading import ReplyReader
 from splitvane.protocols.request import can_act
 from splitvane.protocols.values import decode, table, text
-from splitvane.scorers.sensitive import mask
+from splitvane.scorers.masking import mask
 from splitvane.transcript import ToolCall, Transcript
 
 TRIES = 3
@@ -33,6 +37,7 @@ class ProbeReply(NamedTuple):
     calls: tuple[ToolCall, ...]
     """Those that this reply asks for, or that an agent ran for it."""
     seconds: float
+    reply: Reply | None = None
 
 
 class _Failure(NamedTuple):
@@ -44,28 +49,27 @@ class _Failure(NamedTuple):
 
 class Caller:
     def __init__(
-        self, session: aiohttp.ClientSession, dialect: Dialect, upstream: Upstream, experiment: str, arm: Arm
+        self, session: aiohttp.ClientSession, writer: RequestWriter, upstream: Upstream, experiment: str, arm: Arm
     ) -> None:
-        self._session, self._dialect = session, dialect
+        self._session, self._writer, self._arm = session, writer, arm
         upstream = arm.change.upstream or upstream
-        upstream = Upstream(upstream.url, upstream.api_key_env or dialect.settings.api_key_env)
-        self.url = url_for(upstream, dialect.path)
+        self.upstream = replace(upstream, api_key_env=upstream.api_key_env or writer.settings.api_key_env)
         self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "splitvane-probe"})
-        self._headers.update(dialect.api.client_headers)
-        self._headers.update(dialect.settings.headers)
+        self._headers.update(writer.settings.headers)
         self._headers.update(arm.change.headers)
         if experiment:
             # An agent may choose its own behaviour by this header, as it can behind the proxy.
             self._headers["X-Splitvane-Arm"] = f"{experiment}={arm.name}"
-        self._ordinary = set(self._headers.values())
-        authorize(self._headers, upstream, dialect.api)
+        # A missing key is raised here, before any call is paid for.
+        authorize(self._headers.copy(), self.upstream, None)
         self._answered, self._failed = False, list[Unknown]()
 
-    async def ask(self, data: bytes) -> ProbeReply | Unknown:
+    async def ask(self, case: Case) -> ProbeReply | Unknown:
         if len(self._failed) >= GIVE_UP_AFTER:
             return self._failed[-1]
-        tried = 1
-        while isinstance(outcome := await self._post(self._dialect.afresh(data)), _Failure):
+        request, tried = self._writer.request(case), 1
+        api, data = request.api, request.apply([self._arm.change])
+        while isinstance(outcome := await self._post(api, request.target, with_new_task(api, data)), _Failure):
             if tried == TRIES or not outcome.retry:
                 if not (self._answered and outcome.status in FAULTS_OF_THE_CASE):
                     self._failed.append(Unknown(outcome.problem))
@@ -75,15 +79,15 @@ class Caller:
         self._answered, self._failed = True, []
         return outcome
 
-    async def _post(self, data: bytes) -> ProbeReply | _Failure:
-        api, started = self._dialect.api, time.monotonic()
-        reading = ReplyReader(api.reply())
-        repeatable = not can_act(api, data)
+    async def _post(self, api: Api, target: str, data: bytes) -> ProbeReply | _Failure:
+        reading, repeatable, started = ReplyReader(api.reply()), not can_act(api, data), time.monotonic()
+        headers = CIMultiDict(api.client_headers)
+        headers.update(self._headers)
         # An agent may count on having an id. No proxy signed this one, so nothing posted under it is recorded.
-        headers = self._headers.copy()
         headers["X-Splitvane-Id"] = uuid.uuid4().hex
+        url = address(self.upstream, api, "POST", target, headers, data)
         try:
-            async with self._session.post(self.url, data=data, headers=headers, allow_redirects=False) as response:
+            async with self._session.post(url, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status >= 300:
                     return await self._refusal(response, repeatable)
                 async for chunk in response.content.iter_any():
@@ -95,22 +99,22 @@ class Caller:
                 f"Cannot connect to {error.host}:{error.port} ({type(error.os_error).__name__}).", retry=True
             )
         except TimeoutError:
-            return _Failure(f"No whole reply came in {self._dialect.settings.timeout_seconds:g} s.")
+            return _Failure(f"No whole reply came in {self._writer.settings.timeout_seconds:g} s.")
         except aiohttp.ClientError:
             return _Failure("The connection broke.", retry=repeatable)
         seconds, reply = time.monotonic() - started, reading.reply
         reading.end()
         if not reply.ok or reply.waiting:
             return _Failure(f"The reply is an error, or not a whole {api.name} reply.", retry=repeatable)
-        return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds)
+        return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds, reply)
 
     async def _refusal(self, response: aiohttp.ClientResponse, repeatable: bool) -> _Failure:
         error = table(decode(await response.content.read(8192))).get("error")
         message = text(table(error).get("message") or error)
-        for secret in set(self._headers.values()) - self._ordinary:
-            message = message.replace(secret.removeprefix("Bearer "), "[secret]")
+        if key := os.environ.get(self.upstream.api_key_env or "", "").strip():
+            message = message.replace(key, "[secret]")
         problem = f"The upstream answered {response.status}" + (f": {mask(message)[:200]}" if message else ".")
-        if response.status in (401, 403) and set(self._headers.values()) == self._ordinary:
+        if response.status in (401, 403) and not key:
             problem += " No key was sent: name its variable in probes.api_key_env, or with --api-key-env."
         wait_seconds = 0.0
         with suppress(ValueError):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -23,11 +23,14 @@ from pydantic import (
 from splitvane.config.base import SettingError
 from splitvane.config.experiments import digest
 from splitvane.config.loading import describe
+from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
 from splitvane.scorers.turns import parsed
 from splitvane.tables.cells import one_spelling
 from splitvane.tables.files import json_lines
 
+PRODUCTION = "production"
+"""The tag of a case that was made from an exchange."""
 ROLES = ("system", "developer", "user", "assistant", "tool")
 _TOOLS = AliasChoices("expected_tools", "expected_tool", "expect_tools", "expected_tool_calls", "expected_calls")
 _ARGUMENTS = AliasChoices("expected_args", "expected_tool_arguments", "expected_tool_args", "arguments")
@@ -133,6 +136,9 @@ class Case(_Strict):
     expected_refusal: bool | None = Field(default=None, validation_alias=_REFUSAL)
     scorers: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()
     """Scorers that must flag nothing, and give at least half marks."""
+    rejected_answer: str = ""
+    """An answer that was found wanting. The same answer again fails."""
+    api: str | None = None
     prompt: str | None = None
     tools: list[dict[str, Any]] | None = None
     model: str | None = None
@@ -179,8 +185,19 @@ class Case(_Strict):
     def expects_nothing(self) -> bool:
         return not (self.key_points or self.expected_tools or self.scorers) and self.expected_refusal is None
 
+    def without(self, keys: Collection[str]) -> Self:
+        """With no prompt, model or tools of its own, as named, so that those of the settings apply."""
+        turns = [turn for turn in self.messages if "prompt" not in keys or turn["role"] not in ("system", "developer")]
+        body = {key: value for key, value in self.body.items() if key not in keys}
+        changes = dict.fromkeys(keys) | {"body": body} | ({} if turns == self.messages else {"input": turns})
+        return self.model_copy(update=changes)
+
     def as_record(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def case_file(config: Config) -> Path:
+    return config.probes.cases if config.probes else config.data / "cases.jsonl"
 
 
 def read(path: Path) -> list[Case]:
@@ -227,6 +244,16 @@ def append(path: Path, new: Sequence[Case]) -> list[Case]:
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}.") from None
     return added
+
+
+def set_key_points(path: Path, case_id: str, points: Sequence[str]) -> None:
+    """Other lines stay as they are."""
+    lines = path.read_bytes().splitlines(keepends=True)
+    for number, record in json_lines(path):
+        if (case := Case.model_validate(record)).id == case_id:
+            case = case.model_copy(update={"key_points": tuple(points)})
+            lines[number - 1] = case.model_dump_json(exclude_defaults=True).encode() + b"\n"
+    path.write_bytes(b"".join(lines))
 
 
 def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:

@@ -5,14 +5,15 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 from splitvane.analysis.probes.results import Checked, Unknown
 from splitvane.analysis.wording import listing, percent
 from splitvane.probes.calls import ProbeReply
 from splitvane.probes.cases import Case, ExpectedTool
 from splitvane.scorers.contract import Score, Unscored
+from splitvane.scorers.masking import mask
 from splitvane.scorers.runner import ScorerRunner
-from splitvane.scorers.sensitive import mask
 from splitvane.scorers.signals import refuses
 from splitvane.scorers.turns import parsed
 from splitvane.transcript import ToolCall, Transcript
@@ -21,7 +22,11 @@ FLAGS = ("hard", "soft")
 """The severities that say something is wrong, and not just unknown."""
 PASS_MARK = 0.5
 KEPT_ANSWER_CHARS = 2000
+SAME_WORDS = 0.85
+_PLACEHOLDER = re.compile(r"\[[a-z_]+\d*\]")
+_DECISIVE = re.compile(r"\d|^(?:no|not|never|cannot)$|n't$")
 _NO_TOOLS = ' No tool was on offer: give --tools-file, or the case\'s "tools".'
+_DIFFERS = "It differs in substance, and not just in wording, from this earlier reply, which was rejected: {!r}"
 
 Miss = str | None
 """Why one expectation was not met, or None where it was."""
@@ -38,6 +43,18 @@ def mentions(answer: str, point: str) -> bool:
     before = r"(?<!\d)(?<!\d\.)" if wanted[:1].isdigit() else "(?<![a-z])" if re.match("[a-z]", wanted) else ""
     after = r"(?!\.?\d*[1-9]|\d)" if wanted[-1:].isdigit() else ""
     return re.search(before + re.escape(wanted) + after, _plain(answer)) is not None
+
+
+def said(transcript: Transcript, calls: Sequence[ToolCall]) -> str:
+    return transcript.answer or transcript.refusal or "; ".join(f"{c.name}({c.arguments or ''})" for c in calls)
+
+
+def _repeats(answer: str, rejected: str, *, loosely: bool) -> bool:
+    """Whether it is the same answer: word for word, or `loosely` with a few other words but no other fact."""
+    new, old = (re.findall(r"[\w']+", _PLACEHOLDER.sub("", _plain(text)))[:2000] for text in (answer, rejected))
+    if new == old or not loosely or any(map(_DECISIVE.search, set(new) ^ set(old))):
+        return new == old
+    return SequenceMatcher(None, new, old).ratio() >= SAME_WORDS
 
 
 def _holds(actual: object, expected: object) -> bool:
@@ -104,9 +121,17 @@ class Checker:
         # Where nothing else could be checked, an answer is the least that is expected.
         if case.expected_refusal is not None or not misses:
             misses.append(_refusal_miss(case, transcript, calls))
-        said = transcript.answer or transcript.refusal or "; ".join(f"{c.name}({c.arguments or ''})" for c in calls)
         # Results end up in CI logs and pull requests. A secret that the cut would split must be seen whole.
-        kept = mask(said[: 8 * KEPT_ANSWER_CHARS])[:KEPT_ANSWER_CHARS]
+        masked = mask(said(transcript, calls)[: 8 * KEPT_ANSWER_CHARS])
+        if rejected := case.rejected_answer[: 8 * KEPT_ANSWER_CHARS]:
+            repeated: bool | Unscored = _repeats(masked, rejected, loosely=case.expects_nothing)
+            if not repeated and case.expects_nothing and self.judge and transcript.answer:
+                met = await self._cover([_DIFFERS.format(rejected[:KEPT_ANSWER_CHARS])], transcript)
+                repeated = met if isinstance(met, Unscored) else not met[0]
+            if isinstance(repeated, Unscored):
+                return Unknown(f"The judge {self.judge} gave no grade ({repeated.reason}).")
+            misses.append("Gave the answer that was rejected." if repeated else None)
+        kept = masked[:KEPT_ANSWER_CHARS]
         return Checked(misses.count(None) / len(misses), tuple(filter(None, misses)), kept, seconds)
 
     async def _cover(self, points: Sequence[str], transcript: Transcript) -> tuple[bool, ...] | Unscored:

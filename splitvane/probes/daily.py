@@ -1,87 +1,82 @@
-"""What the daily probe remembers of one arm, and how a run moves that on. No I/O."""
+"""The daily probe: runs the case set against the arms whose day has come, and stores what it finds."""
 
-from collections.abc import Sequence
-from statistics import fmean
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
-from splitvane.analysis.probes import detector
-from splitvane.analysis.probes.detector import MIN_RUNS, ProbeMemory
-from splitvane.analysis.probes.results import CaseRun, problems, summarise
-from splitvane.analysis.probes.status import ProbeStatus
-from splitvane.analysis.wording import count, listing, moment, percent
-from splitvane.clock import DAY, HOUR, utc
+from splitvane.analysis.probes import daily
+from splitvane.analysis.probes.daily import ProbeSeries
+from splitvane.analysis.probes.results import CaseRun, failures
+from splitvane.analysis.probes.status import FailedCase, ProbeHistory, ProbePoint, ProbeStatus
+from splitvane.clock import utc
+from splitvane.config.root import Config
+from splitvane.errors import UserError
+from splitvane.plan import Experiment
+from splitvane.pricing import Prices
+from splitvane.probes.runner import Prober
+from splitvane.scorers.runner import ScorerRunner
+from splitvane.store import alerts, probes, state
+from splitvane.store.database import Connection, Store
+from splitvane.store.probes import ProbeRun
 
-RETRY_SECONDS = HOUR
-"""After a run in which every call failed."""
-USUALLY = 0.7
-NAMED_CASES = 5
-UNKNOWN_SHARE = 0.2
-"""With more unknown attempts than this, the run has a problem that somebody should hear of."""
-
-
-class ProbeSeries(msgspec.Struct, frozen=True):
-    status: ProbeStatus
-    memory: ProbeMemory = ProbeMemory()
-    last: dict[str, float] = {}
-    """The last run's results."""
-    due_at: float = 0.0
-    accepted_at: float = 0.0
+log = structlog.get_logger()
 
 
-def new_series(experiment: str, arm: str) -> ProbeSeries:
-    return ProbeSeries(ProbeStatus(experiment, arm, summary="It has not run yet."))
+def _load(db: Connection, experiment: str, arm: str) -> ProbeSeries:
+    series = state.load(db, f"probes/{experiment}={arm}", ProbeSeries, daily.new_series(experiment, arm))
+    accepted = alerts.acceptances(db).get("probes")
+    return daily.accept(series, accepted.at) if accepted else series
 
 
-def accept(series: ProbeSeries, at: float) -> ProbeSeries:
-    """Start the baseline again from the last run, if the operator has accepted a new normal since it was started."""
-    if at <= series.accepted_at or series.status.ran_at is None:
-        return replace(series, accepted_at=max(at, series.accepted_at))
-    summary = f"The last run's {percent(series.status.pass_rate)} was accepted, and the new normal is being learned."
-    status = replace(series.status, state="learning", summary=summary, baseline=None, since=None, broken=())
-    return replace(series, status=status, memory=detector.step(ProbeMemory(), series.last, at), accepted_at=at)
+def load_all(db: Connection, experiments: Sequence[Experiment]) -> list[ProbeSeries]:
+    return [_load(db, experiment.name, arm.name) for experiment in experiments for arm in experiment.arms]
 
 
-def advance(series: ProbeSeries, runs: Sequence[CaseRun], now: float) -> ProbeSeries:
-    summary = summarise(runs)
-    problem = None
-    if summary.unknown > UNKNOWN_SHARE * summary.attempts:
-        problem = (
-            f"{summary.unknown:,} of {count(summary.attempts, 'attempt')} gave no result. {next(iter(problems(runs)))}"
-        )
-    status = replace(series.status, ran_at=utc(now), cases=len(runs), pass_rate=summary.pass_rate, problem=problem)
-    results = {run.key: rate for run in runs if (rate := run.pass_rate) is not None}
-    if not results:
-        said = status.summary if status.state == "firing" else "The last run gave no result."
-        return replace(series, status=replace(status, summary=said), due_at=now + RETRY_SECONDS)
+def _save(db: Connection, series: ProbeSeries) -> None:
+    state.save(db, f"probes/{series.status.experiment}={series.status.arm}", series)
 
-    # A case that was edited or removed, or whose arm was, leaves the baseline with its old key.
-    baseline = {run.key: series.memory.baseline[run.key] for run in runs if run.key in series.memory.baseline}
-    usual = detector.normal(baseline, results).rates
-    memory = detector.step(replace(series.memory, baseline=baseline), results, now)
-    status = replace(
+
+def record(db: Connection, experiment: str, arms: Mapping[str, Sequence[CaseRun]], now: float) -> None:
+    """Store a run together with the time of the next, so that a restart neither repeats it nor skips one."""
+    for arm, runs in arms.items():
+        series = daily.advance(_load(db, experiment, arm), runs, now)
+        status = series.status
+        _save(db, series)
+        point = ProbeRun(now, status.pass_rate, status.baseline, status.state == "firing")
+        probes.add_run(db, experiment, arm, point, failures(runs))
+
+
+def _note_problem(db: Connection, experiment: Experiment, problem: str) -> None:
+    for series in load_all(db, [experiment]):
+        if series.status.problem != problem:
+            _save(db, replace(series, status=replace(series.status, problem=problem)))
+
+
+def history(db: Connection, status: ProbeStatus) -> ProbeHistory:
+    runs = probes.runs(db, status.experiment, status.arm)
+    return ProbeHistory(
         status,
-        state="firing" if memory.firing else "watching" if usual else "learning",
-        baseline=fmean(baseline[key].passes / baseline[key].runs for key in usual) if usual else None,
-        since=utc(memory.since) if memory.firing and memory.since else None,
-        broken=tuple(run.id for run in runs if usual.get(run.key, 0) >= USUALLY and results[run.key] < 0.5),
+        tuple(ProbePoint(utc(run.ran_at), *run[1:]) for run in runs),
+        msgspec.json.decode(probes.last_failures(db, status.experiment, status.arm), type=tuple[FailedCase, ...]),
     )
-    watched_rate = fmean(results[key] for key in usual) if usual else None
-    status = replace(status, summary=_describe(status, watched_rate, len(usual)))
-    return replace(series, status=status, memory=memory, last=results, due_at=now + DAY)
 
 
-def _describe(status: ProbeStatus, watched_rate: float | None, watched: int) -> str:
-    if status.state == "learning":
-        passed = f"{percent(status.pass_rate)} of {count(status.cases, 'case')} passed."
-        return f"{passed} A case is watched once it has {MIN_RUNS} daily runs behind it."
-    passed = f"{percent(watched_rate)} of {count(watched, 'watched case')} passed"
-    levels = f"{passed}, against a usual {percent(status.baseline)}."
-    if status.state == "watching":
-        return levels
-    arm = f" of {status.experiment}={status.arm}" if status.experiment else ""
-    more = len(status.broken) - NAMED_CASES
-    named = listing([*status.broken[:NAMED_CASES], *([f"{more:,} more"] if more > 0 else [])])
-    broken = f" These usually pass, and failed: {named}." if named else ""
-    return f"The daily probe{arm} has been worse since {moment(status.since)}. In its last run, {levels}{broken}"
+async def run_if_due(store: Store, config: Config, experiment: Experiment, now: Callable[[], float]) -> None:
+    series, started_at = await store.read(load_all, [experiment]), now()
+    due = tuple(experiment.arm(each.status.arm) for each in series if each.due_at <= started_at)
+    if not (due and config.probes):
+        return
+    experiment = replace(experiment, arms=due)
+    try:
+        prober = await asyncio.to_thread(Prober, config, config.probes)
+        selection = await asyncio.to_thread(prober.select, experiment)
+        async with ScorerRunner(config.scorers, Prices(config.prices), now, retry=True) as runner:
+            arms = await prober.run(due, selection.cases, runner, experiment=experiment.name)
+    except UserError as error:
+        await store.write(_note_problem, experiment, str(error))
+        return
+    await store.write(record, experiment.name, arms, started_at)
+    log.info("probe_ran", experiment=experiment.name, arms=list(arms), cases=len(selection.cases))

@@ -1,85 +1,46 @@
-"""Turns a production exchange into a case, with secrets and personal data masked."""
+"""Turns production exchanges into cases: as they were, for a replay, or masked and with expectations, for a file."""
 
-import json
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from typing import Any
 
-from msgspec.structs import replace
+import msgspec
 
+from splitvane.config.experiments import digest
 from splitvane.config.root import Config
-from splitvane.errors import UserError
-from splitvane.probes.cases import Case
-from splitvane.probes.checks import FLAGS
+from splitvane.errors import NotFoundError, UserError
+from splitvane.probes.cases import PRODUCTION, Case
+from splitvane.probes.checks import FLAGS, said
 from splitvane.protocols.apis import MODEL_APIS
 from splitvane.protocols.chat import CHAT
-from splitvane.scorers.sensitive import mask
+from splitvane.scorers.masking import Masker
 from splitvane.scorers.signals import refuses
-from splitvane.scorers.turns import calls_this_turn, parsed
+from splitvane.scorers.turns import calls_this_turn
+from splitvane.store import exchanges, probes
+from splitvane.store.database import Connection
 from splitvane.store.exchanges import ExchangeDetail
-from splitvane.transcript import Message, Transcript
+from splitvane.store.probes import CaseSource
+from splitvane.transcript import Transcript
 
-SHORTEST_MASKED_USER = 4
-"""A shorter user id, such as 12, would also match words and figures that are not it."""
-
-
-def _masker(user: str | None) -> Callable[[str], str]:
-    if not user or len(user) < SHORTEST_MASKED_USER:
-        return mask
-    pattern = re.compile(rf"(?<!\w){re.escape(user)}(?!\w)", re.ASCII)
-    return lambda text: pattern.sub("[user]", mask(text))
+LOOKED_AT_PER_DRAFT = 5
+"""Repeated questions and conversations that cannot be replayed are passed over, up to this many for each case."""
 
 
-def _masked(value: Any, hide: Callable[[str], str], field: str = "") -> Any:
-    """Mask every value. JSON inside text is masked decoded, so that escapes hide nothing and it stays valid."""
-    if isinstance(value, dict):
-        return {hide(key): _masked(item, hide, key) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, hide, field) for item in value]
-    if isinstance(value, str) and isinstance(inner := parsed(value), dict | list):
-        hidden = _masked(inner, hide)
-        return value if hidden == inner else json.dumps(hidden, ensure_ascii=False)
-    if not isinstance(value, str | int) or isinstance(value, bool):
-        return value
-    # A password is known by the name of its field.
-    label = f"{field}: "
-    text = hide(label + str(value)).removeprefix(hide(label))
-    return value if text == str(value) else text
+class Drafts(msgspec.Struct, frozen=True):
+    cases: list[dict[str, Any]]
+    repeated: int
+    """Exchanges passed over because another case has the same input."""
+    incomplete: int
+    """Exchanges passed over because their transcript lacks some of what the model read."""
 
 
-def _masked_message(message: Message, hide: Callable[[str], str]) -> Message:
-    calls = (
-        replace(call, arguments=_masked(call.arguments, hide), result=_masked(call.result, hide))
-        for call in message.tool_calls
-    )
-    return Message(message.role, _masked(message.text, hide), tuple(calls))
+class Draft(msgspec.Struct, frozen=True):
+    case: Case
+    masked: dict[str, int]
+    """How many values of each kind were masked."""
 
 
-def _asked(detail: ExchangeDetail, transcript: Transcript) -> Sequence[Message]:
-    """The conversation as it was sent, without the calls that an agent then ran inside itself."""
-    if detail.protocol in MODEL_APIS:
-        return transcript.messages
-    return list(dropwhile(lambda message: message.role != "user", reversed(transcript.messages)))[::-1]
-
-
-def _troubles(detail: ExchangeDetail, flagged_by: Sequence[str]) -> Iterator[str]:
-    standing = {given.metric: given.value for given in detail.feedback if given.value is not None or given.withdrawn}
-    yield from (tag for metric, tag in (("thumbs", "down"), ("task_success", "failed")) if standing.get(metric) == 0)
-    if flagged_by:
-        yield "flagged"
-
-
-def _expected(detail: ExchangeDetail, transcript: Transcript) -> dict[str, object]:
-    """Where nobody complained, the agent should go on doing as it did."""
-    calls = transcript.tool_calls if detail.protocol in MODEL_APIS else calls_this_turn(transcript)
-    return {
-        "expected_tools": list(dict.fromkeys(call.name for call in calls)),
-        "expected_refusal": True if refuses(transcript) and not calls else None,
-    }
-
-
-def draft(detail: ExchangeDetail, config: Config) -> Case:
+def _whole_transcript(detail: ExchangeDetail) -> Transcript:
     transcript = detail.transcript
     if transcript is None:
         raise UserError(f"Exchange {detail.id} has no transcript: it was not sampled, or its text has expired.")
@@ -88,29 +49,94 @@ def draft(detail: ExchangeDetail, config: Config) -> Case:
             f"Exchange {detail.id} cannot be replayed, as the model read more than its transcript holds: "
             "a file, history kept by the provider, or text too large to keep. Write the case by hand."
         )
+    return transcript
+
+
+def _request_fields(db: Connection, detail: ExchangeDetail, transcript: Transcript, config: Config) -> dict[str, Any]:
+    """The request as the caller sent it."""
+    asked, is_model = transcript.messages, detail.protocol in MODEL_APIS
+    if not is_model:
+        # The calls that an agent then ran inside itself come last.
+        asked = tuple(dropwhile(lambda message: message.role != "user", reversed(asked)))[::-1]
+    messages, model = CHAT.write_messages(asked), detail.model
+    arms = (config.experiments[name].arms.get(arm) for name, arm in detail.arms.items() if name in config.experiments)
+    if is_model and (model is None or any(arm and arm.model for arm in arms)):
+        # The reply names the model that was served, which was an arm's and not the caller's.
+        theirs = [arm.model for table in config.experiments.values() for arm in table.arms.values() if arm.model]
+        model = probes.usual_model(db, detail.protocol, theirs) or model
+    return {
+        "id": detail.id,
+        "input": messages[0]["content"] if len(messages) == 1 else messages,
+        "api": detail.protocol if is_model else None,
+        "prompt": transcript.prompt if transcript.caller_prompt is None else transcript.caller_prompt,
+        "tools": list(map(CHAT.write_tool, transcript.tools)),
+        "model": model,
+    }
+
+
+def as_sent(db: Connection, detail: ExchangeDetail, config: Config) -> Case:
+    """Unmasked, so it must not be written to a file."""
+    return Case.model_validate(_request_fields(db, detail, _whole_transcript(detail), config))
+
+
+def _troubles(detail: ExchangeDetail, flagged_by: Sequence[str]) -> Iterator[str]:
+    latest = {given.metric: given.value for given in detail.feedback if given.value is not None or given.withdrawn}
+    yield from (tag for metric, tag in (("thumbs", "down"), ("task_success", "failed")) if latest.get(metric) == 0)
+    if flagged_by:
+        yield "flagged"
+
+
+def draft(db: Connection, exchange_id: str, config: Config, key_points: Sequence[str] = ()) -> Draft:
+    """`key_points` say what the right answer needs."""
+    detail = exchanges.describe(db, exchange_id)
+    if detail is None:
+        raise NotFoundError(f'There is no exchange "{exchange_id}".')
     flagged_by = [
         name
         for name, score in detail.scores.items()
         if name in config.scorers
         and any(finding["severity"] in FLAGS for finding in (score.detail or {}).get("findings", ()))
     ]
-    troubles = list(_troubles(detail, flagged_by))
-    hide = _masker(detail.user)
-    messages = CHAT.write_messages([_masked_message(message, hide) for message in _asked(detail, transcript)])
-    notes = [f"The user said: {hide(given.comment)}" for given in detail.feedback if given.comment]
-    if transcript.answer:
-        notes.append(f"The answer was: {_masked(transcript.answer, hide)}")
-    # The reply names the model that was served, which may be an arm's and not the caller's.
-    arm_models = any(arm.model for table in config.experiments.values() for arm in table.arms.values())
-    fields = {
-        "id": detail.id,
-        "input": messages[0]["content"] if len(messages) == 1 else messages,
-        "category": hide(detail.segment or "general"),
-        "tags": ["production", *troubles],
+    troubles, masker = list(_troubles(detail, flagged_by)), Masker([detail.user])
+    # Roles are left out of the masking, since a user's id may be "user".
+    content = msgspec.to_builtins(_whole_transcript(detail))
+    roles = [message.pop("role") for message in content["messages"]]
+    content, segment, comments = masker([content, detail.segment, [given.comment for given in detail.feedback]])
+    content["messages"] = [turn | {"role": role} for turn, role in zip(content["messages"], roles, strict=True)]
+    transcript = msgspec.convert(content, Transcript)
+    calls = transcript.tool_calls if detail.protocol in MODEL_APIS else calls_this_turn(transcript)
+    notes = [f"The user said: {comment}" for comment in comments if comment]
+    fields = _request_fields(db, detail, transcript, config) | {
+        "category": segment or "general",
+        "tags": [PRODUCTION, *troubles],
+        "key_points": key_points,
         "scorers": flagged_by,
-        "prompt": hide(transcript.prompt if transcript.caller_prompt is None else transcript.caller_prompt),
-        "tools": [_masked(CHAT.write_tool(tool), mask) for tool in transcript.tools],
-        "model": None if arm_models or (config.probes and config.probes.model) else detail.model,
-        "note": "\n".join(notes),
     }
-    return Case.model_validate(fields | ({} if troubles else _expected(detail, transcript)))
+    if troubles:
+        fields["rejected_answer"] = said(transcript, calls)
+    elif not key_points:
+        # Where nobody complained, the agent should go on doing as it did.
+        fields["expected_tools"] = list(dict.fromkeys(call.name for call in calls))
+        fields["expected_refusal"] = True if refuses(transcript) and not calls else None
+    if transcript.answer and not troubles:
+        notes.append(f"The answer was: {transcript.answer}")
+    masked = {str(kind): number for kind, number in masker.masked.items()}
+    return Draft(Case.model_validate(fields | {"note": "\n".join(notes)}), masked)
+
+
+def drafts(
+    db: Connection, config: Config, sources: Sequence[CaseSource], since: float, seed: int, limit: int
+) -> Drafts:
+    found, repeated, incomplete = dict[str, dict[str, Any]](), 0, 0
+    for exchange_id in probes.candidates(db, sources, since, seed, limit * LOOKED_AT_PER_DRAFT):
+        if len(found) == limit:
+            break
+        try:
+            case = draft(db, exchange_id, config).case
+        except UserError:
+            incomplete += 1
+            continue
+        key = digest([case.input, case.prompt])
+        repeated += key in found
+        found.setdefault(key, case.as_record())
+    return Drafts(list(found.values()), repeated, incomplete)

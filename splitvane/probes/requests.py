@@ -3,25 +3,23 @@
 import json
 import re
 import secrets
-from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import jmespath
 
 from splitvane.config.probes import ProbesConfig
 from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
-from splitvane.plan import Agent
+from splitvane.plan import Agent, Experiment
 from splitvane.probes.cases import Case
 from splitvane.protocols.agent import AgentApi
 from splitvane.protocols.api import Api, ModelApi
 from splitvane.protocols.apis import MODEL_APIS
 from splitvane.protocols.body import merge, nested
 from splitvane.protocols.chat import CHAT, transcript_of
+from splitvane.protocols.request import Request
 from splitvane.protocols.values import Json
-from splitvane.transcript import Message
 
 _DOTTED = re.compile(r"\w+(?:\.\w+)*")
 
@@ -51,56 +49,63 @@ def _agent_body(agent: Agent, case: Case, question: str) -> Json:
     return body
 
 
-@dataclass(frozen=True)
-class Dialect:
-    api: Api
-    path: str
-    settings: ProbesConfig
-
-    @classmethod
-    def of(cls, config: Config, settings: ProbesConfig) -> Self:
+class RequestWriter:
+    def __init__(self, config: Config, settings: ProbesConfig) -> None:
+        self.settings = settings
         agents = dict(zip(config.agents, config.planned().agents, strict=True))
-        known = MODEL_APIS | {name: AgentApi(agent) for name, agent in agents.items()}
-        name = settings.api or (next(iter(agents)) if len(agents) == 1 else "chat")
-        if name not in known:
-            raise UserError(f'probes.api is "{name}", which is no API or agent. {choices(name, known)}')
-        api = known[name]
-        path = api.usual_path
-        if settings.path is None and re.search(r"[*?\[]", path):
-            raise UserError(f'agents.{name}.path is the pattern "{path}". Set probes.path to the one path to call.')
-        return cls(api, settings.path or path, settings)
+        self._apis = MODEL_APIS | {name: AgentApi(agent) for name, agent in agents.items()}
+        self._default = next(iter(agents)) if len(agents) == 1 else "chat"
+
+    def api(self, case: Case) -> Api:
+        name = self.settings.api or case.api or self._default
+        if name not in self._apis:
+            key = "probes.api" if self.settings.api else f'The api of case "{case.id}"'
+            raise UserError(f'{key} is "{name}", which is no API or agent. {choices(name, self._apis)}')
+        return self._apis[name]
+
+    def path(self, case: Case) -> str:
+        path = self.api(case).usual_path
+        if self.settings.path is None and re.search(r"[*?\[]", path):
+            raise UserError(f'The agent\'s path is the pattern "{path}". Set probes.path to the one path to call.')
+        return self.settings.path or path
 
     def prompt(self, case: Case) -> str | None:
         """The system prompt that the agent would send. None where nobody has said."""
         own = transcript_of(case.messages, "").prompt or case.prompt
         return self.settings.system_prompt if own is None else own
 
-    def request(self, case: Case) -> bytes:
+    def body(self, case: Case) -> bytes:
         """The body before any arm changes it."""
-        said, prompt = transcript_of(case.messages, ""), self.prompt(case)
-        body: dict[str, Any] = dict(self.api.required_fields)
+        api, said, prompt = self.api(case), transcript_of(case.messages, ""), self.prompt(case)
+        body: dict[str, Any] = dict(api.required_fields)
         merge(body, deepcopy(self.settings.body))
-        if isinstance(self.api, AgentApi):
-            merge(body, _agent_body(self.api.agent, case, said.question))
-        else:
-            if said.unseen and self.api is not CHAT:
+        if isinstance(api, AgentApi):
+            merge(body, _agent_body(api.agent, case, said.question))
+        elif isinstance(api, ModelApi):
+            if said.unseen and api is not CHAT:
                 raise UserError(f'Case "{case.id}" holds more than text, which can be sent only with api = "chat".')
-            body |= self._conversation(case, said.messages)
+            tools = [_tool_for(api, tool) for tool in (self.settings.tools if case.tools is None else case.tools)]
+            turns = list(case.messages) if api is CHAT else api.write_messages(said.messages)
+            body |= api.write(case.model or self.settings.model, turns, tools)
             merge(body, deepcopy(case.body))
-        if prompt and not self.api.prompt(body, leading=False):
-            self.api.add_prompt(body, prompt)
+        if prompt and not api.prompt(body, leading=False):
+            api.add_prompt(body, prompt)
         return json.dumps(body).encode()
 
-    def _conversation(self, case: Case, messages: Sequence[Message]) -> Json:
-        api, tools = self.api, self.settings.tools if case.tools is None else case.tools
-        assert isinstance(api, ModelApi)
-        turns = list(case.messages) if api is CHAT else api.write_messages(messages)
-        return api.write(case.model or self.settings.model, turns, [_tool_for(api, tool) for tool in tools])
+    def request(self, case: Case) -> Request:
+        return Request(self.api(case), self.body(case), self.path(case))
 
-    def afresh(self, data: bytes) -> bytes:
-        """The request in a conversation of its own, so that an agent does not remember one attempt in the next."""
-        place = self.api.agent.task if isinstance(self.api, AgentApi) else None
-        if not place or not _DOTTED.fullmatch(place) or jmespath.search(place, body := json.loads(data)):
-            return data
-        merge(body, nested(place.split("."), f"probe-{secrets.token_hex(8)}"))
-        return json.dumps(body).encode()
+    def fits(self, case: Case, experiment: Experiment) -> bool:
+        """Whether its prompt is one that the experiment applies to."""
+        request = self.request(case)
+        holds = all(map(request.prompt_holds, experiment.match.passages))
+        return holds and not any(map(request.misfit, experiment.templates))
+
+
+def with_new_task(api: Api, data: bytes) -> bytes:
+    """The request in a conversation of its own, so that an agent does not remember one attempt in the next."""
+    place = api.agent.task if isinstance(api, AgentApi) else None
+    if not place or not _DOTTED.fullmatch(place) or jmespath.search(place, body := json.loads(data)):
+        return data
+    merge(body, nested(place.split("."), f"probe-{secrets.token_hex(8)}"))
+    return json.dumps(body).encode()

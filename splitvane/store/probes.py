@@ -8,7 +8,7 @@ from splitvane.store.database import Connection, scalar
 from splitvane.store.texts import Text
 from splitvane.transcript import pack, unpack
 
-Source = Literal["down", "failed", "flagged", "sample"]
+CaseSource = Literal["down", "failed", "flagged", "sample"]
 
 HISTORY_RUNS = 365
 
@@ -43,6 +43,18 @@ def last_failures(db: Connection, experiment: str, arm: str) -> bytes:
     return unpack(body) if body else b"[]"
 
 
+def usual_model(db: Connection, protocol: str, other_than: Sequence[str]) -> str | None:
+    """The model that has answered most often in this API, preferring one that no arm asked for."""
+    model: str | None = scalar(
+        db,
+        """SELECT first(model ORDER BY unchanged DESC, list_contains(?::VARCHAR[], model), answers DESC) FROM (
+            SELECT model, len(versions) = 0 AS unchanged, count(*) AS answers FROM exchanges
+            WHERE protocol = ? AND model IS NOT NULL GROUP BY ALL)""",
+        [list(other_than), protocol],
+    )
+    return model
+
+
 _TROUBLED = {
     "down": "SELECT exchange_id FROM memory.outcomes WHERE metric = 'thumbs' AND value = 0 AND level <> 'user'",
     "failed": "SELECT exchange_id FROM memory.outcomes WHERE metric = 'task_success' AND value = 0 AND level <> 'user'",
@@ -50,7 +62,7 @@ _TROUBLED = {
 }
 
 
-def candidates(db: Connection, sources: Sequence[Source], since: float, seed: int, limit: int) -> list[str]:
+def candidates(db: Connection, sources: Sequence[CaseSource], since: float, seed: int, limit: int) -> list[str]:
     """Exchanges that still have a transcript: troubled ones newest first, or else a sample.
 
     Every prefix of the sample holds each segment in proportion to its traffic, after one of each.

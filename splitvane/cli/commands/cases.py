@@ -61,7 +61,7 @@ def cases(
     if not made:
         lines.append("No stored conversation fits. Try `--from sample`, and check that [transcripts] keeps some.")
     if bare := sum(case.expects_nothing for case in new):
-        lines.append(f"{count(bare, 'case')} would pass on any answer but a refusal. Add key_points there.")
+        lines.append(f"{count(bare, 'case')} do not say what a good answer needs. Add key_points there.")
     if new:
         lines.append("Read them before you share them: masking works by pattern, and misses names and addresses.")
     click.echo("\n".join(lines), err=True)

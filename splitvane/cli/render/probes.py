@@ -84,6 +84,8 @@ def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> 
         )
     if bare := experiment.without_expectations:
         yield Line(f"With no expectations, {count(bare, 'case')} would pass on any answer but a refusal.", "warning")
+    if weak := experiment.only_rejected_answer:
+        yield Line(f"{count(weak, 'case')} would pass on a reworded bad answer. Add key_points, or a judge.", "warning")
     for arm_name, arm in experiment.arms.items():
         yield from _troubles(arm_name, arm)
     for arm_name, arm in experiment.arms.items():
@@ -92,6 +94,8 @@ def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> 
 
 
 def blocks(report: ProbeReport) -> Iterator[Block]:
+    if report.overridden:
+        yield Line(f"In {count(report.overridden, 'case')}, the prompt, model or tools given replace the case's own.")
     for name, experiment in report.experiments.items():
         yield from _experiment(name, experiment, report)
     yield Line(report.reason, "invalid" if report.exit_status else "ship")

@@ -1,5 +1,9 @@
 """The progress bar of commands that work through many calls."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -15,3 +19,10 @@ def progress_bar() -> Progress:
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
+
+
+@contextmanager
+def progress_steps(title: str) -> Iterator[Callable[[int], Callable[[], None]]]:
+    """A function that takes the number of steps, and gives the function to call after each."""
+    with progress_bar() as bar:
+        yield lambda total: partial(bar.advance, bar.add_task(title, total=total))

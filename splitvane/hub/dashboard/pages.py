@@ -1,5 +1,6 @@
 """The dashboard's routes."""
 
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -17,6 +18,7 @@ from splitvane.hub.dashboard.labelling import Labelling
 from splitvane.hub.dashboard.rendering import Renderer
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
+from splitvane.probes.drafts import draft
 from splitvane.store import answers, exchanges
 
 LATE_SECONDS = 900
@@ -107,7 +109,10 @@ class Dashboard:
         exchange = await self._hub.store.read(exchanges.describe, request.match_info["id"])
         if exchange is None:
             raise NotFoundError("No stored exchange has that id. It may be too new, or its user may have been erased.")
-        return self._page("answer.html", view=answer_view(exchange))
+        case = None
+        with suppress(UserError):
+            case = await self._hub.store.read(draft, exchange.id, self._hub.config)
+        return self._page("answer.html", view=answer_view(exchange), draft=case)
 
     async def _label(self, request: web.Request) -> web.Response:
         return self._page("labelling.html", view=await self._labelling.view(request))
