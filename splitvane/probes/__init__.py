@@ -1,5 +1,5 @@
-"""Running a case set, which needs no store and so also serves `splitvane probe`.
+"""Asks arms for answers that no user sees. Nothing here needs a hub.
 
-`cases` reads and samples the file, in any of its `spellings`, and `runner` takes each case through `requests`, `calls`
-and `checks` under each arm. `daily` follows an arm from run to run, and `drafts` makes new cases from production.
+`cases` reads and samples a case set, and `drafts` makes cases from production. `runner` takes each case through
+`requests`, `calls` and `checks` under each arm, and `daily` does that once a day.
 """

@@ -103,7 +103,7 @@ class Checker:
     """The upstream is an agent, which needs no tools in the request."""
 
     async def check(self, case: Case, answer: ProbeReply) -> Checked | Unknown:
-        transcript, calls, seconds = answer
+        transcript, calls, seconds, _ = answer
         hint = "" if self.own_tools or transcript.tools or calls else _NO_TOOLS
         misses = [(miss := _tool_miss(expected, calls)) and miss + hint for expected in case.expected_tools]
         covered = await self._cover(case.key_points, transcript)
@@ -126,8 +126,8 @@ class Checker:
         if rejected := case.rejected_answer[: 8 * KEPT_ANSWER_CHARS]:
             repeated: bool | Unscored = _repeats(masked, rejected, loosely=case.expects_nothing)
             if not repeated and case.expects_nothing and self.judge and transcript.answer:
-                met = await self._cover([_DIFFERS.format(rejected[:KEPT_ANSWER_CHARS])], transcript)
-                repeated = met if isinstance(met, Unscored) else not met[0]
+                differs = await self._cover([_DIFFERS.format(rejected[:KEPT_ANSWER_CHARS])], transcript)
+                repeated = differs if isinstance(differs, Unscored) else not differs[0]
             if isinstance(repeated, Unscored):
                 return Unknown(f"The judge {self.judge} gave no grade ({repeated.reason}).")
             misses.append("Gave the answer that was rejected." if repeated else None)

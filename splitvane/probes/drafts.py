@@ -101,7 +101,8 @@ def draft(db: Connection, exchange_id: str, config: Config, key_points: Sequence
     # Roles are left out of the masking, since a user's id may be "user".
     content = msgspec.to_builtins(_whole_transcript(detail))
     roles = [message.pop("role") for message in content["messages"]]
-    content, segment, comments = masker([content, detail.segment, [given.comment for given in detail.feedback]])
+    texts: list[Any] = [content, detail.segment, [given.comment for given in detail.feedback]]
+    content, segment, comments = masker(texts)
     content["messages"] = [turn | {"role": role} for turn, role in zip(content["messages"], roles, strict=True)]
     transcript = msgspec.convert(content, Transcript)
     calls = transcript.tool_calls if detail.protocol in MODEL_APIS else calls_this_turn(transcript)

@@ -118,3 +118,54 @@ async def test_a_judge_that_never_answers_is_not_waited_for_on_every_case(probe,
         result = await probe("--sample", "20", arms=judge.table(more="timeout_seconds = 0.05"))
 
     assert (result.exit_code, "judge_timeout" in result.stdout, len(judge.bodies) < 30) == (2, True, True)
+
+
+def write_cases(folder, *cases):
+    (folder / "cases.jsonl").write_text("\n".join(json.dumps({"id": n} | case) for n, case in enumerate(cases)))
+
+
+async def test_the_prompt_file_is_what_is_tested_whatever_prompt_a_case_holds(probe, upstream, tmp_path):
+    turns = [{"role": "system", "content": "Old."}, {"role": "user", "content": "?"}]
+    write_cases(tmp_path, {"input": "?", "prompt": "Old."}, {"input": turns})
+    (broken := tmp_path / "broken.md").write_text("Broken.")
+    upstream.answer = lambda seen: "yes" if "Old." in seen.prompt else ""
+
+    result = await probe("--prompt-file", str(broken))
+
+    assert {seen.prompt for seen in upstream.seen} == {"Broken.", "Broken.\n\nBe brief."}
+    assert result.exit_code == 1
+
+
+async def test_the_configs_prompt_replaces_that_of_a_case_from_production_only(probe, upstream, tmp_path):
+    write_cases(tmp_path, {"input": "?", "prompt": "Past.", "tags": ["production"]}, {"input": "?", "prompt": "Own."})
+
+    await probe(arms='[probes]\nprompt = "Today."')
+
+    assert {seen.prompt for seen in upstream.seen} == {"Today.", "Own."}
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ("You may send it back within 7 days of the day on which it came to you.", 1),
+        ("Sure! you may send it back within 7 days of the day on which it **came** to you", 1),
+        ("You may send it back within 30 days of the day on which it came to you.", 0),
+    ],
+)
+async def test_a_rejected_answer_fails_when_it_comes_again(probe, upstream, tmp_path, answer, status):
+    rejected = "You may send it back within 7 days of the day on which it came to you."
+    write_cases(tmp_path, {"input": "?", "rejected_answer": rejected})
+    upstream.answer = lambda seen: answer
+
+    assert (await probe(arms="")).exit_code == status
+
+
+async def test_with_no_case_set_named_it_runs_the_one_that_the_dashboard_writes(probe, upstream, tmp_path):
+    (tmp_path / "data").mkdir()
+    write_cases(tmp_path / "data", {"input": "From the page"})
+    (config := tmp_path / "splitvane.toml").write_text(f'upstream = "{upstream.url}"\ndata = "data"')
+
+    result = await asyncio.to_thread(CliRunner().invoke, main, ["probe", "-c", str(config)])
+
+    assert result.exit_code == 0
+    assert upstream.seen[0].json["messages"][0]["content"] == "From the page"

@@ -76,4 +76,4 @@ async def test_a_secret_in_an_answer_does_not_reach_the_results():
     key = "sk-proj-" + "a1B2c3D4e5" * 5
     checked = await check(f"Use {key}", ToolCall("f", f'{{"x": "{key}"}}'), expected_tools={"f": {"x": 1}})
 
-    assert (checked.answer, "a1B2" in str(checked)) == ("Use [secret]", False)
+    assert (checked.answer, "a1B2" in str(checked)) == ("Use [secret_1]", False)

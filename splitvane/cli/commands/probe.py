@@ -53,8 +53,8 @@ def probe(
 ) -> None:
     """Run CASES, or the config's case set, against each arm's upstream. It needs no running splitvane.
 
-    The exit status is 0 when all is well, 1 when a challenger is worse than control or an arm passes nothing or is below
-    the floor, and 2 when the probe could not run, or some of its calls failed.
+    The exit status is 0 when all is well; 1 when a challenger is worse than control, or an arm passes nothing or is
+    below the floor; and 2 when the probe could not run, or some of its calls failed.
     """
     config = load(config_path)
     settings = probe_settings(config, **overrides)

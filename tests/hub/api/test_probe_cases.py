@@ -108,3 +108,26 @@ async def test_a_sample_is_stratified_by_segment_and_follows_its_seed(hub):
 
     assert Counter(case["category"] for case in first["cases"]) == {"big": 14, "small": 5, "rare": 1}
     assert first == again != other
+
+
+async def test_a_case_names_the_callers_model_and_api_though_an_arm_changed_the_model(tmp_path):
+    async with local_hub(tmp_path, TWO_ARMS + 'model = "small"\n') as hub:
+        changed = hub.exchange("bo", "candidate", model="small", protocol="messages", transcript=asking("Hi"))
+        await hub.add(hub.exchange("ada", model="large", protocol="messages"), changed)
+
+        (case,) = (await drafts(hub, sources=["sample"]))["cases"]
+
+    assert case["model"] == "large"
+    assert case["api"] == "messages"
+
+
+async def test_a_down_voted_case_keeps_the_rejected_answer_and_takes_key_points_later(hub, tmp_path):
+    exchange = hub.exchange("ada", transcript=asking("How long?", "A week."))
+    await hub.add(exchange, hub.feedback("thumbs", 0, id=exchange.id))
+
+    await hub.client.post("/api/cases", json={"id": exchange.id})
+    await hub.client.post("/api/cases", json={"id": exchange.id, "key_points": "30 days\r\n\r\nreceipt"})
+
+    (case,) = read(tmp_path / "cases.jsonl")
+    assert case.rejected_answer == "A week."
+    assert case.key_points == ("30 days", "receipt")

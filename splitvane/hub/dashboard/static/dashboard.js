@@ -6,7 +6,7 @@ const REFRESH_MILLISECONDS = 10_000;
 const READERS = { number: Number, percent: (text) => Number(text) / 100, json: JSON.parse };
 
 function bodyOf(form, submitter) {
-  const fields = [...form.querySelectorAll("input[name], select[name]"), submitter].filter((field) => field?.name);
+  const fields = [...form.querySelectorAll("input[name], select[name], textarea[name]"), submitter].filter((field) => field?.name);
   return Object.fromEntries(fields.map((field) => [field.name, (READERS[field.dataset.type] ?? String)(field.value)]));
 }
 
@@ -85,7 +85,7 @@ document.addEventListener("click", async (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select, textarea")) return;
   const control = document.querySelector(`[aria-keyshortcuts~="${CSS.escape(event.key.toLowerCase())}"]`);
   if (control) {
     event.preventDefault();
