@@ -15,11 +15,11 @@ from splitvane.analysis.probes.results import Unknown
 from splitvane.plan import Arm, Upstream
 from splitvane.probes.cases import Case
 from splitvane.probes.requests import RequestWriter, with_new_task
-from splitvane.protocols.api import Api, Reply
 from splitvane.protocols.outbound import address, authorize
 from splitvane.protocols.reading import ReplyReader
-from splitvane.protocols.request import can_act
+from splitvane.protocols.request import Request, can_act
 from splitvane.protocols.values import decode, table, text
+from splitvane.records import Billing, Exchange
 from splitvane.scorers.masking import mask
 from splitvane.transcript import ToolCall, Transcript
 
@@ -37,7 +37,8 @@ class ProbeReply(NamedTuple):
     calls: tuple[ToolCall, ...]
     """Those that this reply asks for, or that an agent ran for it."""
     seconds: float
-    reply: Reply | None = None
+    record: Exchange | None = None
+    """Its usage and length, as the proxy would record them."""
 
 
 class _Failure(NamedTuple):
@@ -68,8 +69,8 @@ class Caller:
         if len(self._failed) >= GIVE_UP_AFTER:
             return self._failed[-1]
         request, tried = self._writer.request(case), 1
-        api, data = request.api, request.apply([self._arm.change])
-        while isinstance(outcome := await self._post(api, request.target, with_new_task(api, data)), _Failure):
+        data = request.apply([self._arm.change])
+        while isinstance(outcome := await self._post(request, with_new_task(request.api, data)), _Failure):
             if tried == TRIES or not outcome.retry:
                 if not (self._answered and outcome.status in FAULTS_OF_THE_CASE):
                     self._failed.append(Unknown(outcome.problem))
@@ -79,13 +80,14 @@ class Caller:
         self._answered, self._failed = True, []
         return outcome
 
-    async def _post(self, api: Api, target: str, data: bytes) -> ProbeReply | _Failure:
+    async def _post(self, request: Request, data: bytes) -> ProbeReply | _Failure:
+        api = request.api
         reading, repeatable, started = ReplyReader(api.reply()), not can_act(api, data), time.monotonic()
         headers = CIMultiDict(api.client_headers)
         headers.update(self._headers)
         # An agent may count on having an id. No proxy signed this one, so nothing posted under it is recorded.
         headers["X-Splitvane-Id"] = uuid.uuid4().hex
-        url = address(self.upstream, api, "POST", target, headers, data)
+        url = address(self.upstream, api, "POST", request.target, headers, data)
         try:
             async with self._session.post(url, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status >= 300:
@@ -106,7 +108,10 @@ class Caller:
         reading.end()
         if not reply.ok or reply.waiting:
             return _Failure(f"The reply is an error, or not a whole {api.name} reply.", retry=repeatable)
-        return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds, reply)
+        record = Exchange("", time.time(), model=request.model, latency_seconds=seconds)
+        record.billing = Billing(self.upstream.url, terms=api.price_terms(request.body))
+        reply.fill(record)
+        return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds, record)
 
     async def _refusal(self, response: aiohttp.ClientResponse, repeatable: bool) -> _Failure:
         error = table(decode(await response.content.read(8192))).get("error")

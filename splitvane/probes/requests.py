@@ -74,8 +74,8 @@ class RequestWriter:
         own = transcript_of(case.messages, "").prompt or case.prompt
         return self.settings.system_prompt if own is None else own
 
-    def body(self, case: Case) -> bytes:
-        """The body before any arm changes it."""
+    def request(self, case: Case) -> Request:
+        """The request before any arm changes it."""
         api, said, prompt = self.api(case), transcript_of(case.messages, ""), self.prompt(case)
         body: dict[str, Any] = dict(api.required_fields)
         merge(body, deepcopy(self.settings.body))
@@ -90,15 +90,13 @@ class RequestWriter:
             merge(body, deepcopy(case.body))
         if prompt and not api.prompt(body, leading=False):
             api.add_prompt(body, prompt)
-        return json.dumps(body).encode()
-
-    def request(self, case: Case) -> Request:
-        return Request(self.api(case), self.body(case), self.path(case))
+        path = api.aim(body, self.path(case)) if isinstance(api, ModelApi) else self.path(case)
+        return Request(api, json.dumps(body).encode(), path)
 
     def fits(self, case: Case, experiment: Experiment) -> bool:
-        """Whether its prompt is one that the experiment applies to."""
+        """Whether its prompt and tools are ones that the experiment applies to."""
         request = self.request(case)
-        holds = all(map(request.prompt_holds, experiment.match.passages))
+        holds = all(map(request.prompt_holds, experiment.match.passages)) and request.declares(experiment.match.tools)
         return holds and not any(map(request.misfit, experiment.templates))
 
 

@@ -88,9 +88,13 @@ class Prober:
         bare = {case.id: case for case in self.cases if self._writer.prompt(case) is None}
         stand_in = example_prompt(experiment.templates, passages)
         eligible = [case for case in self.cases if self._writer.fits(case, experiment)] or [
-            case.model_copy(update={"prompt": stand_in}) for case in bare.values()
+            filled
+            for case in bare.values()
+            if self._writer.fits(filled := case.model_copy(update={"prompt": stand_in}), experiment)
         ]
         if not eligible:
+            if tools := experiment.match.tools:
+                raise UserError(f"No case has the prompt and the tools ({', '.join(tools)}) of {experiment.name}.")
             wanted = f'contain "{passages[0]}"' if passages else "fit its template"
             raise UserError(
                 f"{experiment.name} applies only to prompts that {wanted}, and no case has one. "
@@ -104,8 +108,9 @@ class Prober:
     def _key(self, case: Case, arm: Arm, upstream: Upstream) -> str:
         """A hash of all on our side that decides whether the case passes."""
         graders = [*case.scorers, *([self.judge] if self.judge and (case.key_points or case.rejected_answer) else [])]
-        url = url_for(upstream, self._writer.path(case))
-        asked = [hashlib.sha256(self._writer.body(case)).hexdigest(), url, self._settings.headers, arm.version]
+        request = self._writer.request(case)
+        url = url_for(upstream, request.target)
+        asked = [hashlib.sha256(request.apply([])).hexdigest(), url, self._settings.headers, arm.version]
         expected = case.model_dump(include={"id", "key_points", "expected_tools", "expected_refusal"})
         expected |= case.model_dump(include={"rejected_answer"}, exclude_defaults=True)
         return digest([asked, expected, [registry.version(name, self._scorers) for name in graders]])
