@@ -18,7 +18,7 @@ from benchmarks.peers.contenders import CONTENDERS, Contender
 from benchmarks.peers.load import Endpoint
 from benchmarks.peers.measures import Running, percentiles_ms, run
 from benchmarks.peers.tables import NAMES, Figures
-from benchmarks.peers.workloads import WORKLOADS
+from benchmarks.peers.workloads import OTHER_APIS, WORKLOADS
 from tests.support.needs import free_port
 
 PARTS = ("apis", "latency", "memory")
@@ -49,7 +49,7 @@ async def measure_throughput(proxies: dict[str, Running], chosen: argparse.Names
         for workload in workloads:
             turns = [(name, workload) for name in proxies]
             if "splitvane" in proxies and "apis" not in chosen.skip:
-                turns[:0] = [("splitvane", replace(workload, api=api)) for api in ("responses", "messages")]
+                turns[:0] = [("splitvane", replace(workload, api=api)) for api in OTHER_APIS]
             # Every other round runs backwards, so that a drifting machine favours nobody.
             for name, work in reversed(turns) if number % 2 else turns:
                 # Streams use so little CPU that a short run would turn on whether one of the hub's passes fell in it.

@@ -36,7 +36,8 @@ class Load:
         self._port, self._workload = endpoint.port, workload
         self._body = workload.body(endpoint.model)
         self._head = (
-            f"POST {endpoint.prefix}{PATHS[workload.api]} HTTP/1.1\r\nHost: 127.0.0.1:{endpoint.port}\r\n"
+            f"POST {endpoint.prefix}{PATHS[workload.api][workload.stream]} HTTP/1.1\r\n"
+            f"Host: 127.0.0.1:{endpoint.port}\r\n"
             f"Accept: application/json\r\nAuthorization: Bearer {endpoint.key}\r\nUser-Agent: benchmark\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(self._body)}\r\nX-User-Id: user-%d\r\n\r\n"
         ).encode()

@@ -10,6 +10,7 @@ from typing import Any
 import uvloop
 
 from benchmarks.peers.workloads import CHUNK_SECONDS, CHUNKS, HOLD, PATHS, answer_pieces, encode
+from tests.support.replies import converse, converse_stream
 
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 _VERSION = re.compile(rb"prompt-version-(.)")
@@ -56,7 +57,22 @@ def _messages(pieces: list[str]) -> Replies:
     return whole, [{"type": "message_start", "message": head}, block], deltas, ending
 
 
-_APIS = {PATHS["chat"]: _chat, PATHS["responses"]: _responses, PATHS["messages"]: _messages}
+def _gemini(pieces: list[str]) -> Replies:
+    def chunk(text: str, **ending: str) -> dict[str, Any]:
+        usage = {"promptTokenCount": 250, "candidatesTokenCount": len(pieces), "totalTokenCount": 250 + len(pieces)}
+        candidate = {"content": {"parts": [{"text": text}], "role": "model"}, "index": 0} | ending
+        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": "mock", "responseId": "0123456789"}
+
+    return chunk("".join(pieces), finishReason="STOP"), [], list(map(chunk, pieces)), [chunk("", finishReason="STOP")]
+
+
+def _converse(pieces: list[str]) -> Replies:
+    first, *deltas = converse_stream(*pieces)
+    return converse({"text": "".join(pieces)}), [first], deltas[: len(pieces)], deltas[len(pieces) :]
+
+
+_WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini, "converse": _converse}
+_APIS = {path: _WRITERS[api] for api, paths in PATHS.items() for path in paths}
 
 
 def _plain(body: bytes) -> bytes:
@@ -64,8 +80,10 @@ def _plain(body: bytes) -> bytes:
 
 
 def _framed(event: Any) -> bytes:
-    name = b"event: %b\n" % event["type"].encode() if "type" in event else b""
-    data = b"%bdata: %b\n\n" % (name, event.encode() if isinstance(event, str) else encode(event))
+    data = event  # Converse's events come framed.
+    if not isinstance(event, bytes):
+        name = b"event: %b\n" % event["type"].encode() if "type" in event else b""
+        data = b"%bdata: %b\n\n" % (name, event.encode() if isinstance(event, str) else encode(event))
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
@@ -89,7 +107,7 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
             if path not in _APIS or not version:
                 writer.write(_plain(b"{}"))  # A health check.
                 continue
-            first, *rest = _writes(path, version[1].decode(), bool(_STREAM.search(body)))
+            first, *rest = _writes(path, version[1].decode(), "stream" in path or bool(_STREAM.search(body)))
             writer.write(first)
             if rest and HOLD.encode() in body:
                 del body

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
 from benchmarks.peers.measures import Sample
-from benchmarks.peers.workloads import WORKLOADS
+from benchmarks.peers.workloads import OTHER_APIS, WORKLOADS
 
 NAMES = [workload.name for workload in WORKLOADS]
 
@@ -32,7 +32,7 @@ class Figures:
         names = [name for name in NAMES if self.samples[self.proxies[0], name]]
         ours = [proxy for proxy in self.proxies if proxy.startswith("splitvane")]
         peers = [proxy for proxy in self.proxies if proxy not in ours and "splitvane" in ours]
-        apis = [api for api in ("responses", "messages") if self.samples["splitvane", f"{names[0]}/{api}"]]
+        apis = [api for api in OTHER_APIS if self.samples["splitvane", f"{names[0]}/{api}"]]
         return "".join(
             (
                 _table(

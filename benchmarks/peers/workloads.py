@@ -6,11 +6,21 @@ from typing import Any
 
 import msgspec
 
+from splitvane.protocols.frames import FrameReader
+
 encode, decode = msgspec.json.encode, msgspec.json.decode
 
 CHUNKS = 200
 CHUNK_SECONDS = 0.01
-PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+PATHS = {
+    "chat": ("/v1/chat/completions",) * 2,
+    "responses": ("/v1/responses",) * 2,
+    "messages": ("/v1/messages",) * 2,
+    "gemini": ("/v1beta/models/mock:generateContent", "/v1beta/models/mock:streamGenerateContent?alt=sse"),
+    "converse": ("/model/mock/converse", "/model/mock/converse-stream"),
+}
+"""For a plain reply, and for a stream."""
+OTHER_APIS = list(PATHS)[1:]
 HOLD = "keep-this-stream-open"
 
 _VOCABULARY = """order refund account invoice shipped pending customer address payment status delivery balance ticket
@@ -48,12 +58,16 @@ class Workload:
 
     def body(self, model: str) -> bytes:
         question = f"{HOLD} " * self.hold + prose("question", 400)
-        return encode({"model": model, "stream": self.stream} | _REQUESTS[self.api](question, 19 if self.large else 0))
+        named = {"model": model, "stream": self.stream} if len(set(PATHS[self.api])) == 1 else {}
+        return encode(named | _REQUESTS[self.api](question, 19 if self.large else 0))
 
     def answer_in(self, body: bytes) -> str:
         if not self.stream:
             return _WHOLE_ANSWER[self.api](decode(body))
-        events = [decode(line[5:]) for line in body.splitlines() if line.startswith((b"data: {", b"data:{"))]
+        if self.api == "converse":
+            events = [decode(payload) for _, payload in FrameReader(len(body)).feed(body)]
+        else:
+            events = [decode(line[5:]) for line in body.splitlines() if line.startswith((b"data: {", b"data:{"))]
         return "".join(_ANSWER_PIECE[self.api](event) or "" for event in events)
 
 
@@ -112,14 +126,46 @@ def _messages_request(question: str, steps: int) -> dict[str, Any]:
     return {"max_tokens": 1024, "system": PROMPTS["0"], "messages": turns, "tools": _tools(steps, "input_schema")}
 
 
-_REQUESTS = {"chat": _chat_request, "responses": _responses_request, "messages": _messages_request}
+def _gemini_request(question: str, steps: int) -> dict[str, Any]:
+    turns: list[Any] = [{"role": "user", "parts": [{"text": question}]}]
+    for _, name, arguments, result in _steps(steps):
+        turns += [
+            {"role": "model", "parts": [{"functionCall": {"name": name, "args": arguments}}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": name, "response": {"output": result}}}]},
+        ]
+    tools = {"tools": [{"functionDeclarations": _tools(steps, "parametersJsonSchema")}]} if steps else {}
+    return {"systemInstruction": {"parts": [{"text": PROMPTS["0"]}]}, "contents": turns} | tools
+
+
+def _converse_request(question: str, steps: int) -> dict[str, Any]:
+    turns: list[Any] = [{"role": "user", "content": [{"text": question}]}]
+    for call_id, name, arguments, result in _steps(steps):
+        turns += [
+            {"role": "assistant", "content": [{"toolUse": {"toolUseId": call_id, "name": name, "input": arguments}}]},
+            {"role": "user", "content": [{"toolResult": {"toolUseId": call_id, "content": [{"text": result}]}}]},
+        ]
+    tools = [{"toolSpec": t | {"inputSchema": {"json": t["inputSchema"]}}} for t in _tools(steps, "inputSchema")]
+    return {"system": [{"text": PROMPTS["0"]}], "messages": turns} | ({"toolConfig": {"tools": tools}} if tools else {})
+
+
+_REQUESTS = {
+    "chat": _chat_request,
+    "responses": _responses_request,
+    "messages": _messages_request,
+    "gemini": _gemini_request,
+    "converse": _converse_request,
+}
 _WHOLE_ANSWER = {
     "chat": lambda reply: reply["choices"][0]["message"]["content"],
     "responses": lambda reply: reply["output"][0]["content"][0]["text"],
     "messages": lambda reply: reply["content"][0]["text"],
+    "gemini": lambda reply: reply["candidates"][0]["content"]["parts"][0]["text"],
+    "converse": lambda reply: reply["output"]["message"]["content"][0]["text"],
 }
 _ANSWER_PIECE = {
     "chat": lambda event: event["choices"] and event["choices"][0]["delta"].get("content"),
     "responses": lambda event: event.get("delta"),
     "messages": lambda event: event.get("delta", {}).get("text"),
+    "gemini": _WHOLE_ANSWER["gemini"],
+    "converse": lambda event: event.get("delta", {}).get("text"),
 }

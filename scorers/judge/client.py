@@ -6,13 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 import openai
 
 from splitvane.config.scorers import JudgeConfig, PanelistConfig
-from splitvane.records import Exchange
+from splitvane.protocols.chat import ChatReply
+from splitvane.protocols.values import decode
+from splitvane.records import Billing, Exchange
 from splitvane.scorers.contract import Unscored
 from splitvane.scorers.judge.budget import JudgeBudget
+from splitvane.transcript import CUT_SHORT, FILTERED
 
 
 class _Client(openai.AsyncOpenAI):
@@ -20,26 +22,6 @@ class _Client(openai.AsyncOpenAI):
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """The SDK would add an organisation, a project and headers from `OPENAI_*`, which are for another server."""
         return {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
-
-
-class _Message(msgspec.Struct):
-    content: str | list[dict[str, Any]] | None = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    cost: Any = None
-
-
-class _Completion(msgspec.Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
 
 
 class JudgeClient:
@@ -96,26 +78,21 @@ class JudgeClient:
         return Unscored(f"judge_http_{status}", True, f"{self._member.base_url} answered {status}. {said[:300]}")
 
     def _read(self, content: bytes) -> str | Unscored:
-        try:
-            completion = msgspec.json.decode(content, type=_Completion)
-        except (ValueError, RecursionError):
-            completion = _Completion()
-        if usage := completion.usage:
-            call = Exchange("", self._budget.now(), model=self._member.model)
-            call.input_tokens, call.output_tokens = usage.prompt_tokens, usage.completion_tokens
-            stated = isinstance(usage.cost, int | float) and usage.cost >= 0
-            self._budget.charge(usage.cost if stated else self._price(call))
-        if not completion.choices:
+        reply = ChatReply()
+        reply.read_whole(decode(content))
+        reply.finish()
+        call = Exchange("", self._budget.now(), model=self._member.model, billing=Billing(str(self._member.base_url)))
+        reply.usage.fill(call)
+        if call.cost_usd is not None or call.input_tokens is not None:
+            self._budget.charge(self._price(call) if call.cost_usd is None else call.cost_usd)
+        if not reply.ok:
             return Unscored(
                 "judge_error", True, f"The reply is no completion: {content[:300].decode(errors='replace')}"
             )
-        choice = completion.choices[0]
-        if choice.finish_reason in ("length", "content_filter"):
+        if reply.finish_reason in CUT_SHORT | FILTERED:
             # What it holds may be a draft, and not the verdict.
-            return Unscored("judge_cut_short", True, f'The reply ended with "{choice.finish_reason}".')
-        if isinstance(parts := choice.message.content, list):
-            return "".join(str(part.get("text", "")) for part in parts if part.get("type") == "text")
-        return parts or ""
+            return Unscored("judge_cut_short", True, f'The reply ended with "{reply.finish_reason}".')
+        return reply.answer
 
     async def close(self) -> None:
         await self._client.close()

@@ -7,6 +7,9 @@ from splitvane.records import Billing, Exchange
 
 # What providers call their ordinary price.
 _STANDARD_TERMS = ("", "default", "auto", "standard", "on_demand", "global", "not_available", "unspecified")
+_OPENAI_FIELDS = {"total_tokens"} | {
+    f"{word}_tokens{more}" for word in ("prompt", "completion", "input", "output") for more in ("", "_details")
+}
 _TICKS_PER_USD = 10**10  # xAI's unit of cost.
 
 
@@ -79,7 +82,7 @@ class Usage:
         self.extra("output_audio_tokens", wrote.get("audio_tokens"))
         self.extra("output_image_tokens", wrote.get("image_tokens"))
         self.extra("cache_write_12h_tokens", table(read.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
-        if len(usage) > 3:
+        if not usage.keys() <= _OPENAI_FIELDS:
             self._read_other_servers(usage)
         self._add_unlisted(tokens(usage.get("total_tokens")))
 
