@@ -1,38 +1,81 @@
-"""Reads bodies that are needed whole, within limits of size and patience."""
+"""Reads a request's body whole, within limits of size, time and the worker's memory."""
 
 import asyncio
+import io
 
-from aiohttp import ClientResponse, hdrs, web
+from aiohttp import hdrs, web
 
 from splitvane.protocols.codings import TooLargeError, inflate
+from splitvane.proxy.memory import BASE_BYTES, LARGE_BYTES, Reservation
 
-MAX_REFUSAL_BYTES = 2**20
+COPIES = 2
+"""A body is held as it came, and again as an arm changed it."""
+MAX_VALUES = 300_000
+"""Parsed, a JSON value can take a hundred times its own length. No request that fits a model has nearly this many."""
 
 
-async def read_body(request: web.BaseRequest, limit_bytes: int, idle_seconds: float) -> tuple[bytes, bytes | None]:
-    """The body as it was sent, and decompressed (None if it cannot be). Raises TooLargeError or TimeoutError."""
-    if (request.content_length or 0) > limit_bytes:
+async def read_body(
+    request: web.BaseRequest, memory: Reservation, limit_bytes: int, idle_seconds: float
+) -> tuple[bytes, bytes | None]:
+    """The body as it was sent, and decompressed (None if it cannot be).
+
+    Raises TooLargeError, OverloadedError or TimeoutError.
+    """
+    expected_bytes = request.content_length or 0
+    if expected_bytes > limit_bytes:
         raise TooLargeError
+    await memory.resize(BASE_BYTES + COPIES * expected_bytes)
     # request.read() would keep the body for as long as the reply flows.
-    content, pieces, size = request.content, [], 0
-    while not content.at_eof():
-        piece = content.read_nowait()
-        if not piece:
+    content = request.content
+    sent = content.read_nowait()
+    if not content.at_eof() or len(sent) > expected_bytes:
+        buffer = io.BytesIO(sent)
+        buffer.seek(0, io.SEEK_END)
+        while True:
+            if buffer.tell() > limit_bytes:
+                raise TooLargeError
+            if buffer.tell() > expected_bytes:
+                expected_bytes = min(2 * buffer.tell(), limit_bytes)
+                await memory.resize(BASE_BYTES + COPIES * expected_bytes)
+            if content.at_eof():
+                break
             async with asyncio.timeout(idle_seconds):
-                piece = await content.readany()
-        pieces.append(piece)
-        size += len(piece)
-        if size > limit_bytes:
-            raise TooLargeError
-    sent = b"".join(pieces)
+                buffer.write(await content.readany())
+        sent = buffer.getvalue()
     if coding := request.headers.get(hdrs.CONTENT_ENCODING):
-        return sent, await asyncio.to_thread(inflate, sent, coding, limit_bytes)
+        return sent, await _decompress(sent, coding, memory, limit_bytes)
     return sent, sent
 
 
-async def read_refusal(reply: ClientResponse) -> bytes:
-    """The body of an upstream's error, or the start of one that is far longer than they come."""
-    read = bytearray()
-    while len(read) < MAX_REFUSAL_BYTES and (piece := await reply.content.readany()):
-        read += piece
-    return bytes(read)
+async def _decompress(sent: bytes, coding: str, memory: Reservation, limit_bytes: int) -> bytes | None:
+    """Its size is not known beforehand, so it is tried in a little room first, and then in more."""
+    held_bytes, room_bytes = BASE_BYTES + len(sent), min(max(LARGE_BYTES // 4, 4 * len(sent)), limit_bytes)
+    while True:
+        await memory.resize(held_bytes + COPIES * room_bytes)
+        try:
+            if room_bytes <= LARGE_BYTES:
+                return inflate(sent, coding, room_bytes)
+            return await memory.budget.run_large(inflate, sent, coding, room_bytes)
+        except TooLargeError:
+            if room_bytes == limit_bytes:
+                raise
+        room_bytes = min(8 * room_bytes, limit_bytes)
+        # Requests that each kept their room while they waited for more would all wait in vain.
+        memory.try_resize(held_bytes)
+
+
+def has_too_many_values(body: bytes) -> bool:
+    """Counts commas and opening brackets outside strings, a slice at a time so that other threads get their turns."""
+    values, in_string, escape = 0, False, b""
+    for start in range(0, len(body), LARGE_BYTES // 4):
+        text = escape + body[start : start + LARGE_BYTES // 4]
+        if b"\\" in text:
+            text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if text.endswith(b"\\") else b""
+        parts = text.split(b'"') if b'"' in text else [text]
+        outside = b"".join(parts[in_string::2])
+        values += len(outside) - len(outside.translate(None, b",[{"))
+        in_string ^= len(parts) % 2 == 0
+        if values > MAX_VALUES:
+            return True
+    return False

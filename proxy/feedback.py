@@ -8,121 +8,23 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from aiohttp import web
-from pydantic import BaseModel, ValidationError
 
 from splitvane import callers
 from splitvane.config.intake import FeedbackConfig
-from splitvane.config.loading import describe
-from splitvane.errors import choices
 from splitvane.plan import Plan
 from splitvane.protocols.codings import TooLargeError
-from splitvane.protocols.feedback import EvidenceBody, FeedbackBody
-from splitvane.proxy import feedback, ids
+from splitvane.proxy import observations
 from splitvane.proxy.access import Access, RateLimit, client_address
 from splitvane.proxy.bodies import read_body
+from splitvane.proxy.memory import BASE_BYTES, RESERVATION, OverloadedError
 from splitvane.proxy.recorder import NotRecordedError, Recorder
-from splitvane.records import Evidence, Observation
-from splitvane.transcript import Source, ToolCall
-
-CLOCK_SKEW_SECONDS = 300
-
-B = TypeVar("B", bound=BaseModel)
-
-
-class FieldError(Exception):
-    """A fault in one item. The message begins with the field's name."""
-
-    def __init__(self, field: str | None, message: str) -> None:
-        super().__init__(message)
-        self.field = field
-
-
-def _parse(model: type[B], given: object) -> B:
-    if not isinstance(given, dict):
-        raise FieldError(None, "Send a JSON object, or a list of them.")
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        # A misspelt key comes first, as it is often why another is missing.
-        faults = error.errors(include_url=False)
-        fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
-        field = ".".join(map(str, fault["loc"])) or getattr(fault.get("ctx", {}).get("error"), "key", None)
-        raise FieldError(
-            field and field[:100], describe(model, fault).strip().replace("a table", "an object")[:500]
-        ) from None
-
-
-def _verified(exchange_id: str, plan: Plan) -> str:
-    if not ids.verify(plan.secret, exchange_id := exchange_id.lower()):
-        raise FieldError(
-            "id",
-            "id was not issued here. Send the X-Splitvane-Id header as id, or the provider's id as response_id.",
-        )
-    return exchange_id
-
-
-def _number(body: FeedbackBody, plan: Plan) -> float | None:
-    if body.metric not in plan.metrics:
-        raise FieldError(
-            "metric",
-            f'metric is "{body.metric[:64]}", which feedback may not report. {choices(body.metric[:64], plan.metrics)} '
-            "Declare a new one in a [metrics.NAME] table.",
-        )
-    if body.value is None:
-        return None
-    if bounds := plan.metrics[body.metric]:
-        low, high = bounds
-        if body.metric == "thumbs" and bounds == (0, 1) and body.value not in bounds:
-            raise FieldError("value", f'value is {body.value:g}, but thumbs takes "up" or 1, and "down" or 0.')
-        if isinstance(body.value, bool) and bounds != (0, 1):
-            raise FieldError("value", f"value is a yes or no, but {body.metric} takes a number, {low:g} to {high:g}.")
-        if not low <= body.value <= high:
-            raise FieldError("value", f"value is {body.value:g}, but {body.metric} runs from {low:g} to {high:g}.")
-    return float(body.value)
-
-
-def observation(given: object, plan: Plan, now: float) -> Observation:
-    body = _parse(FeedbackBody, given)
-    kind = body.targets[0]
-    if body.at is not None and body.at > now + CLOCK_SKEW_SECONDS:
-        raise FieldError("at", "at is in the future. Give its time zone, or seconds and not milliseconds.")
-    return Observation(
-        id=ids.mint(plan.secret, now),
-        metric=body.metric,
-        target_kind=kind,
-        target=_verified(body.id, plan) if body.id else getattr(body, kind),
-        value=_number(body, plan),
-        observed_at=now if body.at is None else body.at,
-        accepted_at=now,
-        user_id=body.user if kind == "task" else None,
-        has_value=body.has_value,
-        comment=body.comment or None,
-    )
-
-
-def evidence(given: object, plan: Plan, now: float) -> Evidence:
-    body = _parse(EvidenceBody, given)
-    return Evidence(
-        exchange_id=_verified(body.id, plan),
-        accepted_at=now,
-        tool_calls=tuple(ToolCall(c.name, c.arguments, c.id, c.result, c.failed) for c in body.tool_calls),
-        sources=tuple(Source(source.text, source.id) for source in body.sources),
-    )
-
-
-def is_public(given: object) -> bool:
-    """Whether anyone may send this: thumbs or a comment on an exchange, whose signed id is the permission."""
-    return (
-        isinstance(given, dict)
-        and given.get("metric", "thumbs") == "thumbs"
-        and all(given.get(kind) is None for kind in ("response_id", "task", "user"))
-    )
-
 
 MAX_BYTES = 8 * 2**20
 MAX_ITEMS = 10_000
 MAX_PUBLIC_BYTES = 128 * 2**10
 MAX_PUBLIC_ITEMS = 100
+PARSED_TIMES = 8
+"""About how much more room a list of feedback takes as objects than as JSON."""
 IDLE_SECONDS = 30
 RETRY_SECONDS = 5
 ITEMS_PER_TURN = 200
@@ -178,18 +80,18 @@ class Intake:
         if distrust and self._access.has_wrong_key(request):
             raise _RefusedError(*distrust)
         posted = await self._read(request, trusted=not distrust)
-        if distrust and not all(map(feedback.is_public, _items(posted))):
+        if distrust and not all(map(observations.is_public, _items(posted))):
             raise _RefusedError(
                 distrust.status, f"Only thumbs and comments on an id are open to all. {distrust.message}"
             )
-        records = await _records(posted, plan, feedback.observation)
+        records = await _records(posted, plan, observations.observation)
         await self._recorder.commit(observations=records)
         return len(records)
 
     async def _take_evidence(self, request: web.BaseRequest, plan: Plan | None) -> int:
         if distrust := self._access.distrust(request):
             raise _RefusedError(*distrust)
-        records = await _records(await self._read(request, trusted=True), plan, feedback.evidence)
+        records = await _records(await self._read(request, trusted=True), plan, observations.evidence)
         # Evidence is free text, and with transcripts turned off none is kept.
         if plan and plan.transcript_share:
             await self._recorder.commit(evidence=records)
@@ -207,8 +109,12 @@ class Intake:
             raise _RefusedError(429, "This is more feedback than the rate limit allows.", retry_seconds=wait_seconds)
         limit.spend(caller, 1)
         try:
-            _, body = await read_body(request, most_bytes, IDLE_SECONDS)
+            _, body = await read_body(request, request[RESERVATION], most_bytes, IDLE_SECONDS)
+            await request[RESERVATION].resize(BASE_BYTES + PARSED_TIMES * len(body or b""))
             posted = json.loads(body or b"")
+        except OverloadedError:
+            message = "Nothing was recorded: this worker has no memory free. Send it again."
+            raise _RefusedError(503, message, retry_seconds=RETRY_SECONDS) from None
         except TooLargeError:
             raise _RefusedError(
                 413, f"The body is larger than {most_bytes // 1024:,} KB. Send less at a time."
@@ -236,7 +142,7 @@ async def _records(posted: object, plan: Plan | None, make: Callable[[object, Pl
     for index, item in enumerate(_items(posted)):
         try:
             records.append(make(item, plan, now))
-        except feedback.FieldError as error:
+        except observations.FieldError as error:
             if not isinstance(posted, list):
                 raise _RefusedError(400, str(error), field=error.field) from None
             message = f"Item {index}: {error} Nothing in the list was recorded."

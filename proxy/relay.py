@@ -2,43 +2,44 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 
-import aiohttp
 import structlog
-from aiohttp import web
+from aiohttp import hdrs, web
+from multidict import CIMultiDictProxy
 
 from splitvane.config.http import MEGABYTE, HttpConfig
+from splitvane.errors import UserError
 from splitvane.plan import Upstream
 from splitvane.protocols.api import Api
 from splitvane.protocols.codings import TooLargeError, inflate
 from splitvane.protocols.request import repaired
 from splitvane.proxy import headers
-from splitvane.proxy.bodies import read_body, read_refusal
+from splitvane.proxy.bodies import has_too_many_values, read_body
 from splitvane.proxy.capture import Capture
-from splitvane.proxy.outgoing import Outgoing
+from splitvane.proxy.connection import UpstreamReply
+from splitvane.proxy.memory import BASE_BYTES, LARGE_BYTES, MemoryBudget, Reservation
 from splitvane.proxy.recorder import Recorder
-from splitvane.proxy.replies import UPSTREAM_FAILURES, CallerLeftError, ResponseWriter, own_error, upstream_error
-from splitvane.proxy.routing import Router
-from splitvane.proxy.upstream import IdleTimeout, IdleTimeouts, Upstreams
-from splitvane.records import Result, arms_text
+from splitvane.proxy.replies import ResponseWriter, own_error, upstream_error
+from splitvane.proxy.reply_parser import UpstreamError
+from splitvane.proxy.routing import Route, Router
+from splitvane.proxy.upstream import Outgoing, Upstreams
+from splitvane.proxy.websockets import CallerFrames, is_websocket
+from splitvane.records import Result
 
 log = structlog.get_logger()
 
-LARGE_BYTES = 2 * MEGABYTE
-"""Decoding more than this on the event loop would be felt in other callers' streams."""
-MAX_FINISHING = 4
-"""Each holds a large body. Past this many the loop does the work itself, which holds back further requests."""
+MAX_REFUSAL_BYTES = 2**16
+PASS_THROUGH_BYTES = 4 * BASE_BYTES
+"""What the buffers of an upload or a download hold when one side is slower than the other."""
 
 
 class Relay:
-    def __init__(self, config: HttpConfig, upstreams: Upstreams, silence: IdleTimeouts, recorder: Recorder) -> None:
-        self._config = config
-        self._request_limit = int(config.max_request_mb * MEGABYTE)
+    """Its methods raise OverloadedError where the budget has no room for a request, which has then not been sent."""
+
+    def __init__(self, config: HttpConfig, upstreams: Upstreams, budget: MemoryBudget, recorder: Recorder) -> None:
+        self._config, self._upstreams, self._budget, self._recorder = config, upstreams, budget, recorder
+        self._request_limit = config.request_limit_bytes
         self._copy_limit = int(config.max_copy_mb * MEGABYTE)
-        self._upstreams = upstreams
-        self._silence = silence
-        self._recorder = recorder
         self._loop = asyncio.get_running_loop()
         self._finishing: set[asyncio.Task[None]] = set()
         self.stopping = False
@@ -47,39 +48,54 @@ class Relay:
     async def pass_through(
         self, request: web.BaseRequest, target: str, upstream: Upstream, api: Api | None
     ) -> web.StreamResponse:
-        """Relay a request of any size, neither read nor recorded."""
-        watch = IdleTimeout(request.transport)
-        body = _upload(request, watch) if request.body_exists else None
+        """Relay a request of any size, or a WebSocket, neither read nor recorded."""
+        body = request.content.iter_any() if request.body_exists else None
         outgoing = Outgoing(upstream, request.method, target, headers.to_upstream(request.headers), body, api)
-        return await self._carry(outgoing, ResponseWriter(request, {}), watch, None)
+        if is_websocket(request):
+            self._recorder.count("websocket")
+            outgoing.headers.update({hdrs.CONNECTION: "Upgrade", hdrs.UPGRADE: "websocket"})
+        elif body is None and request.method in ("POST", "PUT", "PATCH"):
+            outgoing.headers[hdrs.CONTENT_LENGTH] = "0"
+        memory = Reservation(self._budget)
+        try:
+            await memory.resize(PASS_THROUGH_BYTES)
+            return await self._carry(request, outgoing, ResponseWriter(request, {}), None)
+        finally:
+            memory.release()
 
     async def exchange(self, request: web.BaseRequest, target: str, api: Api, router: Router) -> web.StreamResponse:
+        memory, capture = Reservation(self._budget), None
         try:
-            outgoing, back, capture = await self._prepare(request, target, api, router)
+            outgoing, writer, capture = await self._prepare(request, target, api, router, memory)
         except TooLargeError:
             self._recorder.count("too_large")
-            limit = f"{self._config.max_request_mb:g} MB"
-            return own_error(api, 413, "request_too_large", f"The request is over {limit} (http.max_request_mb).")
+            return own_error(api, 413, "request_too_large", f"The request is over {self._config.request_limit_text}.")
         except (TimeoutError, web.RequestPayloadError):
             return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
-        # Requests that came together are all routed and then all sent, which suits the processor's caches.
-        await asyncio.sleep(0)
-        return await self._carry(outgoing, back, IdleTimeout(request.transport), capture)
+        else:
+            return await self._carry(request, outgoing, writer, capture)
+        finally:
+            if capture:
+                # Replies that are ready go out first, and their records are then made in one run, which is faster.
+                self._loop.call_soon(self._record, capture, memory)
+            else:
+                memory.release()
 
     async def _prepare(
-        self, request: web.BaseRequest, target: str, api: Api, router: Router
-    ) -> tuple[Outgoing, ResponseWriter, Capture | None]:
-        sent, plain = await read_body(request, self._request_limit, self._config.idle_timeout_seconds)
-        asked = (api, target, request.headers, plain, time.time())
-        is_large = plain is not None and len(plain) > LARGE_BYTES
-        route = await asyncio.to_thread(router.route, *asked) if is_large else router.route(*asked)
+        self, request: web.BaseRequest, target: str, api: Api, router: Router, memory: Reservation
+    ) -> tuple[Outgoing, ResponseWriter, Capture]:
+        sent, plain = await read_body(request, memory, self._request_limit, self._config.caller_timeout_seconds)
+        if plain is not None and len(plain) > LARGE_BYTES:
+            route = await self._budget.run_large(_route_large, router, api, target, request.headers, plain)
+        else:
+            route = router.route(api, target, request.headers, plain, time.time())
         if route.event:
             self._recorder.count(route.event)
         record = route.record
-        capture = Capture(api, record, self._copy_limit)
+        capture = Capture(api, record, self._copy_limit, memory)
         added: dict[str, str] = {headers.ID: record.id}
         if record.arms:
-            added[headers.ARM] = arms_text(record.arms)
+            added[headers.ARM] = record.arms
         outgoing = Outgoing(router.plan.upstream, "POST", route.target, headers.to_upstream(request.headers), sent, api)
         outgoing.headers.update(added)
         if route.body is not None and plain is not None:
@@ -91,63 +107,57 @@ class Relay:
             outgoing.upstream = change.upstream or outgoing.upstream
             if change.headers:
                 outgoing.headers.update(change.headers)
-        if not route.recorded:
-            outgoing.headers.pop(headers.ID)
-            del added[headers.ID]
-        return outgoing, ResponseWriter(request, added), capture if route.recorded else None
+        return outgoing, ResponseWriter(request, added), capture
 
     async def _carry(
-        self, outgoing: Outgoing, back: ResponseWriter, watch: IdleTimeout, capture: Capture | None
+        self, request: web.BaseRequest, outgoing: Outgoing, writer: ResponseWriter, capture: Capture | None
     ) -> web.StreamResponse:
-        reply: aiohttp.ClientResponse | None = None
+        reply: UpstreamReply | None = None
         ending: Result = "cancelled"  # aiohttp cancels this task when the caller leaves.
-        self._silence.watched.add(watch)
         try:
             reply, first = await self._upstreams.send(outgoing), b""
             if capture and reply.status == 400 and outgoing.api and outgoing.api.repairs:
-                first = await read_refusal(reply)
-                if _repair(outgoing, reply, first, self._request_limit):
+                first = await reply.read_up_to(MAX_REFUSAL_BYTES)
+                if await self._budget.run_large(_repair, outgoing, first, reply.coding, self._request_limit):
                     self._recorder.count("thinking_retry")
-                    reply.release()
+                    reply.close()
                     reply, first = await self._upstreams.send(outgoing), b""
             outgoing.body = None  # The reply may flow for minutes.
-            watch.quiet_sweeps = 0
             if capture:
-                capture.begin(reply)
-            back.is_last = self.stopping
-            response = await back.relay(reply, first, watch, capture.passed if capture else None)
+                capture.begin(reply.status, reply.coding)
+            elif reply.is_tunnel and reply.connection and request.transport:
+                reply.connection.upload(CallerFrames(request.transport, request.protocol).pieces())
+            response = await writer.relay(reply, first, capture.passed if capture else None, is_last=self.stopping)
             ending = "ok"
             return response
-        except CallerLeftError:
-            return back.fail(web.Response())
-        except (asyncio.CancelledError, *UPSTREAM_FAILURES) as error:
-            silent = isinstance(error, asyncio.CancelledError)
-            if silent and not watch.timed_out():
-                raise
-            ending, failure = "upstream_error", TimeoutError() if silent else error
-            log.warning("upstream_failed", problem=type(failure).__name__, upstream=outgoing.upstream.url)
-            response = back.fail(upstream_error(outgoing.api, failure))
-            if capture:
+        except ConnectionError:
+            return writer.fail(web.Response())
+        except (UpstreamError, UserError) as error:
+            ending = "upstream_error"
+            log.warning("upstream_failed", problem=str(error), upstream=outgoing.upstream.url)
+            response = upstream_error(outgoing.api, error)
+            if capture and not writer.has_begun:
                 capture.record.status = response.status
-            return response
+            return writer.fail(response)
         finally:
-            self._silence.watched.discard(watch)
-            if reply is not None and ending != "ok":
+            if reply:
                 reply.close()
             if capture:
                 capture.stop(ending)
-                # Replies that are ready go out first, and their records are then made in one run, which is faster.
-                self._loop.call_soon(self._record, capture)
 
-    def _record(self, capture: Capture) -> None:
-        if capture.unparsed_bytes > LARGE_BYTES and len(self._finishing) < MAX_FINISHING:
-            self._finishing.add(task := asyncio.create_task(self._record_large(capture)))
+    def _record(self, capture: Capture, memory: Reservation) -> None:
+        if capture.unparsed_bytes > LARGE_BYTES:
+            self._finishing.add(task := asyncio.create_task(self._record_large(capture, memory)))
             task.add_done_callback(self._finishing.discard)
         else:
+            memory.release()
             self._recorder.exchange(capture.finish())
 
-    async def _record_large(self, capture: Capture) -> None:
-        self._recorder.exchange(await asyncio.to_thread(capture.finish))
+    async def _record_large(self, capture: Capture, memory: Reservation) -> None:
+        try:
+            self._recorder.exchange(await self._budget.run_large(capture.finish))
+        finally:
+            memory.release()
 
     async def recorded(self) -> None:
         """Wait until the recorder has every exchange that has ended."""
@@ -155,19 +165,19 @@ class Relay:
         await asyncio.gather(*self._finishing)
 
 
-def _repair(outgoing: Outgoing, reply: aiohttp.ClientResponse, refusal: bytes, limit: int) -> bool:
+def _route_large(router: Router, api: Api, target: str, given: CIMultiDictProxy[str], body: bytes) -> Route:
+    return router.route(api, target, given, None if has_too_many_values(body) else body, time.time())
+
+
+def _repair(outgoing: Outgoing, refusal: bytes, coding: str | None, limit_bytes: int) -> bool:
+    """If the adapter can remove the cause of a 400, change the request and say that it is worth sending again."""
     assert outgoing.api and isinstance(outgoing.body, bytes)
     try:
-        said = inflate(refusal, reply.headers.get("Content-Encoding"), limit) or b""
+        said = inflate(refusal, coding, MAX_REFUSAL_BYTES) or b""
+        sent = inflate(outgoing.body, outgoing.headers.get(hdrs.CONTENT_ENCODING), limit_bytes) or b""
     except TooLargeError:
         return False
-    sent = inflate(outgoing.body, outgoing.headers.get("Content-Encoding"), limit) or b""
-    if body := repaired(outgoing.api, sent, said):
-        outgoing.change_body(body)
-    return bool(body)
-
-
-async def _upload(request: web.BaseRequest, watch: IdleTimeout) -> AsyncIterator[bytes]:
-    async for piece in request.content.iter_any():
-        watch.quiet_sweeps = 0
-        yield piece
+    if has_too_many_values(sent) or not (body := repaired(outgoing.api, sent, said)):
+        return False
+    outgoing.change_body(body)
+    return True

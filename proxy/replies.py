@@ -6,160 +6,150 @@ import struct
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-import aiohttp
 import msgspec
-from aiohttp import hdrs, web
-from aiohttp.abc import AbstractStreamWriter
-from aiohttp.http import HttpProcessingError
+from aiohttp import HttpVersion11, web
 
 from splitvane.errors import UserError
 from splitvane.protocols.api import Api
 from splitvane.protocols.chat import CHAT
 from splitvane.proxy import headers
-from splitvane.proxy.connections import Handler
-from splitvane.proxy.upstream import IdleTimeout
+from splitvane.proxy.connection import MAX_UNREAD_BYTES, UpstreamReply
+from splitvane.proxy.reply_parser import Failure, UpstreamError
 
-
-async def forward_chunks(
-    reply: aiohttp.ClientResponse,
-    caller: asyncio.Transport | None,
-    watch: IdleTimeout,
-    passed: Callable[[bytes], None] | None,
-) -> None:
-    """Write each piece to the caller as a chunk, and return as soon as anything else is to be done.
-
-    That is when the reply ends or fails, and when the caller falls behind or leaves. What is unread then stays unread.
-    """
-    content, handler = reply.content, reply.connection and reply.connection.protocol
-    if caller is None or not isinstance(handler, Handler) or not handler.is_connected():
-        return
-    stopped = asyncio.get_running_loop().create_future()
-
-    def stop() -> None:
-        # A reply that has ended has given its connection back, and another may have it by now.
-        if handler.on_event is forward:
-            handler.on_event = None
-        if not stopped.done():
-            stopped.set_result(None)
-
-    def forward() -> None:
-        is_behind = handler.is_held_back or caller.is_closing() or caller.get_write_buffer_size()
-        if is_behind or content.is_eof() or content.exception():
-            stop()
-            return
-        if piece := content.read_nowait():
-            watch.quiet_sweeps = 0
-            caller.write(b"%x\r\n%b\r\n" % (len(piece), piece))
-            if passed:
-                passed(piece)
-        if not handler.is_connected():
-            stop()
-
-    handler.on_event = forward
-    try:
-        forward()
-        await stopped
-    finally:
-        stop()
-
-
-UPSTREAM_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, UserError)
-"""TimeoutError is among them, as an OSError."""
-
-
-class CallerLeftError(Exception):
-    """aiohttp raises the same errors for both connections, so those of the caller's are told apart as this."""
+_FAILURES: dict[Failure, tuple[int, str, str]] = {
+    "unreachable": (502, "upstream_unreachable", "The upstream could not be reached."),
+    "connect_timeout": (504, "upstream_timeout", "The upstream did not accept a connection in time."),
+    "tls": (502, "upstream_tls", "TLS with the upstream failed. For a private CA, set http.ca_file."),
+    "silent": (504, "upstream_timeout", "The upstream was silent for longer than idle_timeout_seconds."),
+    "broke_off": (502, "upstream_broke_off", "The upstream broke off without a valid reply."),
+}
 
 
 def own_error(api: Api | None, status: int, code: str, message: str) -> web.Response:
+    """An error in the format that the caller's SDK expects."""
     body = (api or CHAT).error(status, code, f"splitvane: {message}")
     return web.Response(status=status, body=msgspec.json.encode(body), content_type="application/json")
 
 
-def upstream_error(api: Api | None, error: BaseException) -> web.Response:
-    """Says why no reply came. The error's own text may hold an address or a key, and so stays out."""
+def upstream_error(api: Api | None, error: UpstreamError | UserError) -> web.Response:
+    """Says why no reply came."""
     if isinstance(error, UserError):
         return own_error(api, 502, "upstream_key_missing", str(error))
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return own_error(api, 504, "upstream_timeout", "The upstream did not accept a connection in time.")
-    if isinstance(error, TimeoutError):
-        return own_error(api, 504, "upstream_timeout", "The upstream was silent for longer than idle_timeout_seconds.")
-    if isinstance(error, aiohttp.ClientSSLError):
-        return own_error(api, 502, "upstream_tls", "TLS with the upstream failed. For a private CA, set http.ca_file.")
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
-        return own_error(api, 502, "upstream_unreachable", "The upstream could not be reached.")
-    return own_error(api, 502, "upstream_broke_off", "The upstream broke off without a valid reply.")
+    return own_error(api, *_FAILURES[error.kind])
+
+
+class _Written(web.StreamResponse):
+    """Tells aiohttp that the reply has been written for it, and whether the connection stays open."""
+
+    def __init__(self, *, keep_alive: bool) -> None:
+        super().__init__()
+        self._stays_open = keep_alive
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._stays_open
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+_KEEP_OPEN, _CLOSE = _Written(keep_alive=True), _Written(keep_alive=False)
 
 
 class ResponseWriter:
-    """The way back to one caller."""
+    """Writes one reply straight to its caller's connection. `added` are headers of our own."""
 
-    __slots__ = ("_added", "_request", "is_last", "response")
+    __slots__ = ("_added", "_is_chunked", "_passed", "_request", "_transport", "has_begun")
+
+    _transport: asyncio.Transport
 
     def __init__(self, request: web.BaseRequest, added: Mapping[str, str]) -> None:
-        self._request = request
-        self._added = added
-        self.is_last = False
-        self.response: web.StreamResponse | None = None
-        """Set once the reply has begun."""
+        self._request, self._added = request, added
+        self._is_chunked = self.has_begun = False
+        self._passed: Callable[[bytes], None] | None = None
 
     async def relay(
-        self, reply: aiohttp.ClientResponse, first: bytes, watch: IdleTimeout, passed: Callable[[bytes], None] | None
+        self, reply: UpstreamReply, first: bytes, passed: Callable[[bytes], None] | None, *, is_last: bool
     ) -> web.StreamResponse:
-        """Send the reply, of which `first` is already read. `passed` sees each piece once it is on its way."""
-        content, onward = reply.content, headers.to_caller(reply.headers)
-        onward.update(self._added)
-        if content.is_eof() and self._request.method != "HEAD":
-            # It has all come, so the head and the body can go in one write.
-            piece = first + content.read_nowait()
-            response: web.StreamResponse = web.Response(
-                status=reply.status, reason=reply.reason, headers=onward, body=piece
-            )
-            await self._begin(response)
-        else:
-            response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=onward)
-            writer = await self._begin(response)
-            piece = first or await content.readany()
-            while piece:
-                watch.quiet_sweeps = 0
-                try:
-                    await writer.write(piece)  # Waits for a slow caller, which in turn holds the upstream back.
-                except ConnectionError:
-                    raise CallerLeftError from None
-                if passed:
-                    passed(piece)
-                if response.headers.get(hdrs.TRANSFER_ENCODING) == "chunked":
-                    await forward_chunks(reply, self._request.transport, watch, passed)
-                piece = await content.readany()
-        try:
-            await response.write_eof()
-        except ConnectionError:
-            raise CallerLeftError from None
-        if passed and piece:
-            passed(piece)
-        return response
+        """Send the reply, of which `first` is already read. `passed` sees each piece once it is on its way.
+
+        Raises UpstreamError, or ConnectionError where the caller has left. `is_last` closes the connection after it.
+        """
+        if (transport := self._request.transport) is None or transport.is_closing():
+            raise ConnectionResetError
+        self._transport, self._passed, self.has_begun = transport, passed, True
+        piece = first + reply.take()
+        unsent, keep_alive = self._head(reply, len(piece), self._request.keep_alive and not is_last)
+        if not reply.complete:
+            self._write(piece, unsent)
+            while not reply.complete:
+                await self._drain()
+                await reply.forward(self._write)
+            piece, unsent = reply.take(), b""
+            if transport.is_closing():
+                raise ConnectionResetError
+        if not self._write(piece, unsent, b"0\r\n\r\n" if self._is_chunked else b""):
+            await self._drain()
+        return _KEEP_OPEN if keep_alive else _CLOSE
 
     def fail(self, error: web.Response) -> web.StreamResponse:
         """Answer with the error or, once the reply has begun, break it off: a clean end would hide the failure."""
-        if self.response is None:
+        if not self.has_begun:
             error.headers.update(self._added)
             return error
-        if transport := self._request.transport:
-            if self._request.version < aiohttp.HttpVersion11:
-                # There a close is how a whole reply ends, so only a reset tells.
-                with suppress(OSError):
-                    linger = struct.pack("ii", 1, 0)
-                    transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-            transport.close()
-        return self.response
+        if self._request.version < HttpVersion11 and not self._transport.is_closing():
+            # There a close is how a whole reply ends, so only a reset tells.
+            with suppress(OSError):
+                linger = struct.pack("ii", 1, 0)
+                self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        return _CLOSE
 
-    async def _begin(self, response: web.StreamResponse) -> AbstractStreamWriter:
-        self.response = response
-        if self.is_last:
-            response.force_close()
-        try:
-            writer = await response.prepare(self._request)
-        except ConnectionError:
-            raise CallerLeftError from None
-        assert writer is not None
-        return writer
+    def _head(self, reply: UpstreamReply, read_bytes: int, keep_alive: bool) -> tuple[bytes, bool]:
+        """The status line and headers, and whether the connection can stay open after the body that they describe."""
+        is_modern, length = self._request.version >= HttpVersion11, reply.fields.get(b"content-length")
+        if reply.is_tunnel:
+            framing, keep_alive = b"Upgrade: %b\r\n" % headers.printable(reply.fields[b"upgrade"]), False
+        elif length is not None and reply.status != 204:
+            framing = b"Content-Length: %b\r\n" % length
+        elif reply.status in (204, 304) or self._request.method == "HEAD":
+            framing = b""
+        elif reply.complete and not is_modern:
+            framing = b"Content-Length: %d\r\n" % read_bytes
+        elif is_modern:
+            framing, self._is_chunked = b"Transfer-Encoding: chunked\r\n", True
+        else:
+            framing, keep_alive = b"", False
+        if not (keep_alive and is_modern):
+            option = b"Upgrade" if reply.is_tunnel else b"keep-alive" if keep_alive else b"close"
+            framing += b"Connection: %b\r\n" % option
+        head = b"HTTP/1.%d %d %b\r\n%b%b%b\r\n" % (
+            is_modern,
+            reply.status,
+            headers.printable(reply.reason),
+            headers.to_caller(reply.headers, reply.fields.get(b"connection", b"")),
+            "".join([f"{name}: {value}\r\n" for name, value in self._added.items()]).encode(),
+            framing,
+        )
+        return head, keep_alive
+
+    def _write(self, piece: bytes, before: bytes = b"", after: bytes = b"") -> bool:
+        """Say whether the caller is ready for more."""
+        transport = self._transport
+        if transport.is_closing():
+            return False
+        if self._is_chunked and piece:
+            transport.write(b"%b%x\r\n%b\r\n%b" % (before, len(piece), piece, after))
+        else:
+            transport.write(before + piece + after)
+        if self._passed and piece:
+            self._passed(piece)
+        return transport.get_write_buffer_size() <= MAX_UNREAD_BYTES
+
+    async def _drain(self) -> None:
+        """Wait for a slow caller, which in turn holds the upstream back."""
+        if self._transport.is_closing():
+            raise ConnectionResetError
+        await self._request.writer.drain()

@@ -6,23 +6,27 @@ import time
 from collections.abc import Awaitable, Callable
 from urllib.parse import unquote
 
+import structlog
 from aiohttp import HttpVersion11, hdrs, web
 
 from splitvane.clock import DAY
-from splitvane.config.http import LISTEN_BACKLOG
+from splitvane.config.http import LISTEN_BACKLOG, MAX_HEADER_BYTES, MAX_HEADERS
 from splitvane.config.root import Config
 from splitvane.plan import Plan, Upstream
 from splitvane.protocols.apis import api_for
 from splitvane.proxy.access import Refusal
+from splitvane.proxy.memory import RESERVATION, MemoryBudget, OverloadedError, Reservation
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.relay import Relay
 from splitvane.proxy.replies import own_error
 from splitvane.proxy.routing import Router
-from splitvane.proxy.upstream import HEADER_LIMITS, IdleTimeouts, Upstreams
-from splitvane.proxy.websockets import is_websocket, relay_websocket
+from splitvane.proxy.upstream import Upstreams
+
+log = structlog.get_logger()
 
 OWN_PREFIX = "/splitvane/"
 POLL_SECONDS = 0.02
+RETRY_SECONDS = 2
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 Admission = Callable[[web.BaseRequest], Refusal | None]
@@ -38,12 +42,19 @@ class ProxyServer:
         self._admit = admit
         self._upstream = Upstream(config.upstream, config.api_key_env)
         self._router: Router | None = None
-        self._upstreams = Upstreams(config.http)
-        self._silence = IdleTimeouts(config.http.idle_timeout_seconds)
-        self._relay = Relay(config.http, self._upstreams, self._silence, recorder)
+        self._upstreams = Upstreams(config.http, recorder.count)
+        self.budget = MemoryBudget(config.http.memory_bytes)
+        self._relay = Relay(config.http, self._upstreams, self.budget, recorder)
         self._open_requests = 0
         self._server = web.Server(
-            self._handle, handler_cancellation=True, access_log=None, auto_decompress=False, **HEADER_LIMITS
+            self._handle,
+            handler_cancellation=True,
+            access_log=None,
+            auto_decompress=False,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
+            read_bufsize=2**17,
         )
 
     def use(self, plan: Plan) -> None:
@@ -58,7 +69,6 @@ class ProxyServer:
         self._listener = await asyncio.get_running_loop().create_server(
             self._server, sock=listening, backlog=LISTEN_BACKLOG
         )
-        self._sweep = asyncio.create_task(self._silence.run())
 
     async def stop(self) -> None:
         """Take no new connections, and give open requests `shutdown_seconds` to end."""
@@ -73,42 +83,48 @@ class ProxyServer:
                 connection.transport.abort()
         await self._server.shutdown(timeout=2)
         await self._relay.recorded()
-        self._sweep.cancel()
-        await self._upstreams.close()
+        self._upstreams.close()
+        self.budget.close()
 
     def _unsent(self) -> bool:
         return any(each.transport and each.transport.get_write_buffer_size() for each in self._server.connections)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._open_requests += 1
+        api, router, target = None, self._router, request.raw_path
         try:
             if hdrs.EXPECT in request.headers:
                 _invite_body(request)
-            return await self._dispatch(request)
+            if not target.startswith("/"):
+                # A whole URL, as sent to a forward proxy. Its host is ignored: only the plan names upstreams.
+                target = request.rel_url.raw_path_qs
+            if target.startswith(OWN_PREFIX):
+                return await self._handle_own(request)
+            if request.method == "POST":
+                api = api_for(target, router.plan.agents if router else ())
+            if refusal := self._admit(request) or _misaddressed(request.method, target):
+                return own_error(api, refusal.status, "refused", refusal.message)
+            if api and router:
+                return await self._relay.exchange(request, target, api, router)
+            return await self._relay.pass_through(request, target, self._upstream, api)
+        except OverloadedError:
+            self._recorder.count("overloaded")
+            log.warning("overloaded", hint="Requests are getting 503. Add workers, or raise http.memory_mb.")
+            response = own_error(api, 503, "overloaded", "This worker has no memory free. Send the request again.")
+            response.headers[hdrs.RETRY_AFTER] = str(RETRY_SECONDS)
+            return response
         finally:
             self._open_requests -= 1
 
-    def _dispatch(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        target = request.raw_path
-        if not target.startswith("/"):
-            # A whole URL, as sent to a forward proxy. Its host is ignored: only the plan names upstreams.
-            target = request.rel_url.raw_path_qs
-        if target.startswith(OWN_PREFIX):
-            return self._own(request)
-        router = self._router
-        api = api_for(target, router.plan.agents if router else ()) if request.method == "POST" else None
-        if refusal := self._admit(request) or _misaddressed(request.method, target):
-            return _at_once(own_error(api, refusal.status, "refused", refusal.message))
-        if api and router:
-            return self._relay.exchange(request, target, api, router)
-        if is_websocket(request):
-            self._recorder.count("websocket")
-            return relay_websocket(request, target, self._upstream, self._upstreams, self._http)
-        return self._relay.pass_through(request, target, self._upstream, api)
-
-
-async def _at_once(response: web.StreamResponse) -> web.StreamResponse:
-    return response
+    async def _handle_own(self, request: web.BaseRequest) -> web.StreamResponse:
+        request[RESERVATION] = memory = Reservation(self.budget)
+        try:
+            response = await self._own(request)
+        finally:
+            memory.release()
+        if self._relay.stopping:
+            response.force_close()
+        return response
 
 
 def _invite_body(request: web.BaseRequest) -> None:

@@ -1,136 +1,106 @@
-"""Sends a request to its upstream: pooling, TLS, forward proxies, and connections that went stale in the pool."""
+"""Sends a request to its upstream through the pool, and once more if its connection had gone stale and that is safe."""
 
-import asyncio
-import socket
-import ssl
 import time
-import urllib.request
-from collections.abc import Sequence
-from functools import lru_cache
-from http.cookies import SimpleCookie
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 
-import aiohttp
-from yarl import URL
+from aiohttp import hdrs
+from multidict import CIMultiDict
 
 from splitvane.config.http import HttpConfig
-from splitvane.protocols.outbound import authorize, url_for
+from splitvane.errors import UserError
+from splitvane.plan import Upstream
+from splitvane.protocols.api import Api
+from splitvane.protocols.outbound import address
 from splitvane.protocols.request import can_act
-from splitvane.proxy.connections import Connector
-from splitvane.proxy.outgoing import NOT_ADDED, Outgoing, Verbatim
+from splitvane.proxy.connection import Body, Connection, UpstreamReply
+from splitvane.proxy.headers import BODY_DESCRIPTIONS
+from splitvane.proxy.memory import LARGE_BYTES
+from splitvane.proxy.pool import ConnectionPool, Origin
+from splitvane.proxy.reply_parser import UpstreamError
 
-SWEEPS_PER_TIMEOUT = 10
-
-
-class IdleTimeout:
-    """One call, made by the current task. When the sweep finds it silent, it cancels that task."""
-
-    __slots__ = ("caller", "expired", "quiet_sweeps", "task")
-
-    def __init__(self, caller: asyncio.Transport | None) -> None:
-        self.caller = caller
-        self.task = asyncio.current_task()
-        self.expired = False
-        self.quiet_sweeps = 0
-        """The call sets this to 0 whenever bytes move."""
-
-    def timed_out(self) -> bool:
-        """On a CancelledError: whether the sweep alone caused it. If so, the task may go on."""
-        return self.expired and self.task is not None and self.task.uncancel() == 0
-
-
-class IdleTimeouts:
-    def __init__(self, timeout_seconds: float) -> None:
-        self._timeout_seconds = timeout_seconds
-        self.watched: set[IdleTimeout] = set()
-
-    async def run(self) -> None:
-        while True:
-            await asyncio.sleep(self._timeout_seconds / SWEEPS_PER_TIMEOUT)
-            for watch in self.watched:
-                # While a slow caller holds the reply up, nobody is listening to the upstream.
-                held_up = watch.caller and not watch.caller.is_closing() and watch.caller.get_write_buffer_size()
-                watch.quiet_sweeps = 0 if held_up else watch.quiet_sweeps + 1
-                if watch.quiet_sweeps > SWEEPS_PER_TIMEOUT and watch.task and not watch.expired:
-                    watch.expired = watch.task.cancel()
-
-
-HEADER_LIMITS: dict[str, Any] = {"max_line_size": 2**16, "max_field_size": 2**16, "max_headers": 512}
-# Below the 5 s after which uvicorn, Node and llama.cpp close an idle connection.
-KEEPALIVE_SECONDS = 4
-# A connection that was already dead fails within a round trip. A later failure may follow real work.
 STALE_WITHIN_SECONDS = 0.4
+"""A connection that was already dead fails within a round trip. A later failure may follow real work."""
 
 
-class _NoCookies(aiohttp.DummyCookieJar):
-    _none = SimpleCookie()
+@dataclass(slots=True)
+class Outgoing:
+    """A request on its way to an upstream."""
 
-    def filter_cookies(self, request_url: URL) -> SimpleCookie:
-        return self._none
+    upstream: Upstream
+    method: str
+    target: str
+    """The path and query."""
+    headers: CIMultiDict[str]
+    body: Body
+    api: Api | None = None
+
+    def change_body(self, body: bytes) -> None:
+        self.body = body
+        for name in BODY_DESCRIPTIONS:
+            self.headers.popall(name, None)
 
 
 class Upstreams:
-    def __init__(self, config: HttpConfig) -> None:
-        self._config = config
-        self._tls = ssl.create_default_context()
-        if config.ca_file:
-            self._tls.load_verify_locations(config.ca_file)
-        self._pooled = self.session(keepalive_timeout=KEEPALIVE_SECONDS)
-        self._unpooled = self.session(force_close=True)
-        # aiohttp's trust_env would read the environment in a thread for each request, and add keys from ~/.netrc.
-        self._forward_proxy = lru_cache(_forward_proxy)
+    """`count` takes one of `records.EVENTS`. Make it inside the running loop."""
 
-    def session(
-        self, middlewares: Sequence[aiohttp.ClientMiddlewareType] = (), **pooling: Any
-    ) -> aiohttp.ClientSession:
-        """A session that adds nothing to a request, keeps nothing from a reply and limits no stream."""
-        return aiohttp.ClientSession(
-            connector=Connector(limit=0, ssl=self._tls, socket_factory=_new_socket, **pooling),
-            timeout=aiohttp.ClientTimeout(total=None, connect=self._config.connect_timeout_seconds),
-            cookie_jar=_NoCookies(),
-            request_class=Verbatim,
-            auto_decompress=False,
-            skip_auto_headers=NOT_ADDED,
-            middlewares=middlewares,
-            read_bufsize=2**16,
-            **HEADER_LIMITS,
-        )
+    def __init__(self, config: HttpConfig, count: Callable[[str], None]) -> None:
+        self._pool = ConnectionPool(config)
+        self._count = count
 
-    def address(self, outgoing: Outgoing) -> tuple[URL, URL | None]:
-        """Give the request the right key. Returns its URL, and the forward proxy that the environment names for it."""
-        authorize(outgoing.headers, outgoing.upstream, outgoing.api)
-        return URL(url_for(outgoing.upstream, outgoing.target), encoded=True), self._forward_proxy(
-            outgoing.upstream.url
-        )
+    async def send(self, outgoing: Outgoing) -> UpstreamReply:
+        """The reply, once its head has come. Raises UpstreamError, or UserError for an unusable key."""
+        headers, body = outgoing.headers, outgoing.body
+        whole = body if isinstance(body, bytes) else None
+        if whole is not None:
+            headers[hdrs.CONTENT_LENGTH] = str(len(whole))
+        url = address(outgoing.upstream, outgoing.api, outgoing.method, outgoing.target, headers, whole)
+        if not isinstance(body, bytes | None) and hdrs.CONTENT_LENGTH not in headers:
+            headers[hdrs.TRANSFER_ENCODING], body = "chunked", _chunked(body)
+        path_start = url.index("/", len("https://"))
+        origin = self._pool.origin(url[:path_start])
+        head = _head(outgoing, origin, url[path_start:])
+        if connection := origin.reuse():
+            started = time.monotonic()
+            reply = _begin(connection, outgoing, head, body)
+            try:
+                return await reply.read_head()
+            except UpstreamError as error:
+                is_stale = error.kind == "broke_off" and time.monotonic() - started < STALE_WITHIN_SECONDS
+                if not is_stale or reply.has_begun or not _is_repeatable(outgoing):
+                    raise
+            self._count("stale_retry")
+        return await _begin(await self._pool.connect(origin), outgoing, head, body).read_head()
 
-    async def send(self, outgoing: Outgoing) -> aiohttp.ClientResponse:
-        url, proxy = self.address(outgoing)
-        headers, data = (None, outgoing) if isinstance(outgoing.body, bytes) else (outgoing.headers, outgoing.body)
-        outgoing.reused_connection, started = False, time.monotonic()
-        try:
-            return await self._pooled.request(
-                outgoing.method, url, headers=headers, data=data, proxy=proxy, allow_redirects=False
-            )
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-            stale = outgoing.reused_connection and time.monotonic() - started < STALE_WITHIN_SECONDS
-            if not (stale and outgoing.api and type(outgoing.body) is bytes) or can_act(outgoing.api, outgoing.body):
-                raise
-        return await self._unpooled.request(outgoing.method, url, data=data, proxy=proxy, allow_redirects=False)
-
-    async def close(self) -> None:
-        await self._pooled.close()
-        await self._unpooled.close()
+    def close(self) -> None:
+        self._pool.close()
 
 
-def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    return made
+def _begin(connection: Connection, outgoing: Outgoing, head: bytes, body: Body) -> UpstreamReply:
+    return connection.send(outgoing.method, head, body, may_upgrade=hdrs.UPGRADE in outgoing.headers)
 
 
-def _forward_proxy(upstream: str) -> URL | None:
-    url = URL(upstream)
-    proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or urllib.request.proxy_bypass(url.raw_authority):
-        return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
+def _head(outgoing: Outgoing, origin: Origin, path: str) -> bytes:
+    lines = "\r\n".join([*map(": ".join, outgoing.headers.items()), ""])
+    if lines.count("\n") != len(outgoing.headers):
+        raise UserError("A header for the upstream holds a line break. Check its key, and the arm's `headers`.")
+    head = f"{outgoing.method} {origin.target_prefix}{path} HTTP/1.1\r\n{origin.headers}{lines}\r\n"
+    # aiohttp's server decodes the same way, so the caller's own bytes go on, in whatever encoding.
+    return head.encode("utf-8", "surrogateescape")
+
+
+def _is_repeatable(outgoing: Outgoing) -> bool:
+    """Whether it would do no more harm than cost, should the upstream have read the first copy after all."""
+    body = outgoing.body
+    if body is None:
+        return outgoing.method in ("GET", "HEAD", "OPTIONS")
+    if not isinstance(body, bytes) or outgoing.api is None or len(body) > 4 * LARGE_BYTES:
+        return False  # Finding out would mean parsing a large body on the event loop.
+    return not can_act(outgoing.api, body)
+
+
+async def _chunked(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for piece in pieces:
+        if piece:
+            yield b"%x\r\n%b\r\n" % (len(piece), piece)
+    yield b"0\r\n\r\n"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import jmespath
 from jmespath.exceptions import JMESPathError
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from splitvane.config.base import ConfigTable, InputFile, Positive
 
@@ -14,6 +14,7 @@ LISTEN_BACKLOG = 4096
 MEGABYTE = 2**20
 MAX_HEADER_BYTES = 2**16
 MAX_HEADERS = 512
+REQUESTS_PER_MEMORY = 16
 
 
 def _certificates(path: Path) -> Path:
@@ -55,8 +56,8 @@ class HttpConfig(ConfigTable):
     connect_timeout_seconds: Positive = 10
     """The longest wait for a connection."""
     idle_timeout_seconds: Positive = 900
-    """The longest silence from an upstream, or from a caller in the middle of a request. A reply that keeps flowing
-    is never cut."""
+    """The longest silence from an upstream. A reply that keeps flowing is never cut. A caller may be silent for this
+    long or for 60 seconds, whichever is less, before or in the middle of a request."""
     ca_file: Annotated[InputFile, AfterValidator(_certificates)] | None = None
     """A private certificate authority to trust, beside the system's."""
     shutdown_seconds: Positive = 600
@@ -66,6 +67,30 @@ class HttpConfig(ConfigTable):
     max_copy_mb: Positive = 16
     """How much of a reply, and of a request's text, a transcript keeps. The rest still flows, and the transcript is
     marked as cut."""
+    memory_mb: Annotated[float, Field(ge=256)] = 1024
+    """The most memory that one worker uses. Past it a request waits up to 5 seconds, and then gets a 503. One request
+    may be a sixteenth of it, so left unset it grows with `max_request_mb`."""
+
+    @property
+    def memory_bytes(self) -> int:
+        least_mb = 0 if "memory_mb" in self.model_fields_set else REQUESTS_PER_MEMORY * self.max_request_mb
+        return int(max(self.memory_mb, least_mb) * MEGABYTE)
+
+    @property
+    def request_limit_bytes(self) -> int:
+        return min(int(self.max_request_mb * MEGABYTE), self.memory_bytes // REQUESTS_PER_MEMORY)
+
+    @property
+    def request_limit_text(self) -> str:
+        """The limit, and the setting that it comes from."""
+        limit_mb = self.request_limit_bytes / MEGABYTE
+        if self.max_request_mb * REQUESTS_PER_MEMORY * MEGABYTE <= self.memory_bytes:
+            return f"{self.max_request_mb:g} MB (http.max_request_mb)"
+        return f"{limit_mb:g} MB (a sixteenth of http.memory_mb)"
+
+    @property
+    def caller_timeout_seconds(self) -> float:
+        return min(self.idle_timeout_seconds, 60)
 
 
 class AgentConfig(ConfigTable):

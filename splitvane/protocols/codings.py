@@ -1,5 +1,6 @@
 """Undoes a `Content-Encoding`, piece by piece and within a limit."""
 
+import io
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import brotli
 
 from splitvane.transcript import zstd
+
+SLICE_BYTES = 2**13
 
 
 class TooLargeError(Exception):
@@ -55,19 +58,23 @@ class Inflater:
 
     def feed(self, data: bytes, limit: int) -> bytes:
         """What this piece holds. Little more than `limit` bytes are ever made of it."""
-        pieces = []
+        made = io.BytesIO()
+        # A decompressor copies all that follows its member, so many small members must not be given it at once.
+        for start in range(0, len(data), SLICE_BYTES):
+            self._feed_slice(data[start : start + SLICE_BYTES], made, limit)
+        return made.getvalue()
+
+    def _feed_slice(self, data: bytes, made: io.BytesIO, limit: int) -> None:
         while data:
             if self._member.eof:
                 self._member = self._start()
             try:
-                pieces.append(self._member.decompress(data, limit + 1))
+                made.write(self._member.decompress(data, limit - made.tell() + 1))
             except (zlib.error, brotli.error, zstd.ZstdError):
                 raise CodingError from None
-            limit -= len(pieces[-1])
-            if limit < 0:
+            if made.tell() > limit:
                 raise TooLargeError
             data = self._member.unused_data
-        return b"".join(pieces)
 
 
 def inflate(data: bytes, coding: str | None, limit: int) -> bytes | None:
