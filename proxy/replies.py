@@ -49,6 +49,9 @@ class _Written(web.StreamResponse):
     def keep_alive(self) -> bool:
         return self._stays_open
 
+    def force_close(self) -> None:
+        """The head has already told the caller what becomes of the connection."""
+
     async def prepare(self, request: web.BaseRequest) -> None:
         pass
 

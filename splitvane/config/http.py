@@ -56,8 +56,8 @@ class HttpConfig(ConfigTable):
     connect_timeout_seconds: Positive = 10
     """The longest wait for a connection."""
     idle_timeout_seconds: Positive = 900
-    """The longest silence from an upstream. A reply that keeps flowing is never cut. A caller may be silent for this
-    long or for 60 seconds, whichever is less, before or in the middle of a request."""
+    """The longest silence from an upstream. A reply that keeps flowing is never cut. A caller's connection may idle
+    this long between requests, but no more than 60 seconds before its first, or in the middle of one."""
     ca_file: Annotated[InputFile, AfterValidator(_certificates)] | None = None
     """A private certificate authority to trust, beside the system's."""
     shutdown_seconds: Positive = 600

@@ -13,7 +13,7 @@ from aiohttp import web
 from splitvane.proxy.capture import Capture
 from splitvane.proxy.routing import Router
 from tests.support.needs import eventually
-from tests.support.proxy import EXPERIMENT, local_proxy, proxied, question, raw_post, transcript_in
+from tests.support.proxy import EXPERIMENT, local_proxy, proxied, question, raw_exchange, raw_post, transcript_in
 from tests.support.upstream import chat_stream, completion, serve
 
 MB = 2**20
@@ -182,6 +182,19 @@ async def test_a_caller_who_stops_in_the_middle_of_a_request_is_not_waited_for(t
         assert (await reader.readline()).startswith(b"HTTP/1.1 408")
         writer.close()
     assert upstream.seen == []
+
+
+@pytest.mark.parametrize("said", [b"", b"POST /v1/chat", b"GET /v1/models HTTP/1.1\r\nHost: proxy\r\n\r\n"])
+async def test_a_connection_that_falls_silent_is_closed(tmp_path, said):
+    async with proxied(tmp_path, IMPATIENT) as (_, proxy), asyncio.timeout(30):
+        assert (await raw_exchange(proxy.url, said)).startswith(b"HTTP/1.1 200") == said.endswith(b"\n")
+
+
+async def test_a_head_without_an_end_is_refused_before_it_fills_the_memory(tmp_path):
+    async with proxied(tmp_path) as (_, proxy):
+        reply = await raw_exchange(proxy.url, (b"GET / HTTP/1.1\r\n" + b"X: %b\r\n" % (b"x" * 999) * 300)[: 2**18 + 1])
+
+    assert reply.startswith(b"HTTP/1.1 400")
 
 
 @pytest.mark.parametrize("step", [(Router, "route"), (Capture, "finish")], ids=["routing", "recording"])
