@@ -1,11 +1,12 @@
 """The workers: they relay traffic, take feedback and write records, and never wait for the hub.
 
-`server` takes a request. `relay` carries it: `routing` finds its arms (by `targeting` and `assignment`), `upstreams`
-sends it on, `replies` brings the answer back (a stream by `flow`), and `tape` makes a record for the `recorder`.
-On the way, `bodies` reads within limits, `headers` picks what crosses, `outgoing` writes the request, `ids` and
-`sampling` name and draw the exchange, `connections` and `silence` notice an upstream that fails, and `thinking` mends
-one refusal. `websockets` relays unread.
+In from the caller: `listener` accepts a connection, `access` says who may call, `server` dispatches a request, and
+`bodies` reads it within the budget that `memory` keeps.
 
-`feedback` takes what callers post, and `observations` checks it. `access` says who may call, and `worker` puts one
-process together.
+`relay` carries it. `routing` finds its arms (by `assignment`), `ids` names the exchange, and `headers` picks what
+crosses. `upstream` sends it on a `connection` from the `pool`, whose `reply_parser` reads the answer. `replies` writes
+that to the caller, and `websockets` carries a caller's frames the other way. `capture` watches it pass and makes a
+record, which the `recorder` takes to the journal.
+
+`feedback` takes what callers post, and `observations` checks each item. `worker` puts one process together.
 """

@@ -1,7 +1,7 @@
 """Watches one exchange pass, and completes its record."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import structlog
 
@@ -19,76 +19,94 @@ BATCH_BYTES = 8192
 
 
 class Capture:
-    __slots__ = ("_api", "_changes", "_limit", "_memory", "_reading", "_request", "_started", "_unread", "record")
+    """`save` keeps the record as it stands where it outlives this process.
 
-    def __init__(self, api: Api, record: Exchange, limit: int, memory: Reservation) -> None:
-        self.record = record
-        self._api = api
-        self._limit = limit
-        self._memory = memory
-        self._started = time.perf_counter()
+    It is called before the caller can learn either of the exchange's ids, since a vote on it may then be acknowledged.
+    """
+
+    def __init__(
+        self, api: Api, record: Exchange, limit: int, memory: Reservation, save: Callable[[Exchange], None]
+    ) -> None:
+        self.record, self.memory = record, memory
+        self._api, self._limit, self._save = api, limit, save
+        self._started = self._heard = time.perf_counter()
         self._request: bytes | None = None
         self._changes: Sequence[Change] = ()
         self._reading: ReplyReader | None = None
         self._unread = bytearray()
+        self._is_stopped = self._has_facts = False
+        record.result = "cancelled"  # What it is, should this process die before `stop`.
 
     def keep(self, request: bytes, changes: Sequence[Change]) -> None:
         """Make a transcript too."""
         self._request, self._changes = request, changes
 
-    def begin(self, status: int, coding: str | None) -> None:
+    def begin(self, status: int, coding: str | None, *, is_whole: bool) -> None:
+        """The reply's head has come. One that `is_whole` is saved only once, with its facts."""
         self.record.status = status
         self._reading = ReplyReader(self._api.reply(), coding, self._limit)
-        self._reading.reply.keeps_text = self._request is not None
-        self._memory.try_resize(BASE_BYTES + len(self._request or b""))
+        self.memory.try_resize(BASE_BYTES + len(self._request or b""))
+        if not is_whole:
+            self._heard = time.perf_counter()
+            self._save(self.record)
 
-    def passed(self, piece: bytes) -> None:
-        reading = self._reading
+    def passing(self, piece: bytes) -> None:
+        """This piece of the reply is about to go to the caller."""
+        reading, self._heard = self._reading, time.perf_counter()
         assert reading is not None
-        if reading.reply.started:
+        reply, record = reading.reply, self.record
+        if reply.started:
             self._unread += piece
-            if len(self._unread) >= BATCH_BYTES:
-                _read(reading, bytes(self._unread))
-                self._unread.clear()
-                self._reserve(reading)
+            if len(self._unread) < BATCH_BYTES:
+                return
+            _read(reading, bytes(self._unread))
+            self._unread.clear()
         else:
             _read(reading, piece)
-            self._reserve(reading)
-            if reading.reply.started:
-                self.record.first_token_seconds = time.perf_counter() - self._started
-
-    def _reserve(self, reading: ReplyReader) -> None:
-        """A reply is never held up for memory. Where there is none for its copy, the transcript is cut."""
-        if reading.kept_bytes > BATCH_BYTES and not self._memory.try_resize(
-            BASE_BYTES + len(self._request or b"") + reading.kept_bytes
-        ):
-            reading.keep_no_more()
+            if reply.started:
+                record.first_token_seconds = self._heard - self._started
+            if reply.started or reply.id != record.response_id:
+                record.response_id = reply.id
+                self._save(record)
+        # A reply is never held up for memory. Where there is none for its copy, the transcript is cut.
+        if reading.kept_bytes > BATCH_BYTES:
+            held_bytes = BASE_BYTES + len(self._request or b"") + reading.kept_bytes
+            if not self.memory.try_resize(held_bytes):
+                reading.keep_no_more()
 
     def stop(self, ending: Result) -> None:
-        """Note how the connections ended. What the reply itself says may yet overrule that."""
-        self.record.result = ending
-        self.record.latency_seconds = time.perf_counter() - self._started
+        """Note how the connections ended, the first time. What the reply itself says may yet overrule that."""
+        if not self._is_stopped:
+            self._is_stopped, self.record.result = True, ending
+            now = time.perf_counter()
+            self.record.latency_seconds = now - self._started
+            if ending == "cancelled":
+                self.record.idle_seconds = now - self._heard
+
+    @property
+    def unparsed_reply_bytes(self) -> int:
+        """How much is left for `read_facts` to decode."""
+        return self._reading.unparsed_bytes if self._reading else 0
 
     @property
     def unparsed_bytes(self) -> int:
         """How much is left for `finish` to decode."""
-        return len(self._request or b"") + (self._reading.unparsed_bytes if self._reading else 0)
+        return len(self._request or b"") + self.unparsed_reply_bytes
+
+    def read_facts(self) -> ReplyReader:
+        """After `stop`: fill in all of the record but its transcript. Any thread may do this, and `finish`."""
+        reading = self._reading = self._reading or ReplyReader(self._api.reply(), None, self._limit)
+        if not self._has_facts:
+            self._has_facts, record = True, self.record
+            _read(reading, bytes(self._unread), last=True)
+            record.result = _result(record.result, record.status, reading)
+            if record.result != "cancelled":
+                record.idle_seconds = None
+            reading.reply.fill(record)
+        return reading
 
     def finish(self) -> Exchange:
-        record = self.record
-        reading = self._reading or ReplyReader(self._api.reply(), None, self._limit)
-        _read(reading, bytes(self._unread), last=True)
-        reply = reading.reply
-        record.result = _result(record.result, record.status, reading)
-        record.response_id, record.model = reply.id, reply.model or record.model
-        record.input_tokens, record.output_tokens = reply.input_tokens, reply.output_tokens
-        record.cached_tokens, record.cache_write_tokens = reply.cached_tokens, reply.cache_write_tokens
-        record.reasoning_tokens, record.cost_usd = reply.reasoning_tokens, reply.cost_usd
-        record.finish_reason = reply.finish_reason
-        if record.result == "ok" and reply.ok and not reading.lost:
-            record.tool_calls = reply.pending_calls + len(reply.calls_run)
-            record.final = reply.final
-            record.answer_chars = reply.answer_chars if record.final else None
+        record, reading = self.record, self.read_facts()
         if self._request is not None:
             try:
                 record.transcript = pack(reading.transcript(self._api, self._request, self._changes))

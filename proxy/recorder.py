@@ -9,16 +9,21 @@ from typing import Self
 
 import structlog
 
-from splitvane.bus.crash_buffer import open_crash_buffer
+from splitvane.bus.crash_buffer import CrashBuffer, open_crash_buffer
 from splitvane.bus.journal import Admitted, Journal
+from splitvane.errors import UserError
 from splitvane.records import Batch, Evidence, Exchange, Observation
+from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
+OPEN_SECONDS = 1.0
 GATHER_SECONDS = 0.2
 MAX_QUEUED_EXCHANGES = 50_000
 MAX_QUEUED_BYTES = 32 * 2**20
 MAX_WAITING_ITEMS = 100_000
+
+_JOURNAL_FAILURES = (sqlite3.Error, OSError, UserError)
 
 
 class NotRecordedError(Exception):
@@ -38,21 +43,35 @@ class Recorder:
         self._due = asyncio.Event()
         self._closing = self._failing = False
         self._opened = ExitStack()
+        self._crash_buffer: CrashBuffer | None = None
+        """None for as long as the journal cannot be opened, which never keeps a worker from serving."""
+        self._has_tried = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        await self._journal.run(self._journal.renew_id)
-        self._crash_buffer = await self._journal.run(self._opened.enter_context, open_crash_buffer(self._journal))
         self._writer = asyncio.create_task(self._write_when_due())
+        await at_most(OPEN_SECONDS, self._has_tried.wait())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._closing = True
         self._due.set()
         await self._writer
-        await self._journal.run(self._opened.close)
+        with suppress(*_JOURNAL_FAILURES):  # The crash buffer then stays, for the next worker.
+            await self._journal.run(self._opened.close)
+
+    def save(self, record: Exchange) -> None:
+        """Keep an open exchange as it stands, in case this process dies before `exchange` is given it."""
+        if self._crash_buffer:
+            try:
+                self._crash_buffer.save_open(record)
+            except Exception:
+                log.exception("exchange_not_saved")
 
     def exchange(self, record: Exchange) -> None:
         """Queue an exchange. Where the disk has fallen far behind, it or its transcript is dropped and counted."""
+        crash_buffer = self._crash_buffer
+        if crash_buffer:
+            crash_buffer.forget_open(record)
         if record.transcript:
             if self._queued_bytes < MAX_QUEUED_BYTES and len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
                 self._queued_bytes += len(record.transcript)
@@ -60,11 +79,12 @@ class Recorder:
                 record.transcript = None
                 self.count("transcripts_dropped")
         if len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
-            # This also encodes it, so a record that cannot be encoded fails here and not in the batch of others.
-            self._crash_buffer.add(record)
+            if crash_buffer:
+                # This also encodes it, so a record that cannot be encoded fails here and not in the batch of others.
+                crash_buffer.add(record)
             self._batch.exchanges.append(record)
             self._write_soon()
-            if self._crash_buffer.is_filling_up and not self._failing:
+            if crash_buffer and crash_buffer.is_filling_up and not self._failing:
                 self._due.set()
         else:
             self.count("exchanges_dropped")
@@ -92,11 +112,26 @@ class Recorder:
             self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._due.set)
 
     async def _write_when_due(self) -> None:
+        try:
+            await self._open()
+        except _JOURNAL_FAILURES as error:
+            self._note_failure(error)
+        self._has_tried.set()
         while not self._closing:
             await self._due.wait()
             self._due.clear()
             await self._write()
         await self._write()
+
+    async def _open(self) -> CrashBuffer:
+        if not self._crash_buffer:
+            await self._journal.run(self._journal.renew_id)
+            self._crash_buffer = await self._journal.run(self._opened.enter_context, open_crash_buffer(self._journal))
+        return self._crash_buffer
+
+    def _note_failure(self, error: Exception) -> None:
+        self._failing = True
+        log.error("journal_failed", problem=str(error), hint="Records wait in memory, and feedback is refused.")
 
     async def _write(self) -> None:
         batch, waiters = self._batch, self._waiters
@@ -108,12 +143,11 @@ class Recorder:
             return
         taken = Admitted(observations=False, evidence=False)
         try:
-            with self._crash_buffer.committing() as origin:
+            with (await self._open()).committing() as origin:
                 taken = await self._journal.run(self._journal.append, batch, origin)
             self._failing = False
-        except sqlite3.Error as error:
-            self._failing = True
-            log.error("journal_failed", problem=str(error), hint="Records wait in memory, and feedback is refused.")
+        except _JOURNAL_FAILURES as error:
+            self._note_failure(error)
             self._queue_again(batch)
         except Exception:
             # Whatever it was might fail every later attempt too.

@@ -24,7 +24,7 @@ from splitvane.proxy.reply_parser import UpstreamError
 from splitvane.proxy.routing import Route, Router
 from splitvane.proxy.upstream import Outgoing, Upstreams
 from splitvane.proxy.websockets import CallerFrames, is_websocket
-from splitvane.records import Result
+from splitvane.records import arms_text
 
 log = structlog.get_logger()
 
@@ -77,13 +77,13 @@ class Relay:
         finally:
             if capture:
                 # Replies that are ready go out first, and their records are then made in one run, which is faster.
-                self._loop.call_soon(self._record, capture, memory)
+                self._loop.call_soon(self._record, capture)
             else:
                 memory.release()
 
     async def _prepare(
         self, request: web.BaseRequest, target: str, api: Api, router: Router, memory: Reservation
-    ) -> tuple[Outgoing, ResponseWriter, Capture]:
+    ) -> tuple[Outgoing, ResponseWriter, Capture | None]:
         sent, plain = await read_body(request, memory, self._request_limit, self._config.caller_timeout_seconds)
         if plain is not None and len(plain) > LARGE_BYTES:
             route = await self._budget.run_large(_route_large, router, api, target, request.headers, plain)
@@ -92,16 +92,16 @@ class Relay:
         if route.event:
             self._recorder.count(route.event)
         record = route.record
-        capture = Capture(api, record, self._copy_limit, memory)
-        added: dict[str, str] = {headers.ID: record.id}
+        capture = Capture(api, record, self._copy_limit, memory, self._recorder.save) if route.recorded else None
+        added: dict[str, str] = {headers.ID: record.id} if capture else {}
         if record.arms:
-            added[headers.ARM] = record.arms
+            added[headers.ARM] = arms_text(record.arms)
         outgoing = Outgoing(router.plan.upstream, "POST", route.target, headers.to_upstream(request.headers), sent, api)
         outgoing.headers.update(added)
         if route.body is not None and plain is not None:
             if route.body is not plain:
                 outgoing.change_body(route.body)
-            if record.draw < router.plan.transcript_share:
+            if capture and record.draw < router.plan.transcript_share:
                 capture.keep(plain, route.changes)
         for change in route.changes:
             outgoing.upstream = change.upstream or outgoing.upstream
@@ -113,7 +113,6 @@ class Relay:
         self, request: web.BaseRequest, outgoing: Outgoing, writer: ResponseWriter, capture: Capture | None
     ) -> web.StreamResponse:
         reply: UpstreamReply | None = None
-        ending: Result = "cancelled"  # aiohttp cancels this task when the caller leaves.
         try:
             reply, first = await self._upstreams.send(outgoing), b""
             if capture and reply.status == 400 and outgoing.api and outgoing.api.repairs:
@@ -124,40 +123,46 @@ class Relay:
                     reply, first = await self._upstreams.send(outgoing), b""
             outgoing.body = None  # The reply may flow for minutes.
             if capture:
-                capture.begin(reply.status, reply.coding)
+                capture.begin(reply.status, reply.coding, is_whole=reply.complete)
             elif reply.is_tunnel and reply.connection and request.transport:
                 reply.connection.upload(CallerFrames(request.transport, request.protocol).pieces())
-            response = await writer.relay(reply, first, capture.passed if capture else None, is_last=self.stopping)
-            ending = "ok"
-            return response
+            await writer.relay(reply, first, capture.passing if capture else None, is_last=self.stopping)
+            if capture:
+                capture.stop("ok")
+                if capture.unparsed_reply_bytes > LARGE_BYTES:
+                    await self._budget.run_large(capture.read_facts)
+                capture.read_facts()
+                self._recorder.save(capture.record)
+            return await writer.finish()
         except ConnectionError:
             return writer.fail(web.Response())
         except (UpstreamError, UserError) as error:
-            ending = "upstream_error"
             log.warning("upstream_failed", problem=str(error), upstream=outgoing.upstream.url)
             response = upstream_error(outgoing.api, error)
-            if capture and not writer.has_begun:
-                capture.record.status = response.status
+            if capture:
+                capture.stop("upstream_error")
+                capture.record.status = capture.record.status or response.status
+                self._recorder.save(capture.record)
             return writer.fail(response)
         finally:
             if reply:
                 reply.close()
             if capture:
-                capture.stop(ending)
+                capture.stop("cancelled")  # aiohttp cancels this task when the caller leaves.
 
-    def _record(self, capture: Capture, memory: Reservation) -> None:
+    def _record(self, capture: Capture) -> None:
         if capture.unparsed_bytes > LARGE_BYTES:
-            self._finishing.add(task := asyncio.create_task(self._record_large(capture, memory)))
+            self._finishing.add(task := asyncio.create_task(self._record_large(capture)))
             task.add_done_callback(self._finishing.discard)
         else:
-            memory.release()
+            capture.memory.release()
             self._recorder.exchange(capture.finish())
 
-    async def _record_large(self, capture: Capture, memory: Reservation) -> None:
+    async def _record_large(self, capture: Capture) -> None:
         try:
             self._recorder.exchange(await self._budget.run_large(capture.finish))
         finally:
-            memory.release()
+            capture.memory.release()
 
     async def recorded(self) -> None:
         """Wait until the recorder has every exchange that has ended."""

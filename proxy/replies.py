@@ -65,38 +65,41 @@ _KEEP_OPEN, _CLOSE = _Written(keep_alive=True), _Written(keep_alive=False)
 class ResponseWriter:
     """Writes one reply straight to its caller's connection. `added` are headers of our own."""
 
-    __slots__ = ("_added", "_is_chunked", "_passed", "_request", "_transport", "has_begun")
-
     _transport: asyncio.Transport
 
     def __init__(self, request: web.BaseRequest, added: Mapping[str, str]) -> None:
         self._request, self._added = request, added
-        self._is_chunked = self.has_begun = False
-        self._passed: Callable[[bytes], None] | None = None
+        self._is_chunked = self._keep_alive = self.has_begun = False
+        self._head = self._last_piece = b""
+        self._passing: Callable[[bytes], None] | None = None
 
     async def relay(
-        self, reply: UpstreamReply, first: bytes, passed: Callable[[bytes], None] | None, *, is_last: bool
-    ) -> web.StreamResponse:
-        """Send the reply, of which `first` is already read. `passed` sees each piece once it is on its way.
+        self, reply: UpstreamReply, first: bytes, passing: Callable[[bytes], None] | None, *, is_last: bool
+    ) -> None:
+        """Send all but the end of the reply, of which `first` is already read. `passing` sees each piece beforehand.
 
         Raises UpstreamError, or ConnectionError where the caller has left. `is_last` closes the connection after it.
         """
         if (transport := self._request.transport) is None or transport.is_closing():
             raise ConnectionResetError
-        self._transport, self._passed, self.has_begun = transport, passed, True
+        self._transport, self._passing, self.has_begun = transport, passing, True
         piece = first + reply.take()
-        unsent, keep_alive = self._head(reply, len(piece), self._request.keep_alive and not is_last)
+        self._head, self._keep_alive = self._describe(reply, len(piece), self._request.keep_alive and not is_last)
         if not reply.complete:
-            self._write(piece, unsent)
+            self._forward(piece)
             while not reply.complete:
                 await self._drain()
-                await reply.forward(self._write)
-            piece, unsent = reply.take(), b""
-            if transport.is_closing():
-                raise ConnectionResetError
-        if not self._write(piece, unsent, b"0\r\n\r\n" if self._is_chunked else b""):
+                await reply.forward(self._forward)
+            piece = reply.take()
+        if passing and piece:
+            passing(piece)
+        self._last_piece = piece
+
+    async def finish(self) -> web.StreamResponse:
+        """Send the end. A reply that came at once goes in this one write."""
+        if not self._write(self._last_piece, b"0\r\n\r\n" if self._is_chunked else b""):
             await self._drain()
-        return _KEEP_OPEN if keep_alive else _CLOSE
+        return _KEEP_OPEN if self._keep_alive else _CLOSE
 
     def fail(self, error: web.Response) -> web.StreamResponse:
         """Answer with the error or, once the reply has begun, break it off: a clean end would hide the failure."""
@@ -110,7 +113,7 @@ class ResponseWriter:
                 self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         return _CLOSE
 
-    def _head(self, reply: UpstreamReply, read_bytes: int, keep_alive: bool) -> tuple[bytes, bool]:
+    def _describe(self, reply: UpstreamReply, read_bytes: int, keep_alive: bool) -> tuple[bytes, bool]:
         """The status line and headers, and whether the connection can stay open after the body that they describe."""
         is_modern, length = self._request.version >= HttpVersion11, reply.fields.get(b"content-length")
         if reply.is_tunnel:
@@ -138,17 +141,20 @@ class ResponseWriter:
         )
         return head, keep_alive
 
-    def _write(self, piece: bytes, before: bytes = b"", after: bytes = b"") -> bool:
+    def _forward(self, piece: bytes) -> bool:
+        if self._passing and piece:
+            self._passing(piece)
+        return self._write(piece, b"")
+
+    def _write(self, piece: bytes, ending: bytes) -> bool:
         """Say whether the caller is ready for more."""
-        transport = self._transport
+        transport, head, self._head = self._transport, self._head, b""
         if transport.is_closing():
             return False
         if self._is_chunked and piece:
-            transport.write(b"%b%x\r\n%b\r\n%b" % (before, len(piece), piece, after))
+            transport.write(b"%b%x\r\n%b\r\n%b" % (head, len(piece), piece, ending))
         else:
-            transport.write(before + piece + after)
-        if self._passed and piece:
-            self._passed(piece)
+            transport.write(head + piece + ending)
         return transport.get_write_buffer_size() <= MAX_UNREAD_BYTES
 
     async def _drain(self) -> None:

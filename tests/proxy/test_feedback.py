@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from splitvane.bus import planfile
 from splitvane.bus.journal import Journal
 from splitvane.config.root import Config
-from splitvane.proxy import feedback, ids
+from splitvane.proxy import ids, observations
 from splitvane.proxy.access import BURST_SECONDS, RateLimit
 from splitvane.proxy.worker import run_worker
 from tests.support.journals import journalled
@@ -82,7 +82,7 @@ async def running(folder, **settings):
     ],
 )
 def test_values_are_read_as_people_send_them(metric, sent, value):
-    read = feedback.observation({"id": ID, "metric": metric, "value": sent}, PLAN, 0)
+    read = observations.observation({"id": ID, "metric": metric, "value": sent}, PLAN, 0)
 
     assert (read.value, read.has_value) == (value, True)
 
@@ -91,7 +91,7 @@ def test_values_are_read_as_people_send_them(metric, sent, value):
     "at", ["2027-01-15T08:00:00Z", "2027-01-15t09:00:00.000+01:00", "2027-01-15 08:00", 1_800_000_000, "1800000000.0"]
 )
 def test_times_are_read_as_people_send_them(at):
-    read = feedback.observation(THUMB | {"at": at}, PLAN, 1_799_999_900)
+    read = observations.observation(THUMB | {"at": at}, PLAN, 1_799_999_900)
 
     assert (read.observed_at, read.accepted_at) == (1_800_000_000, 1_799_999_900)
 
@@ -119,8 +119,8 @@ def test_times_are_read_as_people_send_them(at):
     ],
 )
 def test_a_fault_names_its_field(body, field):
-    with pytest.raises(feedback.FieldError, match=f"^{field} ") as fault:
-        feedback.observation(body, PLAN, 1_800_000_000)
+    with pytest.raises(observations.FieldError, match=f"^{field} ") as fault:
+        observations.observation(body, PLAN, 1_800_000_000)
 
     assert fault.value.field == field
 
@@ -131,11 +131,11 @@ JSON = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st
 @given(st.sampled_from([*THUMB, "task", "user", "response_id", "at", "comment", "tool_calls", "sources"]), JSON)
 def test_any_json_in_any_field_is_either_storable_or_a_named_fault(field, value):
     for make, body in (
-        (feedback.observation, THUMB),
-        (feedback.observation, OUTCOME),
-        (feedback.evidence, EVIDENCE),
+        (observations.observation, THUMB),
+        (observations.observation, OUTCOME),
+        (observations.evidence, EVIDENCE),
     ):
-        with suppress(feedback.FieldError):
+        with suppress(observations.FieldError):
             record = make(body | {field: value}, PLAN, 1_800_000_000)
             assert msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=type(record)) == record
 
@@ -268,17 +268,17 @@ def test_an_allowance_comes_back_with_time():
 
 
 def test_half_an_emoji_becomes_the_character_that_it_is_in_a_transcript():
-    vote = feedback.observation({"task": "t", "comment": "Too long \ud83d"}, PLAN, 0)
+    vote = observations.observation({"task": "t", "comment": "Too long \ud83d"}, PLAN, 0)
     posted = EVIDENCE | {"tool_calls": [{"name": "find", "result": ["\ude00"]}]}
 
     assert vote.comment == "Too long \ufffd"
-    assert feedback.evidence(posted, PLAN, 0).tool_calls[0].result == '["\ufffd"]'
+    assert observations.evidence(posted, PLAN, 0).tool_calls[0].result == '["\ufffd"]'
 
 
 def test_null_in_evidence_means_that_there_is_none():
-    bare = feedback.evidence({"id": ID, "tool_calls": None, "sources": None}, PLAN, 0)
+    bare = observations.evidence({"id": ID, "tool_calls": None, "sources": None}, PLAN, 0)
     call, source = {"name": "find", "id": None, "failed": None}, {"text": "A note.", "id": None}
-    unnamed = feedback.evidence({"id": ID, "tool_calls": [call], "sources": [source]}, PLAN, 0)
+    unnamed = observations.evidence({"id": ID, "tool_calls": [call], "sources": [source]}, PLAN, 0)
 
     assert bare.tool_calls == bare.sources == ()
     assert (unnamed.tool_calls[0].id, unnamed.tool_calls[0].failed, unnamed.sources[0].id) == ("", False, "")

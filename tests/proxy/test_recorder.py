@@ -1,6 +1,7 @@
 """The recorder, on a real journal."""
 
 import asyncio
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -61,3 +62,22 @@ async def test_while_the_disk_fails_feedback_is_refused_and_exchanges_wait(journ
             db.execute("DROP TRIGGER full")
 
     assert (len(journalled(journal).exchanges), journalled(journal).observations) == (1, [])
+
+
+@pytest.mark.parametrize("commits", [0, 1, 3])
+async def test_an_open_exchange_outlives_its_worker_once_and_as_last_saved(journal, tmp_path, commits):
+    async with Recorder(journal) as recorder:
+        recorder.save(Exchange("open", 0.0, "cancelled"))
+        recorder.save(Exchange("ended", 0.0, "cancelled"))
+        recorder.exchange(Exchange("ended", 0.0))
+        for _ in range(commits):
+            await recorder.commit([VOTE])
+        recorder.save(Exchange("open", 0.0, "cancelled", response_id="r1"))
+        (tmp_path / "crashed").mkdir()
+        for path in (*tmp_path.glob("stash-*"), *tmp_path.glob("journal.sqlite*")):
+            shutil.copy(path, tmp_path / "crashed")
+
+    with closing(Journal(tmp_path / "crashed", 2**26)) as crashed:
+        async with Recorder(crashed):
+            found = sorted((each.id, each.result, each.response_id) for each in journalled(crashed).exchanges)
+    assert found == [("ended", "ok", None), ("open", "cancelled", "r1")]

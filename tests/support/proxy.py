@@ -55,6 +55,9 @@ class Records:
         # Through the wire format, so that a record which could not travel fails the test.
         self.exchanges[record.id] = msgspec.json.decode(msgspec.json.encode(record), type=Exchange)
 
+    def save(self, record):
+        pass
+
     def count(self, event, number=1):
         self.counts[event] += number
 
