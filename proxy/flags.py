@@ -10,6 +10,7 @@ from splitvane.protocols.values import UNREADABLE, identifier
 from splitvane.proxy.access import Access
 from splitvane.proxy.assignment import Reason, assign
 from splitvane.proxy.bodies import read_body
+from splitvane.proxy.memory import RESERVATION
 from splitvane.routes import Evaluation, EvaluationBody, Evaluations
 
 MAX_BYTES = 64 * 2**10
@@ -57,7 +58,7 @@ class Flags:
 async def _context(request: web.BaseRequest) -> tuple[str, str | None]:
     """The user and the segment."""
     try:
-        _, body = await read_body(request, MAX_BYTES, IDLE_SECONDS)
+        _, body = await read_body(request, request[RESERVATION], MAX_BYTES, IDLE_SECONDS)
         context = EvaluationBody.model_validate_json(body or b"{}").context
     except (TooLargeError, TimeoutError, *UNREADABLE):
         problem = f'Post {{"context": {{"targetingKey": "the user"}}}}, in at most {MAX_BYTES // 1024} KB.'

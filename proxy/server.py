@@ -75,13 +75,13 @@ class ProxyServer:
         if not target.startswith("/"):
             # A whole URL, as sent to a forward proxy. Its host is ignored: only the plan names upstreams.
             target = request.rel_url.raw_path_qs
-        if target.startswith(OWN_PREFIX):
-            return await self._answer_own(request)
-        if request.method == "POST":
-            api = api_for(target, router.plan.agents if router else ())
-        if refusal := self._admit(request) or _misaddressed(request.method, target):
-            return own_error(api, refusal.status, "refused", refusal.message)
         try:
+            if target.startswith(OWN_PREFIX):
+                return await self._answer_own(request)
+            if request.method == "POST":
+                api = api_for(target, router.plan.agents if router else ())
+            if refusal := self._admit(request) or _misaddressed(request.method, target):
+                return own_error(api, refusal.status, "refused", refusal.message)
             if api and router:
                 return await self._relay.exchange(request, target, api, router)
             return await self._relay.pass_through(request, target, self._upstream, api)
