@@ -5,21 +5,19 @@ restored never gives new records a number that the hub has already passed.
 """
 
 import asyncio
-import secrets
 import sqlite3
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 import structlog
 
-from splitvane.bus.folder import locked
-from splitvane.errors import UserError
+from splitvane.bus import journal_file
+from splitvane.bus.journal_file import PAGE_BYTES, JournalFile, require_number
 from splitvane.records import Batch, Delivery
 
 log = structlog.get_logger()
@@ -27,9 +25,6 @@ log = structlog.get_logger()
 P = ParamSpec("P")
 T = TypeVar("T")
 
-FILE_NAME = "journal.sqlite"
-FORMAT = 1
-PAGE_BYTES = 16384
 ROW_BYTES = 100
 """About what a batch takes beside its payload."""
 REWRITE_BYTES = 2**20
@@ -39,24 +34,7 @@ REWRITE_BYTES = 2**20
 TEXT_SHARE = 0.6
 EXCHANGE_SHARE = 0.85
 
-_SCHEMA = f"""
-PRAGMA page_size = {PAGE_BYTES};
-PRAGMA auto_vacuum = FULL;
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
-CREATE TABLE batches (
-    position INTEGER PRIMARY KEY AUTOINCREMENT, journal TEXT, sequence INTEGER, written_at REAL, payload BLOB,
-    UNIQUE (journal, sequence)
-);
-CREATE TABLE head (journal TEXT, sequence INTEGER);
-INSERT INTO head VALUES (lower(hex(randomblob(8))), 0);
--- `unsent` is the part of `total` that no batch carries yet, because the journal was full.
-CREATE TABLE counts (name TEXT PRIMARY KEY, total INTEGER, unsent INTEGER);
--- The last batch that each worker's stash has had committed.
-CREATE TABLE origins (stash TEXT PRIMARY KEY, number INTEGER);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_FIRST = "FROM batches ORDER BY position LIMIT 1"
 
 
 class Admitted(NamedTuple):
@@ -67,7 +45,7 @@ class Admitted(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The stash that holds a copy of a batch's exchanges, and the batch's number in it."""
+    """The crash buffer that holds a copy of a batch's exchanges, and the batch's number in it."""
 
     crash_buffer: str
     number: int
@@ -81,46 +59,49 @@ class JournalBacklog(NamedTuple):
     """Totals of `records.EVENTS` over the file's life."""
 
 
+def _on_file(method: Callable[Concatenate["Journal", P], T]) -> Callable[Concatenate["Journal", P], T]:
+    """Give the method a current connection, and call it again if the file had to be rebuilt."""
+
+    def call(journal: "Journal", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        def work(db: sqlite3.Connection) -> T:
+            journal._db = db
+            return method(journal, *args, **kwargs)
+
+        return journal._file.use(work)
+
+    return call
+
+
 class Journal:
-    """Any number of processes may have it open. Its methods block: from an event loop, call them through `run`."""
+    """Any number of processes may have it open. Its methods block: from an event loop, call them through `run`.
+
+    The file is first opened by a method, so a journal that cannot be used stops no process from starting.
+    """
 
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self.folder, self.limit_bytes = folder, limit_bytes
         self._unscrubbed = True
-        path = folder / FILE_NAME
-        try:
-            # SQLite does not wait for a lock while it changes a new file's mode.
-            with locked(folder / "journal.lock"):
-                self._db = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
-                self._prepare(path)
-        except sqlite3.DatabaseError as error:
-            raise UserError(
-                f"{path} cannot be opened: {error}. Free some disk or, if it is damaged, move it."
-            ) from None
+        self._file = JournalFile(folder, limit_bytes)
+        self._db: sqlite3.Connection
         self._thread = ThreadPoolExecutor(1, "journal")
 
-    def _prepare(self, path: Path) -> None:
-        written = self._value("PRAGMA user_version")
-        if written > FORMAT:
-            raise UserError(f"{path} was written by a newer splitvane. It was left as it is. Upgrade splitvane.")
-        if not written:
-            path.chmod(0o600)
-            self._db.executescript(_SCHEMA)
-        log_pages = min(1000, self.limit_bytes // 16 // PAGE_BYTES + 1)
-        self._db.executescript(
-            f"""PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-            PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {log_pages * PAGE_BYTES}"""
-        )
+    @property
+    def generation(self) -> int:
+        """Grows when the file has been replaced, after which earlier positions in it mean nothing."""
+        return self._file.connections
 
     async def run(self, method: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.wrap_future(self._thread.submit(method, *args, **kwargs))
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._db.close()
+        self._file.close()
 
     def _value(self, sql: str, *parameters: object) -> int:
-        return int(self._db.execute(sql, parameters).fetchall()[0][0])
+        value = self._db.execute(sql, parameters).fetchall()[0][0]
+        if not isinstance(value, int):
+            raise sqlite3.DatabaseError("an index is malformed")
+        return value
 
     def _used_bytes(self) -> int:
         return (self._value("PRAGMA page_count") - self._value("PRAGMA freelist_count")) * PAGE_BYTES
@@ -131,24 +112,19 @@ class Journal:
         with self._db:
             yield
 
-    def _insert(self, payload: bytes) -> None:
-        self._db.execute("UPDATE head SET sequence = sequence + 1")
-        self._db.execute("INSERT INTO batches SELECT NULL, journal, sequence, ?, ? FROM head", (time.time(), payload))
-
+    @_on_file
     def renew_id(self) -> None:
         """Number what follows under a new id."""
         with self._transaction():
-            if self._value("SELECT sequence FROM head"):
-                # A last batch under the old id lets a store that was restored from a backup count what it lacks.
-                self._insert(msgspec.msgpack.encode(Batch()))
-            self._db.execute("UPDATE head SET journal = ?, sequence = 0", (secrets.token_hex(8),))
+            journal_file.renew_id(self._db)
 
+    @_on_file
     def append(self, batch: Batch, origin: Origin | None = None) -> Admitted:
         """Commit to disk as much of the batch as has room, and count the exchanges and transcripts that had none."""
         with self._transaction():
             kept, payload = _fit(batch, self._used_bytes() + ROW_BYTES, self.limit_bytes)
             if payload:
-                self._insert(payload)
+                journal_file.insert(self._db, payload)
             if origin and batch.exchanges:
                 self._db.execute("INSERT OR REPLACE INTO origins VALUES (?, ?)", origin)
             self._db.executemany(
@@ -160,12 +136,15 @@ class Journal:
             log.warning("journal_full", hint="Records are being shed. Bring the hub back, or raise the limit.")
         return Admitted(kept.observations == batch.observations, kept.evidence == batch.evidence)
 
+    @_on_file
     def last_from(self, crash_buffer: str) -> int:
         return self._value("SELECT coalesce(max(number), 0) FROM origins WHERE stash = ?", crash_buffer)
 
+    @_on_file
     def forget_origin(self, crash_buffer: str) -> None:
         self._db.execute("DELETE FROM origins WHERE stash = ?", (crash_buffer,))
 
+    @_on_file
     def pending(self, most_bytes: int, after: int = 0) -> tuple[list[Delivery], int]:
         """The next deliveries beyond a position in the file, and the position of the last of them."""
         deliveries: list[Delivery] = []
@@ -176,6 +155,7 @@ class Journal:
                 (after,),
             )
             for position, journal, sequence, payload in rows:
+                require_number(journal if isinstance(payload, bytes) else None, sequence)
                 if journal not in oldest:
                     oldest[journal] = self._value("SELECT min(sequence) FROM batches WHERE journal = ?", journal)
                 deliveries.append(Delivery(journal, sequence, oldest[journal], payload))
@@ -185,15 +165,19 @@ class Journal:
             rows.close()
         return deliveries, after
 
+    @_on_file
     def release(self, marks: Mapping[str, int]) -> None:
         """Delete what the hub has stored, and leave none of its bytes on disk."""
         if marks:
             with self._transaction():
                 self._db.executemany("DELETE FROM batches WHERE journal = ? AND sequence <= ?", marks.items())
+                for journal, sequence in self._db.execute(f"SELECT journal, sequence {_FIRST}").fetchall():
+                    # A damaged index hides rows from the deletion.
+                    require_number(journal, sequence if sequence and sequence > marks.get(journal, 0) else None)
                 if self._used_bytes() <= REWRITE_BYTES:
                     self._rewrite()
                 if unsent := dict(self._db.execute("SELECT name, unsent FROM counts WHERE unsent")):
-                    self._insert(msgspec.msgpack.encode(Batch(counts=unsent)))
+                    journal_file.insert(self._db, msgspec.msgpack.encode(Batch(counts=unsent)))
                     self._db.execute("UPDATE counts SET unsent = 0")
             self._unscrubbed = True
         if self._unscrubbed:
@@ -211,9 +195,10 @@ class Journal:
         self._db.execute("DELETE FROM batches")
         self._db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", kept)
 
+    @_on_file
     def backlog(self) -> JournalBacklog:
         with self._transaction("DEFERRED"):
-            first = self._db.execute("SELECT position, written_at FROM batches ORDER BY position LIMIT 1").fetchall()
+            first = self._db.execute(f"SELECT position, written_at {_FIRST}").fetchall()
             batches = self._value("SELECT max(position) FROM batches") - first[0][0] + 1 if first else 0
             counts = dict(self._db.execute("SELECT name, total FROM counts"))
             return JournalBacklog(self._used_bytes(), batches, first[0][1] if first else None, counts)

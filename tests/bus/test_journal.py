@@ -1,4 +1,4 @@
-"""The journal and the stash, on real files."""
+"""The journal and the crash buffer, on real files."""
 
 import os
 import random
@@ -11,7 +11,8 @@ import msgspec
 import pytest
 
 from splitvane.bus.crash_buffer import open_crash_buffer
-from splitvane.bus.journal import PAGE_BYTES, Journal
+from splitvane.bus.journal import Journal
+from splitvane.bus.journal_file import PAGE_BYTES
 from splitvane.bus.status import read_status
 from splitvane.errors import UserError
 from splitvane.records import Batch, Evidence, Exchange, Observation
@@ -151,14 +152,9 @@ def test_a_killed_workers_exchanges_are_journalled_exactly_once(journal, tmp_pat
     assert not list(tmp_path.glob("stash-*"))
 
 
-def test_a_newer_or_damaged_journal_is_refused_and_left_alone(tmp_path):
+def test_a_newer_journal_is_refused_and_left_alone(tmp_path):
     path = tmp_path / "journal.sqlite"
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 99")
-    with pytest.raises(UserError, match="newer splitvane"):
-        Journal(tmp_path, LIMIT)
-
-    path.write_bytes(b"not a database" * 100)
-    with pytest.raises(UserError, match="cannot be opened"):
-        Journal(tmp_path, LIMIT)
-    assert path.read_bytes() == b"not a database" * 100
+    with closing(Journal(tmp_path, LIMIT)) as journal, pytest.raises(UserError, match="newer splitvane"):
+        journal.backlog()
