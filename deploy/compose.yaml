@@ -1,6 +1,7 @@
 # A proxy, the hub, Redis, Prometheus, Alertmanager and Grafana. Every port is published on loopback only.
 #
-#   export SPLITVANE_API_KEY=... SPLITVANE_ADMIN_TOKEN=... REDIS_PASSWORD=... GRAFANA_PASSWORD=...
+#   export SPLITVANE_API_KEY=... SPLITVANE_ADMIN_TOKEN=... SPLITVANE_METRICS_TOKEN=...
+#   export REDIS_PASSWORD=... GRAFANA_PASSWORD=...
 #   docker compose -f deploy/compose.yaml up --build
 name: splitvane
 
@@ -33,6 +34,7 @@ services:
     command: [serve, --role, hub]
     environment:
       SPLITVANE_ADMIN_TOKEN: ${SPLITVANE_ADMIN_TOKEN:?Set it to a token for the dashboard and the API}
+      SPLITVANE_METRICS_TOKEN: ${SPLITVANE_METRICS_TOKEN:?Set it to a token for Prometheus}
       REDIS_PASSWORD: ${REDIS_PASSWORD:?Set it to a new password for Redis}
     ports: ["127.0.0.1:8081:8081"]
     volumes: ["./config:/etc/splitvane:ro", "store:/data"]
@@ -51,6 +53,7 @@ services:
     image: prom/prometheus:v2.53.0
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    secrets: [metrics_token]
     restart: unless-stopped
 
   alertmanager:
@@ -71,6 +74,9 @@ services:
       - ./grafana/dashboards:/var/lib/grafana/dashboards:ro
       - grafana:/var/lib/grafana
     restart: unless-stopped
+
+secrets:
+  metrics_token: {environment: SPLITVANE_METRICS_TOKEN}
 
 volumes:
   journal:

@@ -1,6 +1,7 @@
 # kubectl create namespace splitvane
 # kubectl -n splitvane create secret generic splitvane \
-#   --from-literal=SPLITVANE_API_KEY=... --from-literal=SPLITVANE_ADMIN_TOKEN=... --from-literal=REDIS_PASSWORD=...
+#   --from-literal=SPLITVANE_API_KEY=... --from-literal=SPLITVANE_ADMIN_TOKEN=... \
+#   --from-literal=SPLITVANE_METRICS_TOKEN=... --from-literal=REDIS_PASSWORD=...
 # kubectl apply -k deploy
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -4,12 +4,18 @@ import logging
 import os
 import sys
 import time
+import traceback
+from functools import partial
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict, Processor
 
+from splitvane.errors import UserError, choices
+
 REPEAT_SECONDS = 30.0
+LEVEL_VARIABLE = "SPLITVANE_LOG_LEVEL"
+LEVELS = ("debug", "info", "warning", "error")
 
 
 class _Quieten:
@@ -30,8 +36,8 @@ class _Quieten:
         return {**event, "repeats": held_back} if held_back else event
 
 
-def _describe_error(_logger: Any, _level: str, event: EventDict) -> EventDict:
-    """Keep an exception's type and place. Its message may quote a prompt, an answer or a key."""
+def _describe_error(is_debug: bool, _logger: Any, _level: str, event: EventDict) -> EventDict:
+    """Keep an exception's type and place. Only `debug` has its message, which may quote a prompt or a key."""
     if event.pop("exc_info", None) and (error := sys.exception()):
         frames, trace = [], error.__traceback__
         while trace:
@@ -40,6 +46,10 @@ def _describe_error(_logger: Any, _level: str, event: EventDict) -> EventDict:
         event.update(error=type(error).__name__, trace=" > ".join(frames[-6:]))
         if isinstance(error, OSError) and error.errno:
             event["cause"] = os.strerror(error.errno)
+        if is_debug:
+            event["exception"] = "".join(traceback.format_exception(error))
+        else:
+            event.setdefault("hint", f"For its message, set {LEVEL_VARIABLE}=debug.")
     return event
 
 
@@ -52,6 +62,11 @@ class _LibraryHandler(logging.Handler):
 
 
 def configure(level: int = logging.INFO) -> None:
+    """The environment's level, which child processes inherit, goes before the one given."""
+    if named := os.environ.get(LEVEL_VARIABLE, "").strip().lower():
+        if named not in LEVELS:
+            raise UserError(f'{LEVEL_VARIABLE} is "{named}". {choices(named, LEVELS)}')
+        level = logging.getLevelNamesMapping()[named.upper()]
     renderer: Processor = (
         structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     )
@@ -60,7 +75,7 @@ def configure(level: int = logging.INFO) -> None:
             _Quieten(),
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            _describe_error,
+            partial(_describe_error, level == logging.DEBUG),
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -22,3 +23,9 @@ def test_logs_are_json_keep_private_text_out_and_do_not_flood():
     assert [event["event"] for event in events] == ["job_failed", "library_warning", "redis_down"]
     assert events[0]["error"] == "ValueError"
     assert "private" not in printed
+
+
+def test_the_debug_level_adds_an_exceptions_message():
+    env = os.environ | {"SPLITVANE_LOG_LEVEL": "DEBUG"}
+    printed = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, env=env).stderr
+    assert "ValueError: a private answer" in json.loads(printed.splitlines()[0])["exception"]

@@ -13,6 +13,7 @@ spec:
   template:
     metadata:
       labels: *labels
+      # Prometheus must send SPLITVANE_METRICS_TOKEN, as the hub's job in ../prometheus/prometheus.yml does.
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8081"
@@ -34,6 +35,8 @@ spec:
           env:
             - name: SPLITVANE_ADMIN_TOKEN
               valueFrom: {secretKeyRef: {name: splitvane, key: SPLITVANE_ADMIN_TOKEN}}
+            - name: SPLITVANE_METRICS_TOKEN
+              valueFrom: {secretKeyRef: {name: splitvane, key: SPLITVANE_METRICS_TOKEN}}
             - name: REDIS_PASSWORD
               valueFrom: {secretKeyRef: {name: splitvane, key: REDIS_PASSWORD}}
           ports:

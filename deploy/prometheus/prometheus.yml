@@ -1,4 +1,4 @@
-# The host names are the services of deploy/compose.yaml. /metrics needs no token.
+# The host names are the services of deploy/compose.yaml.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -13,6 +13,9 @@ alerting:
 
 scrape_configs:
   - job_name: splitvane-hub
+    # The hub's SPLITVANE_METRICS_TOKEN.
+    authorization:
+      credentials_file: /run/secrets/metrics_token
     static_configs:
       - targets: ["hub:8081"]
 

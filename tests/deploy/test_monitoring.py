@@ -34,7 +34,7 @@ def read(name):
 
 def test_the_files_are_valid_and_every_rule_is_tested():
     promtool, tests = program("promtool"), DEPLOY / "prometheus/tests/rules.yml"
-    subprocess.run([promtool, "check", "config", DEPLOY / "prometheus/prometheus.yml"], check=True)
+    subprocess.run([promtool, "check", "config", "--syntax-only", DEPLOY / "prometheus/prometheus.yml"], check=True)
     subprocess.run([promtool, "test", "rules", tests], check=True)
     subprocess.run([program("amtool"), "check-config", DEPLOY / "alertmanager/alertmanager.yml"], check=True)
 
@@ -63,6 +63,8 @@ def prometheus_and_alertmanager(folder, hub_address, pager_url):
     prometheus, alertmanager = (f"127.0.0.1:{free_port()}" for _ in range(2))
     scraping, routing = read("prometheus/prometheus.yml"), read("alertmanager/alertmanager.yml")
     hub, _replicas = scraping["scrape_configs"]
+    (folder / "token").write_text("for-prometheus")
+    hub["authorization"]["credentials_file"] = str(folder / "token")
     scraping |= {
         "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
         "rule_files": [str(RULES)],
@@ -141,7 +143,12 @@ async def test_a_silent_fall_pages_through_prometheus_and_alertmanager_and_resol
         mock_upstream() as upstream,
         receiver() as pager,
         receiver() as hook,
-        serving(tmp_path / "served", upstream.url, WATCHED, env={"HOOK": hook.url}) as served,
+        serving(
+            tmp_path / "served",
+            upstream.url,
+            WATCHED,
+            env={"HOOK": hook.url, "SPLITVANE_METRICS_TOKEN": "for-prometheus"},
+        ) as served,
     ):
         with prometheus_and_alertmanager(tmp_path, served.admin.removeprefix("http://"), pager.url) as prometheus:
             users, upstream.answer = Users(served), agent(21, 4)

@@ -8,18 +8,21 @@ from aiohttp.typedefs import Handler, Middleware
 
 from splitvane import callers
 from splitvane.config import secrets
-from splitvane.config.root import ADMIN_TOKEN_VARIABLE, Config
+from splitvane.config.root import ADMIN_TOKEN_VARIABLE, METRICS_TOKEN_VARIABLE, Config
 from splitvane.hub.api.web import reply
 
-OPEN_PATHS = frozenset(("/metrics", "/-/healthy", "/-/ready"))
+OPEN_PATHS = frozenset(("/-/healthy", "/-/ready"))
 
 
 def middlewares(config: Config) -> list[Middleware]:
-    token = secrets.admin_token(config)
+    token, metrics_token = secrets.admin_token(config), secrets.secret_in(METRICS_TOKEN_VARIABLE)
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        refusal = None if request.path in OPEN_PATHS else _refusal(request, token)
+        is_scrape = (
+            request.path == "/metrics" and metrics_token and callers.is_secret(_given_token(request), metrics_token)
+        )
+        refusal = None if is_scrape or request.path in OPEN_PATHS else _refusal(request, token)
         return await handler(request) if refusal is None else refusal
 
     return [guard]
@@ -37,6 +40,8 @@ def _refusal(request: web.Request, token: str) -> web.Response | None:
     if callers.is_secret(_given_token(request), token):
         return None
     how = "Send it as a Bearer token, set it for the command line, or give it as the password in a browser."
+    if request.path == "/metrics":
+        how = f"Send it, or the hub's read-only {METRICS_TOKEN_VARIABLE}, as a Bearer token."
     refusal = reply({"error": f"The hub's {ADMIN_TOKEN_VARIABLE} is missing or wrong. {how}"}, 401)
     refusal.headers["WWW-Authenticate"] = 'Basic realm="splitvane", charset="UTF-8"'
     return refusal

@@ -33,7 +33,7 @@ WITH_TOKEN = [
 
 
 @pytest.mark.parametrize(("token", "cases"), [("", WITHOUT_TOKEN), ("the-token", WITH_TOKEN)])
-async def test_the_api_is_guarded_and_metrics_and_health_are_open(tmp_path, monkeypatch, token, cases):
+async def test_the_api_and_metrics_are_guarded_and_health_is_open(tmp_path, monkeypatch, token, cases):
     monkeypatch.setenv("SPLITVANE_ADMIN_TOKEN", token)
     async with local_hub(tmp_path) as local:
         for headers, status in cases:
@@ -41,8 +41,18 @@ async def test_the_api_is_guarded_and_metrics_and_health_are_open(tmp_path, monk
             acted = await local.client.post("/api/experiments/tone/pause", headers=headers)
             assert (read.status, acted.status) == (status, status), headers
             assert ("WWW-Authenticate" in read.headers) == (status == 401)
-            for path in ("/metrics", "/-/healthy", "/-/ready"):
+            assert (await local.client.get("/metrics", headers=headers)).status == status
+            for path in ("/-/healthy", "/-/ready"):
                 assert (await local.client.get(path, headers=headers)).status == 200
+
+
+async def test_the_metrics_token_reads_metrics_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPLITVANE_ADMIN_TOKEN", "another")
+    monkeypatch.setenv("SPLITVANE_METRICS_TOKEN", "the-token")
+    async with local_hub(tmp_path) as local:
+        assert (await local.client.get("/metrics", headers=BEARER)).status == 200
+        assert (await local.client.get("/api/report", headers=BEARER)).status == 401
+        assert (await local.client.post("/api/experiments/tone/pause", headers=BEARER)).status == 401
 
 
 async def test_another_site_may_link_to_a_page_but_not_post_a_form(tmp_path):
