@@ -1,4 +1,4 @@
-"""The last good plan on disk. The hub or the courier writes it, and workers follow it."""
+"""The last good plan on disk. The hub or a replica's shipper writes it, and workers follow it."""
 
 from pathlib import Path
 

@@ -6,6 +6,8 @@ from aiohttp import web
 from splitvane.config.root import Address
 from splitvane.http_client import client_session
 
+_NO_WORKER = "No worker answers"
+
 
 async def listen_problem(listen: Address) -> str | None:
     try:
@@ -15,7 +17,11 @@ async def listen_problem(listen: Address) -> str | None:
         ):
             return None if response.ok else "The workers have no plan from the hub yet."
     except (aiohttp.ClientError, TimeoutError):
-        return f"No worker answers at {listen.url}."
+        return f"{_NO_WORKER} at {listen.url}."
+
+
+async def is_listening(listen: Address) -> bool:
+    return not (await listen_problem(listen) or "").startswith(_NO_WORKER)
 
 
 def answer(problem: str | None) -> web.Response:

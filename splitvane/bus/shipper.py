@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 import structlog
@@ -12,6 +12,8 @@ from splitvane.bus.folder import locked
 from splitvane.bus.journal import ROW_BYTES, Journal
 from splitvane.bus.status import read_status
 from splitvane.bus.stream import HubState, Stream, StreamError
+from splitvane.bus.workers import plan_versions
+from splitvane.plan import Plan
 
 log = structlog.get_logger()
 
@@ -40,7 +42,9 @@ class JournalShipper:
         self._plan_digest: bytes | None = None
         self._sent: list[_Sent] = []
         self._position = 0
+        self._generation = journal.generation
         self._checked_at = 0.0
+        self._posted: tuple[Plan | None, dict[str, str]] | None = None
         self._turn = ExitStack()
         self._has_turn = False
         self.has_tried = asyncio.Event()
@@ -56,7 +60,7 @@ class JournalShipper:
                 self.redis_is_up = self.hub_is_up = False
                 log.warning("redis_down", cause=str(error), hint="Traffic flows, and records wait in the journal.")
             except Exception:
-                log.exception("courier_failed")
+                log.exception("shipper_failed")
             self.has_tried.set()
             waiting_seconds = BUSY_SECONDS if self._has_room else BEHIND_SECONDS
             await asyncio.sleep(waiting_seconds if self._sent and self.hub_is_up else IDLE_SECONDS)
@@ -67,6 +71,12 @@ class JournalShipper:
 
     def close(self) -> None:
         self._turn.close()
+
+    async def leave(self) -> None:
+        """Once `run` and the workers have ended: tell the hub, so that controls do not wait for this replica."""
+        if self._has_turn and self.redis_is_up:
+            with suppress(StreamError):
+                await self._stream.post_status(self._replica, None)
 
     async def drain(self, seconds: float) -> None:
         """While `run` goes on, wait for the hub to store what the journal holds now, but not for a hub that is away."""
@@ -82,19 +92,20 @@ class JournalShipper:
             await asyncio.sleep(0.05)
 
     async def step(self) -> None:
-        news = await self._stream.news({journal for sent in self._sent for journal in sent.last})
-        if news.hub_is_up and not self.hub_is_up:
+        hub = await self._stream.hub_state({journal for sent in self._sent for journal in sent.last})
+        if hub.hub_is_up and not self.hub_is_up:
             log.info("hub_found", redis=self._stream.url)
-        elif not news.hub_is_up:
+        elif not hub.hub_is_up:
             log.warning("hub_absent", hint="Traffic flows, and records wait in the journal.")
-        self.redis_is_up, self.hub_is_up = True, news.hub_is_up
-        await self._follow_plan(news)
+        self.redis_is_up, self.hub_is_up = True, hub.hub_is_up
+        await self._follow_plan(hub)
         if self._take_turn():
-            await self._release(news.marks)
-            if time.monotonic() - self._checked_at >= CHECK_SECONDS:
-                self._checked_at = time.monotonic()
+            await self._release(hub.marks)
+            serving = self._plans.read(), plan_versions(self._journal.folder)
+            if serving != self._posted or time.monotonic() - self._checked_at >= CHECK_SECONDS:
                 await self._rewind_if_lost()
-                await self._stream.post_status(self._replica, await read_status(self._journal, self._plans.read()))
+                await self._stream.post_status(self._replica, await read_status(self._journal, serving[0]))
+                self._posted, self._checked_at = serving, time.monotonic()
             await self._send()
 
     def _take_turn(self) -> bool:
@@ -107,16 +118,20 @@ class JournalShipper:
             self._has_turn = True
         return True
 
-    async def _follow_plan(self, news: HubState) -> None:
-        if news.plan_digest == self._plan_digest or not (body := await self._stream.plan()):
+    async def _follow_plan(self, hub: HubState) -> None:
+        if hub.plan_digest == self._plan_digest or not (body := await self._stream.plan()):
             return
         held, offered = self._plans.read(), planfile.decode(body)
-        # With no hub to vouch for it, an older plan is from a Redis that lost its last writes, and may undo a rollback.
-        if offered and (
-            news.hub_is_up or not held or (offered.store == held.store and offered.revision > held.revision)
-        ):
+        if not offered:
+            return
+        # A hub of version 0.1.0 cannot learn from a replica's plan, so its own is final.
+        is_final = hub.hub_is_up and not offered.hub_state
+        if not held or offered.revision > held.revision or offered.version == held.version or is_final:
             self._plans.write(body)
-            self._plan_digest = news.plan_digest
+            self._plan_digest = hub.plan_digest
+        elif hub.hub_is_up:
+            # Redis or the hub's store has lost changes, perhaps a rollback. The hub takes them from this plan.
+            await self._stream.publish(planfile.encode(held))
 
     async def _release(self, marks: dict[str, int]) -> None:
         done = [sent for sent in self._sent if all(marks.get(name, 0) >= last for name, last in sent.last.items())]
@@ -124,11 +139,12 @@ class JournalShipper:
         self._sent = [sent for sent in self._sent if sent not in done]
 
     async def _rewind_if_lost(self) -> None:
-        """Start again from the journal's oldest batch when Redis has lost an entry that the hub never stored."""
+        """Start again from the journal's oldest batch when it has been rebuilt, or Redis has lost an unstored entry."""
         overdue = self._sent and time.monotonic() - self._sent[0].at >= CHECK_SECONDS
-        if overdue and not await self._stream.holds(self._sent[0].entry):
+        is_rebuilt = self._generation != self._journal.generation
+        if is_rebuilt or (overdue and not await self._stream.holds(self._sent[0].entry)):
             self._sent.clear()
-            self._position = 0
+            self._position, self._generation = 0, self._journal.generation
 
     async def _send(self) -> None:
         while self._has_room:

@@ -5,7 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from splitvane.bus.journal import EXCHANGE_SHARE, PAGE_BYTES, TEXT_SHARE, Journal
+from splitvane.bus.journal import EXCHANGE_SHARE, TEXT_SHARE, Journal
+from splitvane.bus.journal_file import PAGE_BYTES
+from splitvane.bus.workers import plan_versions
 from splitvane.plan import Plan
 
 Shedding = Literal["nothing", "transcripts", "exchanges", "feedback"]
@@ -23,6 +25,8 @@ class Status(msgspec.Struct, frozen=True):
     """Over the journal's life, as are the next two."""
     exchanges_dropped: int
     feedback_refused: int
+    workers: dict[str, str] = {}
+    """The version of the plan that each worker serves, by its process id."""
 
 
 async def read_status(journal: Journal, plan: Plan | None) -> Status:
@@ -40,4 +44,5 @@ async def read_status(journal: Journal, plan: Plan | None) -> Status:
         transcripts_dropped=backlog.counts.get("transcripts_dropped", 0),
         exchanges_dropped=backlog.counts.get("exchanges_dropped", 0),
         feedback_refused=backlog.counts.get("feedback_refused", 0),
+        workers=plan_versions(journal.folder),
     )

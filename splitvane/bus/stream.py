@@ -2,22 +2,23 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import structlog
-from redis import RedisError, ResponseError
-from redis.asyncio import Redis
+from redis import OutOfMemoryError, RedisError, ResponseError
 
+from splitvane.bus.redis_client import redis_client
 from splitvane.bus.status import Status
-from splitvane.config import secrets
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.records import Delivery
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 RECORDS = "splitvane:records"
 """A stream. Each entry holds some deliveries of one folder, and is deleted once the hub has stored them."""
@@ -28,11 +29,10 @@ PLAN = "splitvane:plan"
 LEASE = "splitvane:hub"
 """The name of the hub that owns the stream, for as long as it keeps renewing it."""
 REPLICAS = "splitvane:replicas"
-"""A hash of the statuses that replicas have posted since the hub last looked."""
+"""A hash of the statuses that replicas have posted since the hub last looked. One that has stopped posts `null`."""
 
 GROUP = "hub"
 LEASE_SECONDS = 6
-TIMEOUT_SECONDS = 3
 
 
 class StreamError(UserError):
@@ -48,20 +48,13 @@ class HubState(NamedTuple):
 class Stream:
     def __init__(self, config: Config) -> None:
         self.url = config.redis or ""
-        password = secrets.redis_password(config)
-        try:
-            self._redis: Any = Redis.from_url(
-                self.url, password=password, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS
-            )
-            # This does not connect. It finds misspelt options in the address.
-            pool: Any = self._redis.connection_pool
-            pool.make_connection()
-        except (ValueError, TypeError, RedisError) as error:
-            raise UserError(f'redis is "{self.url}": {error}. Write it like "redis://host:6379/0".') from None
+        self._redis: Any = redis_client(config)
 
     async def aclose(self) -> None:
         with suppress(RedisError, OSError):
-            await self._redis.aclose()
+            await self._redis.aclose(close_connection_pool=True)
+            if sentinels := getattr(self._redis.connection_pool, "sentinel_manager", None):
+                await sentinels.aclose()
 
     @asynccontextmanager
     async def _calling(self) -> AsyncIterator[Any]:
@@ -71,6 +64,9 @@ class Stream:
         try:
             yield self._redis
         except (RedisError, OSError) as error:
+            # After a failover, open connections lead to a server that is no longer the primary. New ones look it up.
+            with suppress(RedisError, OSError):
+                await self._redis.connection_pool.disconnect(inuse_connections=False)
             cause = str(error).partition(" of pipeline caused error: ")[2] or str(error)
             raise StreamError(f"Redis at {self.url} failed: {cause[:200].rstrip('.')}.") from None
         finally:
@@ -81,7 +77,7 @@ class Stream:
 
     # A replica's side.
 
-    async def news(self, journals: Collection[str]) -> HubState:
+    async def hub_state(self, journals: Collection[str]) -> HubState:
         async with self._calling() as redis:
             asked = redis.pipeline(transaction=False).exists(LEASE).hget(PLAN, "digest")
             hub_is_up, digest, *marks = await (asked.hmget(MARKS, journals) if journals else asked).execute()
@@ -102,7 +98,7 @@ class Stream:
         async with self._calling() as redis:
             return bool(await redis.xrange(RECORDS, entry, entry))
 
-    async def post_status(self, replica: str, status: Status) -> None:
+    async def post_status(self, replica: str, status: Status | None) -> None:
         async with self._calling() as redis:
             await redis.hset(REPLICAS, replica, msgspec.json.encode(status))
 
@@ -111,7 +107,10 @@ class Stream:
     async def lease(self, hub: str) -> str:
         """Take or renew the lease where it is free or this hub's, and return who holds it."""
         async with self._calling() as redis:
-            holder = await redis.set(LEASE, hub, nx=True, ex=LEASE_SECONDS, get=True)
+            # A full Redis refuses SET and allows EXPIRE.
+            holder = await redis.get(LEASE) or await self._with_room(
+                lambda: redis.set(LEASE, hub, nx=True, ex=LEASE_SECONDS, get=True)
+            )
             if holder == hub.encode():
                 await redis.expire(LEASE, LEASE_SECONDS)
             return str(holder.decode()) if holder else hub
@@ -135,19 +134,34 @@ class Stream:
             if await redis.get(LEASE) == hub.encode():
                 await redis.delete(LEASE)
 
-    async def publish(self, plan: bytes) -> None:
-        digest = hashlib.sha256(plan).digest()
-        async with self._calling() as redis:
-            if await redis.hget(PLAN, "digest") != digest:
-                await redis.hset(PLAN, mapping={"body": plan, "digest": digest})
+    async def _with_room(self, write: Callable[[], Awaitable[T]]) -> T:
+        """In a full Redis, the waiting records make way. Their journals send them again."""
+        try:
+            return await write()
+        except OutOfMemoryError:
+            await self._redis.delete(RECORDS)
+            return await write()
 
-    async def take_statuses(self) -> dict[str, Status]:
+    async def other_plan(self, plan: bytes) -> bytes | None:
+        """The plan that Redis holds in place of this one: empty where it holds none, and None where it holds this."""
+        async with self._calling() as redis:
+            same = await redis.hget(PLAN, "digest") == hashlib.sha256(plan).digest()
+        return None if same else await self.plan() or b""
+
+    async def publish(self, plan: bytes) -> None:
+        async with self._calling() as redis:
+            await self._with_room(
+                lambda: redis.hset(PLAN, mapping={"body": plan, "digest": hashlib.sha256(plan).digest()})
+            )
+
+    async def take_statuses(self) -> dict[str, Status | None]:
+        """What replicas have posted since the last call. None is from one that has stopped."""
         async with self._calling() as redis:
             posted, _ = await redis.pipeline().hgetall(REPLICAS).delete(REPLICAS).execute()
         statuses = {}
         for replica, status in posted.items():
             with suppress(msgspec.DecodeError):
-                statuses[replica.decode()] = msgspec.json.decode(status, type=Status)
+                statuses[replica.decode()] = msgspec.json.decode(status, type=Status | None)
         return statuses
 
     async def receive(self, most: int) -> tuple[list[bytes], list[Delivery]]:
@@ -173,7 +187,7 @@ class Stream:
         return streams[0][1] if streams else []
 
     async def acknowledge(self, entries: Sequence[bytes], marks: Mapping[str, int]) -> None:
-        """In one step, so that an entry that is gone with no mark to show for it is known to be lost."""
+        """Deleting comes first, and outside a transaction, so that a full Redis then has room for the marks."""
         async with self._calling() as redis:
-            step = redis.pipeline().xack(RECORDS, GROUP, *entries).xdel(RECORDS, *entries)
+            step = redis.pipeline(transaction=False).xack(RECORDS, GROUP, *entries).xdel(RECORDS, *entries)
             await (step.hset(MARKS, mapping=marks) if marks else step).execute()

@@ -25,6 +25,7 @@ from splitvane.plan import Agent, Plan, Upstream
 
 API_KEY_VARIABLE = "SPLITVANE_API_KEY"
 ADMIN_TOKEN_VARIABLE = "SPLITVANE_ADMIN_TOKEN"
+METRICS_TOKEN_VARIABLE = "SPLITVANE_METRICS_TOKEN"
 HOME_HEADER = "X-Splitvane-Home"
 
 
@@ -68,6 +69,9 @@ class Config(ConfigTable):
     """The variable that holds the upstream's key. By default each caller's own key is relayed."""
     listen: HostPort = "127.0.0.1:8080"
     """Where the proxy and feedback are served."""
+    trusted_network: bool = False
+    """Serve a `listen` that other machines can reach without `SPLITVANE_API_KEY`. Whoever reaches it can then invent
+    users and vote as them, and so decide an experiment."""
     admin: HostPort = "127.0.0.1:8081"
     """Where the dashboard, the API and `/metrics` are served."""
     data: LocalPath = Field(Path("data"), validate_default=True)
@@ -75,9 +79,12 @@ class Config(ConfigTable):
     store_memory_megabytes: int = Field(400, ge=256)
     """The memory that the store's queries may use before they spill to disk."""
     redis: str | None = None
-    """Joins replicas to the hub: `redis://host:6379/0`, or `rediss://` for TLS."""
+    """Joins replicas to the hub: `redis://host:6379/0`, or `redis+sentinel://host1:26379,host2:26379/NAME/0` for the
+    primary that Sentinels know by that name. `rediss` in place of `redis` means TLS."""
     redis_password_env: Variable | None = None
     """The variable that holds Redis's password."""
+    sentinel_password_env: Variable | None = None
+    """The variable that holds the Sentinels' own password, if they have one."""
     user_from: tuple[str, ...] = (
         "header:X-Splitvane-User",
         "header:X-User-Id",
@@ -123,7 +130,7 @@ class Config(ConfigTable):
     @field_validator("redis")
     @classmethod
     def _check_redis(cls, url: str | None) -> str | None:
-        if url and urlsplit(url).scheme not in ("redis", "rediss", "unix"):
+        if url and urlsplit(url).scheme not in ("redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix"):
             raise ValueError('is not a Redis address. Write it like "redis://127.0.0.1:6379/0".')
         if url and (urlsplit(url).password or "password=" in url):
             raise ValueError("holds a password. Put it in a variable, and name that in `redis_password_env`.")

@@ -30,8 +30,14 @@ def adds_key(plan: Plan) -> bool:
 
 
 def redis_password(config: Config) -> str | None:
-    if not (config.redis and config.redis_password_env):
-        return None
-    if password := secret_in(config.redis_password_env):
-        return password
-    raise UserError(f"redis_password_env names {config.redis_password_env}, which is not set. Set it to the password.")
+    return _password("redis_password_env", config.redis and config.redis_password_env)
+
+
+def sentinel_password(config: Config) -> str | None:
+    return _password("sentinel_password_env", config.redis and config.sentinel_password_env)
+
+
+def _password(key: str, variable: str | None) -> str | None:
+    if variable and not secret_in(variable):
+        raise UserError(f"{key} names {variable}, which is not set. Set it to the password.")
+    return secret_in(variable) if variable else None

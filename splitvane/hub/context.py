@@ -26,6 +26,10 @@ class Hub:
     """From the last pass."""
     replicas: dict[str, Status] = field(default_factory=dict)
     """What each replica last said of its journal."""
+    outdated: dict[str, str] = field(default_factory=dict)
+    """The workers and replicas that have lacked the plan for a while, each with the reason."""
+    next_home: str | None = None
+    """`Config.home` by the file as it now stands, which differs once `data` has been edited."""
     failures: dict[str, int] = field(default_factory=dict)
     """How often each background job has failed."""
 

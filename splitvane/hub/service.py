@@ -57,14 +57,12 @@ class Service:
     def application(self, guards: Sequence[Middleware] | None = None) -> web.Application:
         """The admin port's routes, behind the usual guards unless others are given."""
         guards = access.middlewares(self.hub.config) if guards is None else guards
-        app = web.Application(
-            middlewares=[*guards, own_project(self.hub.config), errors], client_max_size=MAX_BODY_BYTES
-        )
+        app = web.Application(middlewares=[*guards, own_project(self.hub), errors], client_max_size=MAX_BODY_BYTES)
         dashboard = Dashboard(self.hub, self.reporter)
         app.add_routes(dashboard.browser_routes())
         app[openapi.ADMIN_ROUTES] = []
         for part in (
-            ExperimentRoutes(self.hub, self.reporter),
+            ExperimentRoutes(self.hub, self.reporter, self.publisher),
             dashboard,
             sizing,
             self.scoring,

@@ -156,13 +156,13 @@ class RedisServer:
     def url(self):
         return f"redis://127.0.0.1:{self.port}/0"
 
-    async def start(self):
+    async def start(self, *options):
         async def listens():
             with suppress(OSError):
                 (await asyncio.open_connection("127.0.0.1", self.port))[1].close()
                 return True
 
-        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*self.command, *options], stdout=subprocess.DEVNULL)
         await eventually(listens)
 
     def kill(self):

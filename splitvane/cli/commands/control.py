@@ -14,7 +14,19 @@ from splitvane.cli.options import config_option, json_option, print_json
 
 def _control_command(function: Callable[..., None]) -> click.Command:
     reason = click.option("--reason", default="", help="A note for the audit trail.")
-    return click.command()(click.argument("experiment")(reason(config_option(json_option(function)))))
+    state = click.option(
+        "--if-state",
+        "state",
+        type=click.Choice(["running", "paused", "rolled_back", "promoted"]),
+        help="Refuse unless the experiment is still in this state.",
+    )
+    revision = click.option(
+        "--if-revision",
+        "revision",
+        type=int,
+        help="Refuse if the experiment has changed since this `revision` in `report --json`.",
+    )
+    return click.command()(click.argument("experiment")(reason(state(revision(config_option(json_option(function)))))))
 
 
 def _act(action: str, experiment: str, config_path: Path, as_json: bool, **body: object) -> None:
@@ -28,6 +40,10 @@ def _act(action: str, experiment: str, config_path: Path, as_json: bool, **body:
         click.echo(f"`splitvane resume {experiment}` splits traffic again, with {share}.")
     else:
         click.echo(f"{experiment} is running, with {share} enrolled.")
+    if workers := now["workers"]:
+        click.echo(f"Confirmed by {wording.count(len(workers), 'worker')}: {', '.join(workers)}.")
+    else:
+        click.echo("No worker is running. Each one gets this when it starts.")
     if now["new_run"]:
         click.echo("This is a new run, so its results start from nothing.")
     if now["problem"]:

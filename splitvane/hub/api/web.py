@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, TypeVar, get_type_hints
+from urllib.parse import urlsplit
 
 import msgspec
 import structlog
@@ -12,7 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from splitvane.config.loading import describe
-from splitvane.config.root import HOME_HEADER, Config
+from splitvane.config.root import HOME_HEADER
 from splitvane.errors import UserError
 from splitvane.hub.context import Hub
 from splitvane.routes import Route
@@ -107,14 +108,13 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         return reply({"error": f"The hub failed ({type(error).__name__}). Check its disk and log, and try again."}, 500)
 
 
-def own_project(config: Config) -> Middleware:
+def own_project(hub: Hub) -> Middleware:
     """Refuses a command that was meant for another project on this machine with the same admin address."""
-    machine, _, folder = config.home.removeprefix("file://").partition("/")
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        their_machine, _, their_folder = request.headers.get(HOME_HEADER, "").removeprefix("file://").partition("/")
-        if their_machine == machine and their_folder != folder:
+        config, theirs = hub.config, request.headers.get(HOME_HEADER, "")
+        if urlsplit(theirs).netloc == urlsplit(config.home).netloc and theirs not in (config.home, hub.next_home):
             message = (
                 f"The hub at {config.admin} is another project's: its data is in {config.data}. Nothing was changed. "
                 "Name that project's config with -c, or give this one another `admin` port and `splitvane serve` it."

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Literal, Self
 
 import duckdb
@@ -9,11 +10,14 @@ import msgspec
 import structlog
 
 from splitvane.analysis import wording
+from splitvane.analysis.abtest.results import State
+from splitvane.bus.planfile import PlanFile
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.errors import UserError, require_experiment
 from splitvane.hub.control import runs
 from splitvane.hub.control.runs import RunState
+from splitvane.plan import Plan
 from splitvane.store import history, state
 from splitvane.store.database import Connection, Store
 from splitvane.store.history import AuditEntry
@@ -21,6 +25,7 @@ from splitvane.store.history import AuditEntry
 log = structlog.get_logger()
 
 Action = Literal["pause", "resume", "rollback", "promote", "ramp"]
+HUB_ACTOR = "splitvane"
 
 
 class _Saved(msgspec.Struct, frozen=True):
@@ -28,6 +33,14 @@ class _Saved(msgspec.Struct, frozen=True):
     plan_digest: str = ""
     runs: dict[str, RunState] = msgspec.field(default={}, name="standings")
     """Includes experiments that have left the config, so that putting one back does not undo its rollback."""
+    changed_in: dict[str, int] = {}
+    """The revision in which each experiment last changed."""
+
+
+class StaleError(UserError):
+    """An action was chosen on a state that has passed."""
+
+    http_status = 409
 
 
 class Control:
@@ -38,12 +51,15 @@ class Control:
         self.problem: str | None = None
         """Why the config file, as it now stands, is not wholly in force."""
         self._unsaved: list[tuple[_Saved, Sequence[AuditEntry]]] = []
+        self._store_is_new = not saved.revision
         self._adopt(config, saved)
 
     @classmethod
     async def open(cls, store: Store, config: Config, now: Callable[[], float]) -> Self:
         control = cls(store, config, await store.read(state.load, "control", _Saved, _Saved()), now)
         if not store.read_only:
+            if cached := PlanFile(config.data).read():
+                await control.recover(cached)
             await control.reconfigure(config)
         return control
 
@@ -53,6 +69,7 @@ class Control:
         self.plan = msgspec.structs.replace(
             config.planned(self._store.id, saved.revision, self._store.secret),
             experiments=tuple(each.planned for each in self.runs.values()),
+            hub_state=msgspec.json.encode(saved).decode(),
         )
 
     def run_of(self, name: str) -> RunState:
@@ -71,15 +88,68 @@ class Control:
     # Nothing below waits before the plan has changed, so no lock is needed and no override queues behind another.
     async def reconfigure(self, config: Config) -> None:
         now, before = self._now(), self._saved.runs
-        states = {name: runs.remove(each, now) for name, each in before.items() if name not in config.experiments}
-        for name, table in config.experiments.items():
-            states[name] = runs.follow(before.get(name), name, table, now)
+        states = _following(config, before, now)
         entries = [
             AuditEntry(now, "config", *_describe_edit(before.get(name), each), name)
             for name, each in states.items()
             if each != before.get(name)
         ]
         await self._commit(config, states, entries)
+
+    async def recover(self, cached: Plan) -> None:
+        """Take from a plan that workers have whatever the store has lost, so that a rollback outlives the store."""
+        now, ours, theirs = self._now(), self._saved, self._saved_in(cached)
+        states = ours.runs | {name: runs.recover(ours.runs.get(name), each, now) for name, each in theirs.runs.items()}
+        is_ahead = cached.revision > ours.revision or (cached.revision == ours.revision and theirs != ours)
+        if cached.version == self.plan.version or not (is_ahead or states != ours.runs):
+            return
+        log.warning("plan_recovered", revision=cached.revision, hint="The store was lost, restored or cut short.")
+        detail = "The store lacked changes that workers had, so they were taken from the workers' plan."
+        entries = [
+            AuditEntry(now, HUB_ACTOR, "recover", f"{detail} It is {_words(each.state)}.", name)
+            for name, each in states.items()
+            if each != ours.runs.get(name)
+        ] or [AuditEntry(now, HUB_ACTOR, "recover", detail)]
+        # With the old secret, the ids that callers hold stay valid.
+        inherits, self._store_is_new = self._store_is_new and cached.store != self._store.id, False
+        if inherits:
+            self._store.id, self._store.secret = cached.store, cached.secret
+        self._saved = msgspec.structs.replace(ours, revision=max(ours.revision, cached.revision), plan_digest="")
+        await self._commit(self.config, _following(self.config, states, now), entries)
+        await self._store.write(_note_recovery, self.plan, is_new=inherits)
+
+    def _saved_in(self, cached: Plan) -> _Saved:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(cached.hub_state, type=_Saved)
+        # A plan of version 0.1.0 says only which arm everyone gets.
+        if cached.store == self._store.id and cached.revision <= self._saved.revision:
+            return self._saved
+        now, tables = self._now(), self.config.experiments
+        held = {
+            each.name: runs.held_by(each, tables[each.name], now)
+            for each in cached.experiments
+            if each.held and each.name in tables
+        }
+        return _Saved(runs=held)
+
+    def _require_current(
+        self, name: str, action: Action, run_id: str, seen: State | None, revision: int | None
+    ) -> None:
+        run = self.run_of(name)
+        if run_id and run_id != run.planned.run:
+            change = "has started a new run since"
+        elif seen not in (None, run.state) or (
+            revision is not None and not self._saved.changed_in.get(name, 0) <= revision <= self.plan.revision
+        ):
+            change = f"has changed since you looked, and is now {_words(run.state)}"
+        elif (action, run.state, run.acted_by, seen, revision) == ("promote", "rolled_back", HUB_ACTOR, None, None):
+            change = (
+                "was rolled back automatically, because an arm did harm. To promote an arm all the same, "
+                'add `--if-state rolled_back`, or `"state": "rolled_back"` in the API'
+            )
+        else:
+            return
+        raise StaleError(f"{name} {change}. Nothing was changed. Look at its report again.")
 
     async def act(
         self,
@@ -91,11 +161,12 @@ class Control:
         share: float = 1.0,
         reason: str = "",
         run: str = "",
+        state: State | None = None,
+        revision: int | None = None,
     ) -> RunState:
-        """Apply an override. With `run`, it is refused unless that run is still the current one."""
+        """Apply an override, unless the `run`, `state` or `revision` on which it was chosen has passed."""
+        self._require_current(name, action, run, state, revision)
         before, now = self.run_of(name), self._now()
-        if run and run != before.planned.run:
-            raise UserError(f"{name} has started a new run since. Look at its report again.")
         match action:
             case "pause":
                 after, detail = runs.pause(before), f"Everyone gets {before.planned.control}."
@@ -108,14 +179,20 @@ class Control:
             case "resume":
                 after = runs.resume(before, self.config.experiments[name], now)
                 detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."
-        entries = [AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name)] if after != before else []
+        entries = []
+        if after != before:
+            entries.append(AuditEntry(now, actor, action, f"{detail} {reason}".strip(), name))
+            # It must grow even where the clock has gone back.
+            after = msgspec.structs.replace(after, acted_at=max(now, before.acted_at + 0.001), acted_by=actor)
         await self._commit(self.config, self._saved.runs | {name: after}, entries)
         return after
 
     async def _commit(self, config: Config, states: Mapping[str, RunState], entries: Sequence[AuditEntry]) -> None:
         plan_digest = digest([config.planned(), states])
         changed = plan_digest != self._saved.plan_digest
-        saved = _Saved(self._saved.revision + changed, plan_digest, dict(states))
+        revision, before = self._saved.revision + changed, self._saved
+        changed_in = before.changed_in | {name: revision for name in states if states[name] != before.runs.get(name)}
+        saved = _Saved(revision, plan_digest, dict(states), changed_in)
         # Workers get it first: a rollback must not wait behind a long write, or fail on a full disk.
         self._adopt(config, saved)
         self._announce()
@@ -143,6 +220,21 @@ class Control:
                         "would undo it. The hub keeps trying. Check its disk."
                     ) from None
                 del self._unsaved[0]
+
+
+def _words(run_state: State) -> str:
+    return run_state.replace("_", " ")
+
+
+def _following(config: Config, before: Mapping[str, RunState], now: float) -> dict[str, RunState]:
+    """Every experiment's state under this config."""
+    states = {name: runs.remove(each, now) for name, each in before.items() if name not in config.experiments}
+    return states | {name: runs.follow(before.get(name), name, each, now) for name, each in config.experiments.items()}
+
+
+def _note_recovery(db: Connection, plan: Plan, *, is_new: bool) -> None:
+    db.execute("UPDATE identity SET id = ?, secret = ?", [plan.store, plan.secret])
+    state.count(db, {"store_replaced" if is_new else "store_behind": 1})
 
 
 def _describe_read(saved: _Saved) -> tuple[str, str]:

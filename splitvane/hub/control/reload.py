@@ -15,11 +15,13 @@ log = structlog.get_logger()
 POLL_SECONDS = 0.25
 NEEDS_RESTART = (
     "listen",
+    "trusted_network",
     "admin",
     "data",
     "store_memory_megabytes",
     "redis",
     "redis_password_env",
+    "sentinel_password_env",
     "http",
     "feedback",
     "journal",
@@ -70,6 +72,7 @@ class Reloader:
         except UserError as error:
             problem = f"{error}\nRevision {control.plan.revision} is still being served."
         else:
+            self._hub.next_home = config.home
             kept = {key: getattr(control.config, key) for key in NEEDS_RESTART}
             if waiting := [key for key in kept if getattr(config, key) != kept[key]]:
                 problem = f"{self._path}: {', '.join(waiting)} changed. Restart splitvane to apply that."

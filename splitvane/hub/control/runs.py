@@ -30,6 +30,9 @@ class RunState(msgspec.Struct, frozen=True):
     configured_traffic: float
     state: State = "running"
     closed_at: float | None = None
+    acted_at: float = 0.0
+    """When an operator or the hub last acted on the experiment. Of two accounts of it, the later one holds."""
+    acted_by: str = ""
 
 
 def _identity(run: RunState) -> object:
@@ -45,6 +48,7 @@ def follow(run: RunState | None, name: str, table: ExperimentConfig, now: float)
         return fresh
     if run.state != "running":
         return run
+    fresh = replace(fresh, acted_at=run.acted_at, acted_by=run.acted_by)
     if run.configured_traffic == table.traffic:
         # A ramp stands until `traffic` itself is edited.
         fresh = replace(fresh, planned=replace(fresh.planned, traffic=run.planned.traffic))
@@ -56,6 +60,21 @@ def follow(run: RunState | None, name: str, table: ExperimentConfig, now: float)
 def remove(run: RunState, now: float) -> RunState:
     """The state once the experiment has left the config."""
     return replace(run, planned=replace(run.planned, pins={}), closed_at=run.closed_at or now)
+
+
+def recover(stored: RunState | None, cached: RunState, now: float) -> RunState:
+    """The state once a plan has been found that the store may know nothing of."""
+    if stored and stored.acted_at >= cached.acted_at:
+        return stored
+    is_known = stored and stored.planned.run == cached.planned.run
+    # An open run whose data is gone must wait out `min_days` again.
+    return cached if is_known or cached.closed_at else replace(cached, started_at=now)
+
+
+def held_by(planned: Experiment, table: ExperimentConfig, now: float) -> RunState:
+    """A closed run that serves what this part of a plan does."""
+    state: State = "rolled_back" if planned.held == planned.control else "promoted"
+    return replace(follow(None, planned.name, table, now), planned=planned, state=state, closed_at=now, acted_at=1.0)
 
 
 def _hold(run: RunState, state: State, arm: str, closed_at: float | None) -> RunState:

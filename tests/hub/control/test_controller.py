@@ -142,7 +142,7 @@ async def test_a_rollback_that_cannot_be_stored_says_so_and_is_stored_later(tmp_
 async def test_mistakes_are_refused_with_the_way_out(local):
     assert '"candidate"' in (await act(local, "promote", 400, arm="candidat"))["error"]
     assert "share" in (await act(local, "ramp", 400, share=25))["error"]
-    assert "new run" in (await act(local, "rollback", 400, run="an-earlier-one"))["error"]
+    assert "new run" in (await act(local, "rollback", 409, run="an-earlier-one"))["error"]
     await act(local, "rollback")
     assert "resume" in (await act(local, "ramp", 400, share=0.5))["error"]
     assert (await local.client.post("/api/experiments/tome/pause")).status == 404
