@@ -11,8 +11,6 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from splitvane.errors import UserError, choices
-
 REPEAT_SECONDS = 30.0
 LEVEL_VARIABLE = "SPLITVANE_LOG_LEVEL"
 LEVELS = ("debug", "info", "warning", "error")
@@ -63,9 +61,8 @@ class _LibraryHandler(logging.Handler):
 
 def configure(level: int = logging.INFO) -> None:
     """The environment's level, which child processes inherit, goes before the one given."""
-    if named := os.environ.get(LEVEL_VARIABLE, "").strip().lower():
-        if named not in LEVELS:
-            raise UserError(f'{LEVEL_VARIABLE} is "{named}". {choices(named, LEVELS)}')
+    named = os.environ.get(LEVEL_VARIABLE, "").strip().lower()
+    if named in LEVELS:
         level = logging.getLevelNamesMapping()[named.upper()]
     renderer: Processor = (
         structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
@@ -82,3 +79,5 @@ def configure(level: int = logging.INFO) -> None:
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
+    if named and named not in LEVELS:
+        structlog.get_logger().warning("log_level_unknown", hint=f"Set {LEVEL_VARIABLE} to one of {', '.join(LEVELS)}.")
