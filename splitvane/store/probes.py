@@ -44,20 +44,21 @@ def last_failures(db: Connection, experiment: str, arm: str) -> bytes:
 
 
 def usual_model(db: Connection, protocol: str, other_than: Sequence[str]) -> str | None:
-    """The model that has answered most often in this API, preferring one that no arm asked for."""
+    """The model that has lately answered most often in this API, preferring one that no arm asked for."""
     model: str | None = scalar(
         db,
         """SELECT first(model ORDER BY unchanged DESC, list_contains(?::VARCHAR[], model), answers DESC) FROM (
-            SELECT model, len(versions) = 0 AS unchanged, count(*) AS answers FROM exchanges
-            WHERE protocol = ? AND model IS NOT NULL GROUP BY ALL)""",
+            SELECT model, len(versions) = 0 AS unchanged, count(*) AS answers FROM (
+                FROM exchanges WHERE protocol = ? AND model IS NOT NULL ORDER BY started_at DESC LIMIT 10000
+            ) GROUP BY ALL)""",
         [list(other_than), protocol],
     )
     return model
 
 
 _TROUBLED = {
-    "down": "SELECT exchange_id FROM memory.outcomes WHERE metric = 'thumbs' AND value = 0 AND level <> 'user'",
-    "failed": "SELECT exchange_id FROM memory.outcomes WHERE metric = 'task_success' AND value = 0 AND level <> 'user'",
+    "down": "SELECT exchange_id FROM outcomes WHERE metric = 'thumbs' AND value = 0 AND level <> 'user'",
+    "failed": "SELECT exchange_id FROM outcomes WHERE metric = 'task_success' AND value = 0 AND level <> 'user'",
     "flagged": "SELECT exchange_id FROM scores WHERE severity IN ('hard', 'soft')",
 }
 
