@@ -36,6 +36,8 @@ class ScorerStatus(msgspec.Struct, frozen=True):
     failing: str | None = None
     """Why, when most recent attempts have failed."""
     spent_today_usd: float | None = None
+    nodes: int = 0
+    """The `serve --role scorer` processes that have this version. With none, the hub scores."""
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

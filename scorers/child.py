@@ -1,6 +1,6 @@
 """The process in which one rule or one user's function runs.
 
-It reads a `Job`, then a transcript a line, and writes an `Answer` a line. It ends when its input does.
+It reads a `Job`, then a transcript a line, and writes an `Attempt` a line. It ends when its input does.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from typing import Any, SupportsFloat
 
 import msgspec
 
-from splitvane.scorers.contract import Result, Score, Unscored
+from splitvane.scorers.contract import Attempt, Result, Score, Unscored
 from splitvane.transcript import Transcript
 
 MAX_PARTS = 32
@@ -36,11 +36,6 @@ class Job(msgspec.Struct, frozen=True):
     options: dict[str, Any] = {}
     path: str = ""
     source: str | None = None
-
-
-class ChildReply(msgspec.Struct, frozen=True):
-    score: Score | None = None
-    unscored: Unscored | None = None
 
 
 def _load(job: Job) -> Callable[[Transcript], object]:
@@ -100,8 +95,7 @@ def main() -> None:
     job = msgspec.json.decode(requests.readline(), type=Job)
 
     def send(result: Result) -> None:
-        answer = ChildReply(score=result) if isinstance(result, Score) else ChildReply(unscored=result)
-        answers.write(msgspec.json.encode(answer) + b"\n")
+        answers.write(msgspec.json.encode(Attempt.of(result)) + b"\n")
         answers.flush()
 
     try:

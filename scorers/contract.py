@@ -8,6 +8,10 @@ Severity = Literal["hard", "soft", "unverified"]
 
 MAX_ATTEMPTS = 3
 FIRST_BACKOFF_SECONDS = 1
+MAX_TRANSCRIPT_BYTES = 4 * 2**20
+"""About a million tokens. A larger exchange is unscored, which bounds a scorer's memory."""
+
+_LASTING_FAILURES = ("over_budget", "judge_filtered", "judge_context_exceeded", "judge_http_400", "judge_http_413")
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Unscored:
     @property
     def retryable(self) -> bool:
         """Whether another attempt within seconds could work."""
-        return self.failed and self.reason != "over_budget"
+        return self.failed and self.reason not in _LASTING_FAILURES
 
 
 def backoff_seconds(failures: int) -> float:
@@ -65,3 +69,25 @@ def backoff_seconds(failures: int) -> float:
 
 
 Result = Score | Unscored
+
+TOO_LARGE = Unscored("too_large", detail=f"The conversation is over {MAX_TRANSCRIPT_BYTES // 2**20} MiB.")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A result as another process reports it, with what it took of a judge's budget."""
+
+    score: Score | None = None
+    unscored: Unscored | None = None
+    calls: int = 0
+    priced_calls: int = 0
+    usd: float = 0.0
+    pause_seconds: float = 0.0
+
+    @classmethod
+    def of(cls, result: Result) -> "Attempt":
+        return cls(score=result) if isinstance(result, Score) else cls(unscored=result)
+
+    @property
+    def result(self) -> Result:
+        return self.score or self.unscored or Unscored("invalid_result", failed=True)

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import msgspec
 
-from splitvane.scorers.child import ChildReply, Job
-from splitvane.scorers.contract import Result, Unscored
+from splitvane.scorers.child import Job
+from splitvane.scorers.contract import Attempt, Result, Unscored
 from splitvane.transcript import Transcript
 
 START_SECONDS = 120
@@ -24,10 +24,7 @@ async def _ask(process: Process, message: object) -> Result:
     assert process.stdin and process.stdout
     process.stdin.write(msgspec.json.encode(message) + b"\n")
     await process.stdin.drain()
-    answer = msgspec.json.decode(await process.stdout.readline(), type=ChildReply)
-    result = answer.score or answer.unscored
-    assert result
-    return result
+    return msgspec.json.decode(await process.stdout.readline(), type=Attempt).result
 
 
 async def _end(process: Process) -> None:

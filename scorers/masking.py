@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -74,6 +74,7 @@ _FIELD = re.compile(
     rf"(?i:(?:{_NAMES})(?:[ _-]?(?:number|num|no\b\.?|号码?))?s?)(?![a-z])"
 )
 _VALUES = [re.compile(value, re.ASCII | re.IGNORECASE) for _, _, value in _FIELDS]
+_NOT_TEXT = ("role", "name", "finish_reason", "continues")
 _NO_VALUE = re.compile(r"(?i)null|none|true|false|n/a|unknown|required|string|str|[-*.]+|.*\(.*\)")
 _TOKEN = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
 _DIGITS = re.compile(r"(?<![\w.])(?:\((?=\d{1,5}\)))?\d(?:[ ().-]{0,2}\d){6,18}(?!\w)", re.ASCII)
@@ -143,7 +144,11 @@ class Masker:
         return masked
 
     def transcript(self, transcript: Transcript) -> Transcript:
-        return msgspec.convert(self(msgspec.to_builtins(transcript)), Transcript)
+        """A masked copy of all its text. Roles and the names of tools stay."""
+        texts: list[Any] = []
+        _with_texts(transcript, texts.append)
+        masked = iter(self(texts))
+        return _with_texts(transcript, lambda _: next(masked))
 
     def _learn(self, text: str, field: str) -> str:
         if (text, field) not in self._spans:
@@ -193,6 +198,16 @@ class Masker:
 def mask(text: str) -> str:
     """One text on its own, masked."""
     return Masker()(text)
+
+
+def _with_texts(value: T, change: Callable[[Any], Any]) -> T:
+    """A transcript, or a part of one, with each text changed."""
+    if isinstance(value, tuple):
+        return cast(T, tuple(_with_texts(item, change) for item in value))
+    if isinstance(value, msgspec.Struct):
+        fields = (name for name in value.__struct_fields__ if name not in _NOT_TEXT)
+        return msgspec.structs.replace(value, **{name: _with_texts(getattr(value, name), change) for name in fields})
+    return cast(T, change(value))
 
 
 def _walk(value: Any, change: Callable[[str, str], str], field: str = "", depth: int = 0) -> Any:

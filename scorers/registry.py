@@ -53,7 +53,7 @@ def version(name: str, tables: Tables) -> str:
         case JudgeConfig():
             rubric = table.rubric.model_dump(mode="json", exclude_defaults=True, exclude={"veto"})
             models = sorted(each.model for each in table.polled)
-            decisive = [INSTRUCTIONS, rubric, models, table.body, table.max_context_chars]
+            decisive = [INSTRUCTIONS, rubric, models, table.body, table.max_context_chars, table.mask]
         case CompositeConfig():
             parts = {part: version(part, tables) for part in inputs(name, tables)}
             weights = {metric: float(weight) for metric, weight in table.weights.items()}

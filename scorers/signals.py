@@ -18,6 +18,7 @@ _MESSAGES = {
     "not_cut": ("cut", "The reply stops before its end."),
     "no_asking_back": ("asking_back", "The agent asked the user instead of acting."),
     "no_loop": ("loop", "The agent repeats itself."),
+    "no_retry": ("retry", "The user sent the same request again, so the answer before this one did not do."),
     "recovery": ("no_recovery", "A tool failed, and no later call succeeded."),
     "brevity": ("too_long", "The answer is longer than `max_answer_chars`."),
 }
@@ -26,6 +27,7 @@ LOOP_REPEATS = 3
 OPENING_CHARS = 240
 """A refusal comes first. The same words further on qualify an answer that was given."""
 ASKING_CHARS = 600
+MIN_RETRY_WORDS = 4
 
 _CANNOT = (
     r"\bI(?: (?:really |just |simply )?(?:can ?not|can['’]t|(?:won['’]t|will not)(?: be able to)?)"
@@ -125,6 +127,9 @@ class Signals:
         if answer:
             yield "no_asking_back", bool(calls) or not _only_asks(answer)
             yield "brevity", min(1, self.max_answer_chars / len(answer))
+        asked = [message.text for message in transcript.messages if message.role == "user" and message.text]
+        if transcript.resent is not None or asked[1:]:
+            yield "no_retry", not (transcript.resent or _repeats_the_question(asked))
         if any(map(_failed, calls)):
             yield "recovery", not _failed(calls[-1])
 
@@ -202,6 +207,12 @@ def _repeats_a_call(made: list[ToolCall], pending: tuple[ToolCall, ...]) -> bool
         if repeats[*key, last_result[key]] >= LOOP_REPEATS:
             return True
     return False
+
+
+def _repeats_the_question(asked: list[str]) -> bool:
+    """A short message, such as "yes" or "go on", may well come twice."""
+    latest = [WORD.findall(text.lower()) for text in asked[-2:]]
+    return len(latest) == 2 and latest[0] == latest[1] and len(latest[0]) >= MIN_RETRY_WORDS
 
 
 def _repeats_text(transcript: Transcript) -> bool:

@@ -78,6 +78,8 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     """The model read something that is not here: an image, a file, or the result of a tool that its server ran."""
     cut: bool = False
     """Part of the request or reply was too large to keep."""
+    resent: bool | None = None
+    """The user had just had an answer to this same request. Only the hub can tell, and only for the signals scorer."""
 
     @property
     def calls_made(self) -> tuple[ToolCall, ...]:

@@ -91,7 +91,7 @@ def read_grade(reply: str, shown: str, scale: int) -> Result:
         return Unscored("grade_out_of_range", failed=True, detail=f"The judge gave {score:g}, on 1 to {scale}.")
     return Score(
         (score - 1) / (scale - 1),
-        reasoning=_text(verdict.get("reasoning")),
+        reasoning="\n".join(_notes(verdict.get("reasoning"))),
         issues=_notes(verdict.get("issues")),
         strengths=_notes(verdict.get("strengths")),
         suggestions=_notes(verdict.get("suggestions")),

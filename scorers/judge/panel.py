@@ -12,35 +12,23 @@ from splitvane.scorers.judge import prompt
 from splitvane.scorers.judge.budget import JudgeBudget
 from splitvane.scorers.judge.client import JudgeClient
 from splitvane.scorers.judge.grades import read_grade
-from splitvane.scorers.turns import calls_this_turn
+from splitvane.scorers.masking import Masker
 from splitvane.transcript import Transcript
 
 
-def _inapplicable(transcript: Transcript, rubric: Rubric) -> str | None:
-    if rubric.tool_calls and not (transcript.tool_calls or calls_this_turn(transcript)):
-        return "no_tool_calls"
-    if rubric.needs_evidence:
-        if transcript.continues or transcript.cut or transcript.unseen:
-            return "history_unseen"
-        if not (transcript.sources or any(turn.tool_calls or turn.role == "tool" for turn in transcript.messages)):
-            return "no_sources"
-    return None
-
-
 class Judge:
-    def __init__(self, table: JudgeConfig, budget: JudgeBudget, price: Callable[[Exchange], float | None]) -> None:
+    def __init__(self, table: JudgeConfig, price: Callable[[Exchange], float | None]) -> None:
         self._table = table
-        self._servers = [JudgeClient(table, member, budget, price) for member in table.polled]
+        self._servers = [JudgeClient(table, member, price) for member in table.polled]
 
-    async def __call__(self, transcript: Transcript, /, rubric: Rubric | None = None) -> Result:
-        rubric = rubric or self._table.rubric
-        if reason := _inapplicable(transcript, rubric):
-            return Unscored(reason)
+    async def __call__(self, transcript: Transcript, rubric: Rubric, budget: JudgeBudget) -> Result:
+        if self._table.mask:
+            transcript = await asyncio.to_thread(Masker().transcript, transcript)
         record = await asyncio.to_thread(prompt.record, transcript, rubric, self._table.max_context_chars)
         messages = [{"role": "system", "content": prompt.instructions(rubric)}, {"role": "user", "content": record}]
         shape = prompt.response_format(rubric)
         grades: list[Score] = []
-        for reply in await asyncio.gather(*(server.complete(messages, shape) for server in self._servers)):
+        for reply in await asyncio.gather(*(server.complete(messages, shape, budget) for server in self._servers)):
             grade = read_grade(reply, record, rubric.scale) if isinstance(reply, str) else reply
             if isinstance(grade, Unscored):
                 # The mean of the rest would move whenever the strictest or the kindest model is down.

@@ -29,6 +29,8 @@ class Rubric(ConfigTable):
     """Judge the agent's tool calls. Otherwise only final answers are judged."""
     needs_evidence: bool = False
     """Leave an answer unscored when it has no tool results or sources, or when some are out of sight."""
+    follow_up: bool = False
+    """Grade the previous answer by the user's message that followed it. A conversation's first answer is unscored."""
     veto: bool = False
     """It is a safety dimension: failing it makes a composite 0."""
 

@@ -1,5 +1,6 @@
 """The `[scorers.NAME]` tables: one model for each kind."""
 
+import re
 import symtable
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self, get_args
@@ -19,7 +20,6 @@ from pydantic import (
 from splitvane.analysis.metrics import parent_of, part_name
 from splitvane.config.base import (
     ConfigTable,
-    HttpUrl,
     InputFile,
     Name,
     Positive,
@@ -27,6 +27,7 @@ from splitvane.config.base import (
     Share,
     Text,
     Variable,
+    http_url,
     read_text,
 )
 from splitvane.config.experiments import OneOrMore
@@ -34,6 +35,17 @@ from splitvane.config.rubrics import NamedRubric
 from splitvane.errors import choices
 
 Count = Annotated[int, Field(ge=1, strict=True)]
+
+
+def _judge_url(text: str) -> str:
+    """An address that may have a query, such as Azure's `?api-version=`."""
+    address, mark, query = text.partition("?")
+    if re.search(r"(?i)(?:key|token|secret|password|sig)=|[#\s]", query):
+        raise ValueError("may hold no key, fragment or space. Put the key in a variable, and name it in `api_key_env`.")
+    return f"{http_url(address)}{mark}{query}"
+
+
+JudgeUrl = Annotated[str, AfterValidator(_judge_url)]
 
 
 class _Sampled(ConfigTable):
@@ -66,9 +78,19 @@ class SafetyConfig(_Sampled):
 
 
 class SignalsConfig(_Sampled):
-    """Finds refusals, empty and cut answers, questions in place of action, malformed tool calls, and loops."""
+    """Finds refusals, empty and cut answers, questions in place of action, malformed calls, loops and retries."""
 
-    parts = ("not_cut", "no_loop", "no_refusal", "not_empty", "no_asking_back", "brevity", "recovery", "tool_arguments")
+    parts = (
+        "not_cut",
+        "no_loop",
+        "no_refusal",
+        "not_empty",
+        "no_asking_back",
+        "brevity",
+        "recovery",
+        "tool_arguments",
+        "no_retry",
+    )
 
     kind: Literal["signals"] = "signals"
     """The default kind is the table's name."""
@@ -81,7 +103,7 @@ class PanelistConfig(ConfigTable):
 
     model: Text
     """The model."""
-    base_url: HttpUrl | None = None
+    base_url: JudgeUrl | None = None
     """Its server. By default it shares the judge's server and key."""
     api_key_env: Variable | None = None
     """The variable that holds its key."""
@@ -92,19 +114,21 @@ class JudgeConfig(_Sampled):
 
     kind: Literal["judge"] = "judge"
     """The default kind is the table's name."""
-    base_url: HttpUrl
-    """The server, up to `/chat/completions`, such as `https://api.openai.com/v1`."""
+    base_url: JudgeUrl
+    """The server, up to `/chat/completions`, such as `https://api.openai.com/v1`. It may have a query."""
     model: Text
     """The model."""
     api_key_env: Variable | None = None
     """The variable that holds the server's key. A local server needs none."""
     rubric: NamedRubric = Field("answer_quality", validate_default=True)
-    """A TOML file, or one of `answer_quality`, `task_completion`, `intent`, `tool_calls`, `groundedness` and
-    `harmful_content`."""
+    """A TOML file, or one of `answer_quality`, `task_completion`, `intent`, `tool_calls`, `groundedness`,
+    `harmful_content` and `satisfaction`."""
     panel: tuple[PanelistConfig, ...] = ()
     """More models to poll. The score is the mean of all."""
     body: dict[str, JsonValue] = {}
     """Fields to add to each request, such as `{ reasoning_effort = "low" }`."""
+    mask: bool = True
+    """Replace secrets and personal data with placeholders before they are sent."""
     max_context_chars: int = Field(32_000, ge=2000, strict=True)
     """A longer conversation is cut to the passages that bear on the answer."""
     timeout_seconds: Positive = 60

@@ -42,7 +42,6 @@ class QueueItem(NamedTuple):
     scorer: str
     started_at: float
     past: bool
-    attempts: int
 
 
 class Want(NamedTuple):
@@ -146,12 +145,6 @@ def release(db: Connection, tickets: Sequence[int]) -> set[int]:
     return {
         row[0] for row in db.execute(f"DELETE FROM score_queue WHERE {_holding(tickets)} RETURNING ticket").fetchall()
     }
-
-
-def retry(db: Connection, tickets: Sequence[int], due_at: float) -> None:
-    """Count a failed attempt."""
-    if tickets:
-        db.execute(f"UPDATE score_queue SET attempts = attempts + 1, due_at = ? WHERE {_holding(tickets)}", [due_at])
 
 
 def backlogs(db: Connection) -> dict[str, ScoringBacklog]:

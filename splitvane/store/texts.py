@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -9,7 +10,7 @@ import numpy as np
 
 from splitvane.records import Evidence
 from splitvane.store.database import Connection, literal
-from splitvane.transcript import Message, Transcript, unpack
+from splitvane.transcript import Message, Transcript, unpack, zstd
 
 Kind = Literal["transcript", "evidence", "comment", "score", "probe"]
 
@@ -73,3 +74,14 @@ def transcripts(db: Connection, exchange_ids: Sequence[str]) -> dict[str, Transc
         else:
             evidence[exchange_id].append(msgspec.json.decode(unpack(body), type=Evidence))
     return {key: with_evidence(transcript, evidence[key]) for key, transcript in found.items()}
+
+
+def sizes(db: Connection, exchange_ids: Sequence[str]) -> dict[str, int]:
+    """The uncompressed bytes of each stored transcript with its evidence, which its frames' headers give."""
+    found = defaultdict[str, int](int)
+    query = f"""SELECT exchange_id, body[:18] FROM texts
+        WHERE {one_of("exchange_id", exchange_ids)} AND kind IN ('transcript', 'evidence')"""
+    for exchange_id, header in db.execute(query).fetchall():
+        with suppress(zstd.ZstdError):
+            found[exchange_id] += zstd.get_frame_info(header).decompressed_size or 0
+    return dict(found)

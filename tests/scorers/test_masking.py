@@ -135,3 +135,11 @@ def test_a_tool_that_takes_a_password_keeps_its_schema():
 )
 def test_masked_json_is_still_json(value):
     assert json.loads(mask(json.dumps([value, "ada@example.com"])))[1].startswith("[email_")
+
+
+def test_a_secret_that_is_a_common_word_leaves_the_shape_of_a_transcript_alone():
+    said = Message("user", '{"password": "user", "token": "text"}')
+
+    masked = Masker().transcript(Transcript(messages=(said,)))
+
+    assert masked.messages == (Message("user", '{"password": "[secret_1]", "token": "[secret_2]"}'),)

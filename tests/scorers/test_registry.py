@@ -109,7 +109,7 @@ def test_a_composite_weighs_what_applies_and_never_guesses_what_failed(tmp_path,
 
 def test_the_config_knows_every_part_of_the_rules():
     failed = Message("assistant", tool_calls=(ToolCall("df", "{}", result="", failed=True),))
-    transcript = Transcript("It failed.", (failed,), prompt="Help.", tools=(Tool("df"),))
+    transcript = Transcript("It failed.", (failed,), prompt="Help.", tools=(Tool("df"),), resent=False)
 
     for name, rule in (("safety", Safety(forbidden_tools=("rm",))), ("signals", Signals())):
         assert set(rule.score(transcript).parts) == set(registry.DEFAULTS[name].parts)

@@ -163,3 +163,18 @@ def test_a_result_about_errors_is_no_failure(result):
 
 def test_brevity_falls_with_length_past_the_limit():
     assert Signals(max_answer_chars=8).score(Transcript("The disk is full")).parts["brevity"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "value"),
+    [
+        ("Where is my refund?", "where is my refund", 0),
+        ("我的退款在哪里？", "我的退款在哪里", 0),
+        ("Where is my refund?", "Where is my order?", 1),
+        ("Yes, please", "Yes, please", 1),
+    ],
+)
+def test_a_user_who_asks_the_same_again_is_a_retry(first, second, value):
+    turns = (Message("user", first), Message("assistant", "Let me see."), Message("user", second))
+
+    assert parts(Transcript("It is on its way.", turns))["no_retry"] == value

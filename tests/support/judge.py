@@ -25,6 +25,7 @@ class MockJudge:
     url: str = ""
     bodies: list = field(default_factory=list)
     headers: list = field(default_factory=list)
+    targets: list = field(default_factory=list)
 
     def table(self, name="quality", more=""):
         return f'[scorers.{name}]\nkind = "judge"\nbase_url = "{self.url}"\nmodel = "m"\nsample = 1.0\n{more}\n'
@@ -36,6 +37,7 @@ class MockJudge:
     async def handle(self, request):
         self.bodies.append(body := await request.json())
         self.headers.append(request.headers)
+        self.targets.append(request.path_qs)
         given = self.answer(body)
         if inspect.isawaitable(given):
             given = await given

@@ -1,7 +1,8 @@
 """Scores sampled exchanges, off the request path.
 
 `worker` moves work from the store's queue to the scorers, and `results` their results into the store. `service` is
-what the hub holds: the worker, its status, and the routes, of which `rescore` has the estimate.
+what the hub holds: the worker, its status, and the routes, of which `rescore` has the estimate. `submissions` has
+the shapes of answers that are handed in, and `labels` takes people's ratings.
 """
 
 from splitvane.hub.scoring.service import Scoring

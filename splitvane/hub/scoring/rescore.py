@@ -7,13 +7,15 @@ from statistics import fmean
 import msgspec
 
 from splitvane.config.scorers import JudgeConfig, ScorerConfig
-from splitvane.hub.scoring.worker import PAST_BUDGET_SHARE
-from splitvane.records import Exchange
+from splitvane.hub.scoring.worker import BYTES_PER_SCORER, PAST_BUDGET_SHARE
+from splitvane.records import Billing, Exchange
 from splitvane.scorers import registry
+from splitvane.scorers.contract import MAX_TRANSCRIPT_BYTES
 from splitvane.scorers.judge import prompt
 from splitvane.store import score_queue
 from splitvane.store.database import Connection
-from splitvane.store.scoring_history import whole_transcripts
+from splitvane.store.scoring_history import load
+from splitvane.transcript import Transcript
 
 EXAMPLES = 50
 CHARS_PER_TOKEN = 3.5
@@ -36,11 +38,20 @@ class Cost(msgspec.Struct, frozen=True):
 def _usd_each(
     db: Connection, table: JudgeConfig, examples: Sequence[str], price: Callable[[Exchange], float | None], now: float
 ) -> float | None:
-    transcripts = whole_transcripts(db, examples).values()
+    loaded = load(db, examples, BYTES_PER_SCORER, MAX_TRANSCRIPT_BYTES).values()
+    transcripts = [each.transcript or Transcript() for each in loaded]
     chars = fmean(len(prompt.record(each, table.rubric, table.max_context_chars)) for each in transcripts)
     tokens = round((chars + len(prompt.instructions(table.rubric))) / CHARS_PER_TOKEN)
     calls = (
-        Exchange("", now, model=each.model, input_tokens=tokens, output_tokens=GRADE_TOKENS) for each in table.polled
+        Exchange(
+            "",
+            now,
+            model=each.model,
+            input_tokens=tokens,
+            output_tokens=GRADE_TOKENS,
+            billing=Billing(each.base_url or ""),
+        )
+        for each in table.polled
     )
     prices = [usd for call in calls if (usd := price(call)) is not None]
     return sum(prices) if len(prices) == len(table.polled) else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from splitvane.analysis.metrics import part_name
-from splitvane.scorers.contract import MAX_ATTEMPTS, Result, Score, Severity, Unscored, backoff_seconds
+from splitvane.scorers.contract import Result, Score, Severity, Unscored
 from splitvane.store import score_queue, scores, texts
 from splitvane.store.database import Connection
 from splitvane.store.score_queue import QueueItem
@@ -18,14 +18,6 @@ class Finished(NamedTuple):
     version: str
     result: Result | None
     """None where there is nothing to record."""
-
-    @property
-    def worth_retrying(self) -> bool:
-        # A composite's dimensions have had their own attempts.
-        failed = (
-            isinstance(self.result, Unscored) and self.result.retryable and self.result.reason != "dimension_failed"
-        )
-        return failed and self.item.attempts + 1 < MAX_ATTEMPTS
 
 
 def _rows(item: QueueItem, version: str, result: Result, now: float) -> Iterator[ScoreRow]:
@@ -40,11 +32,8 @@ def _rows(item: QueueItem, version: str, result: Result, now: float) -> Iterator
 
 
 def settle(db: Connection, finished: Sequence[Finished], now: float) -> None:
-    """Store these attempts. A result and the end of its wait commit together, so none is lost or counted twice."""
-    for failures in range(1, MAX_ATTEMPTS):
-        again = [each.item.ticket for each in finished if each.worth_retrying and each.item.attempts + 1 == failures]
-        score_queue.retry(db, again, now + backoff_seconds(failures))
-    standing = score_queue.release(db, [each.item.ticket for each in finished if not each.worth_retrying])
+    """Store these results. Each commits together with its removal from the queue, so none is lost or doubled."""
+    standing = score_queue.release(db, [each.item.ticket for each in finished])
     final = [(item, version, result) for item, version, result in finished if result and item.ticket in standing]
     scores.add(db, [row for each in final for row in _rows(*each, now)])
     # Details quote the conversation, so they take its time and expire with it.

@@ -1,13 +1,13 @@
 """Scoring as the hub holds it: the background work, its status and its routes."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable
+from contextlib import aclosing
 
 import msgspec
 from pydantic import Field
 
 from splitvane.analysis.report import ScorerStatus
+from splitvane.bus.redis_client import redis_client
 from splitvane.clock import DAY
 from splitvane.config.base import Positive
 from splitvane.errors import BusyError, NotFoundError, UserError, choices
@@ -17,6 +17,7 @@ from splitvane.hub.scoring import rescore
 from splitvane.hub.scoring.submissions import ScoredSubmission, Submission, scored
 from splitvane.hub.scoring.worker import ScoringWorker
 from splitvane.scorers import registry
+from splitvane.scorers.remote import RemoteScorers
 from splitvane.store import score_queue, scores
 from splitvane.store.score_queue import ScoringBacklog
 
@@ -26,6 +27,8 @@ _CAUSES = {
     "over_budget": "Its budget for today is spent. Lower `sample`, or raise `usd_per_day` and `calls_per_day`.",
     "judge_unreachable": "Its server cannot be reached. Check `base_url`.",
     "judge_timeout": "Its server does not answer in time. Raise `timeout_seconds`, or lower `concurrency`.",
+    "judge_filtered": "Its server's content filter blocks most answers. Use a deployment that only annotates them.",
+    "judge_context_exceeded": "Conversations are too long for its model. Lower `max_context_chars`.",
     "judge_http_401": "Its server refuses the key. Check `api_key_env`, and that the hub has that variable.",
     "judge_http_404": "Its server answers 404. Check `model`, and `base_url`, which usually ends in /v1.",
     "judge_http_429": "Its server limits the rate. Lower `calls_per_minute`, or check the account's quota.",
@@ -53,13 +56,10 @@ class Rescoring(msgspec.Struct, frozen=True):
     """For the scorer, and for the dimensions of a composite."""
 
 
-def _failing(recent: Iterable[str | None]) -> str | None:
-    counts = Counter(recent)
-    passed = counts.pop(None, 0)
-    if counts.total() <= passed:
-        return None
-    reason = counts.most_common(1)[0][0] or ""
-    return _CAUSES.get(reason, f"Most attempts end in {reason}. Run `splitvane score` on an answer to see why.")
+def _explained(reason: str | None) -> str | None:
+    return reason and _CAUSES.get(
+        reason, f"Most attempts end in {reason}. Run `splitvane score` on an answer to see why."
+    )
 
 
 class Scoring:
@@ -72,9 +72,17 @@ class Scoring:
     async def run(self) -> None:
         """Work until cancelled."""
         try:
-            await self._hub.repeat("scoring", self._worker.step)
+            async with asyncio.TaskGroup() as tasks:
+                if self._hub.config.redis:
+                    tasks.create_task(self._use_scorer_nodes())
+                await self._hub.repeat("scoring", self._worker.step)
         finally:
             await self.close()
+
+    async def _use_scorer_nodes(self) -> None:
+        async with aclosing(redis_client(self._hub.config)) as redis:
+            self._worker.runner.remote = RemoteScorers(redis)
+            await self._worker.runner.remote.run()
 
     async def drain(self) -> None:
         """In place of `run`: do all the work that is due now."""
@@ -101,8 +109,9 @@ class Scoring:
                 unscored={reason: count for reason, count in counts.items() if reason},
                 waiting=backlog.waiting,
                 lag_seconds=max(0.0, now - (backlog.oldest_live_at or now)),
-                failing=_failing(self._worker.recent[name, versions[name]]),
+                failing=_explained(self._worker.failing(name)),
                 spent_today_usd=spend.usd if spend and (spend.priced_calls or not spend.calls) else None,
+                nodes=remote.nodes((name, versions[name])) if (remote := self._worker.runner.remote) else 0,
             )
         return statuses
 

@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import tracemalloc
 from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
 from aiohttp import web
 
+from splitvane.hub.scoring import worker
 from splitvane.records import Batch, Delivery, Evidence
+from splitvane.scorers.contract import MAX_TRANSCRIPT_BYTES
 from splitvane.store import erasure, ingest
 from splitvane.store.database import rows
-from splitvane.store.scoring_history import whole_transcripts
+from splitvane.store.scoring_history import load, whole_transcripts
 from splitvane.transcript import Message, ToolCall, Transcript, unpack
 from tests.support.hub import TWO_ARMS, Clock, local_hub
 from tests.support.judge import mock_judge, record
@@ -23,6 +26,11 @@ LOOKED = (*ASKED, Message("assistant", tool_calls=(ToolCall("cpu", "{}", "c1", '
 
 def said(answer, messages=ASKED, **fields):
     return Transcript(answer, messages, **fields)
+
+
+@pytest.fixture(autouse=True)
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("splitvane.scorers.contract.FIRST_BACKOFF_SECONDS", 0)
 
 
 @pytest.fixture
@@ -105,21 +113,22 @@ async def test_a_judge_that_fails_on_one_arm_is_counted_there_and_stays_out_of_t
     assert len(judge.bodies) == 170 + 30 * 3
 
 
-async def test_attempts_back_off_and_outlive_a_restart(tmp_path, judge):
+async def test_a_failing_judge_stays_failing_across_a_restart_until_a_call_succeeds(tmp_path, judge):
     judge.answer, clock = (lambda _: "I cannot say."), Clock()
-    async with scoring_hub(tmp_path, judge.table(), clock) as hub:
-        await hub.add(hub.exchange("ada", transcript=said("Hello.")))
-        status = (await work(hub))["quality"]
-        assert (len(judge.bodies), status.waiting) == (1, 1)
-        assert "unreadable_grade" in status.failing
-    async with scoring_hub(tmp_path, judge.table(), clock) as hub:
-        status = (await work(hub, 30))["quality"]
-        assert (len(judge.bodies), status.unscored) == (3, {"unreadable_grade": 1})
+    table = judge.table(more='rubric = "groundedness"')
+    async with scoring_hub(tmp_path, table, clock) as hub:
+        await hub.add(hub.exchange("ada", transcript=said("Hello.", LOOKED)))
+        assert (await work(hub))["quality"].unscored == {"unreadable_grade": 1}
+        assert len(judge.bodies) == 3
+    async with scoring_hub(tmp_path, table, clock) as hub:
+        await hub.add(*(hub.exchange("ada", transcript=said("The rubric does not apply.")) for _ in range(3)))
+        assert "unreadable_grade" in (await work(hub))["quality"].failing
 
         judge.answer = lambda _: 2
         await rescore(hub, "quality", confirm=True)
-        await work(hub)
-        assert await values(hub, "quality") == [0.5]
+        status = (await work(hub))["quality"]
+        assert status.scored == 1
+        assert status.failing is None
 
 
 async def test_an_exchange_that_arrives_days_late_is_scored(tmp_path, judge):
@@ -310,3 +319,61 @@ async def test_the_api_scores_an_answer_with_a_rule_that_is_not_configured(tmp_p
         assert (found["id"], found["value"] < 1, found["findings"][0]["severity"]) == (7, True, "soft")
         assert (misspelt.status, 'Did you mean "provenance"?' in (await misspelt.json())["error"]) == (404, True)
         assert (lacking.status, await lacking.json()) == (400, {"error": "answer is required. Add it."})
+
+
+async def test_a_backlog_of_large_exchanges_is_scored_in_bounded_memory(tmp_path, judge, monkeypatch):
+    monkeypatch.setattr(worker, "BYTES_PER_SCORER", 2**20)
+    async with scoring_hub(tmp_path, "[scorers.safety]\nsample = 1.0") as hub:
+        for size in [250_000] * 60 + [MAX_TRANSCRIPT_BYTES + 1] * 5:
+            await hub.add(hub.exchange("ada", transcript=said("Done.", (Message("tool", "x" * size),))))
+        monkeypatch.setattr(worker, "GATHER_SECONDS", 0.02)
+        tracemalloc.start()
+        status = (await work(hub))["safety"]
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+
+    assert status.scored == 60
+    assert status.unscored == {"too_large": 5}
+    assert peak < 6 * 2**20
+
+
+async def test_history_that_a_provider_holds_counts_towards_the_bytes(tmp_path):
+    async with local_hub(tmp_path) as hub:
+        turns = [
+            hub.exchange(
+                "ada", response_id=f"r{n}", transcript=said(str(n) * 10_000, continues=f"r{n - 1}" if n else None)
+            )
+            for n in range(6)
+        ]
+        await hub.add(*turns)
+        ids = [each.id for each in turns]
+        few = await hub.hub.store.read(load, ids, 50_000, 10**6)
+        capped = await hub.hub.store.read(load, ids, 10**6, 45_000)
+
+    assert list(few) == ids[:3]
+    assert [each.transcript is not None for each in capped.values()] == [True] * 4 + [False] * 2
+
+
+async def test_a_regenerated_answer_is_a_signal_and_other_like_requests_are_not(tmp_path):
+    async with scoring_hub(tmp_path, "[scorers.signals]\nsample = 1.0") as hub:
+
+        def turn(user, second, messages=ASKED, prompt="It is 9:00."):
+            transcript = said("Fine.", messages, prompt=prompt)
+            return hub.exchange(user, started_at=hub.clock() + second, latency_seconds=2, transcript=transcript)
+
+        turns = {
+            "first": turn("ada", 0),
+            "a title for it": turn("ada", 3, prompt="Write a title."),
+            "regenerated, this time with a tool": turn("ada", 10, LOOKED, "It is 9:01."),
+            "the next question": turn("ada", 20, (*ASKED, Message("assistant", "Fine."), Message("user", "Why?"))),
+            "another user": turn("bob", 20),
+            "in parallel": turn("bob", 21),
+            "an hour later": turn("bob", 3600),
+        }
+        for exchange in (*turns.values(), turn(None, 30), turn(None, 40)):
+            await hub.add(exchange)
+            await work(hub)
+
+        found = dict(zip(turns, await values(hub, "signals.no_retry"), strict=True))
+
+    assert [name for name, value in found.items() if not value] == ["regenerated, this time with a tool"]

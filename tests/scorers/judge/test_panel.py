@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from splitvane.config.root import Config
+from splitvane.config.scorers import JudgeConfig
 from splitvane.scorers.contract import Score, Unscored
 from splitvane.scorers.runner import ScorerRunner
 from splitvane.transcript import Message, ToolCall, Transcript
@@ -136,6 +137,12 @@ async def test_the_next_call_waits_for_the_rate_or_as_the_server_asks(more, answ
         ("answer_quality", Transcript(tool_calls=(ToolCall("look"),)), "not_final"),
         ("tool_calls", ANSWER, "no_tool_calls"),
         ("groundedness", ANSWER, "no_sources"),
+        ("satisfaction", ANSWER, "no_follow_up"),
+        (
+            "satisfaction",
+            Transcript("Friday.", (Message("assistant", "Hi!"), Message("user", "When?"))),
+            "no_follow_up",
+        ),
         ("groundedness", Transcript("41", (Message("tool", "41"),), continues="resp_1"), "history_unseen"),
     ],
 )
@@ -147,3 +154,67 @@ async def test_a_rubric_that_does_not_apply_costs_no_call(rubric, transcript, re
 async def test_key_points_are_put_one_by_one():
     async with judging(lambda body: 2 + ("the day" in body["messages"][0]["content"])) as (_, runner):
         assert await runner.covers("quality", ANSWER, ["Names the day", "Names the carrier"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        (
+            lambda _: web.json_response({"error": {"code": "content_filter", "param": "prompt"}}, status=400),
+            "judge_filtered",
+        ),
+        (lambda _: web.json_response({"error": {"code": "data_inspection_failed"}}, status=400), "judge_filtered"),
+        (lambda _: completion(None, "content_filter"), "judge_filtered"),
+        (
+            lambda _: web.json_response({"error": {"code": "context_length_exceeded"}}, status=400),
+            "judge_context_exceeded",
+        ),
+    ],
+)
+async def test_a_conversation_that_the_server_will_not_take_is_sent_once(answer, reason):
+    async with judging(answer) as (server, runner):
+        result = await runner.score("quality", ANSWER, retry=True)
+
+    assert result.reason == reason
+    assert len(server.bodies) == 1
+
+
+async def test_an_address_may_have_a_query_and_reasoning_may_be_a_list(monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "mine")
+    async with mock_judge(lambda _: verdict(3, reasoning=["Right.", "Short."])) as server:
+        table = JudgeConfig(base_url=f"{server.url}/?api-version=2024-10-21", model="m", api_key_env="JUDGE_KEY")
+        async with ScorerRunner({"quality": table}) as runner:
+            result = await runner.score("quality", ANSWER)
+
+    assert result == Score(1, reasoning="Right.\nShort.")
+    assert server.targets == ["/v1/chat/completions?api-version=2024-10-21"]
+    assert server.headers[0]["api-key"] == "mine"
+
+
+@pytest.mark.parametrize(("more", "sent"), [("", False), ("max_context_chars = 2000", False), ("mask = false", True)])
+async def test_secrets_and_personal_data_reach_a_judge_only_when_masking_is_off(more, sent):
+    key, card = "AKIA" + "Q3EGRIV7ZT5W2XLM", "4111 1111 1111 1111"
+    result = json.dumps({"notes": "All is well. " * 500, "aws": key, "password": "sunshine"})
+    said = (Message("user", f"My card is {card}."), Message("assistant", tool_calls=(ToolCall("env", result=result),)))
+
+    async with judging(more=more) as (server, runner):
+        await runner.score("quality", Transcript(f"Log in with sunshine and {key}.", said))
+
+    assert [value in json.dumps(server.bodies) for value in (key, card, "sunshine")] == [sent] * 3
+
+
+async def test_satisfaction_shows_the_previous_answer_with_what_the_user_said_next():
+    turns = (Message("user", "When?"), Message("assistant", "Friday."), Message("user", "No, you said Monday!"))
+    looked = Message("assistant", tool_calls=(ToolCall("orders", result="Monday"),))
+
+    async with judging(lambda _: 1, 'rubric = "satisfaction"') as (server, runner):
+        result = await runner.score("quality", Transcript("Sorry, Monday.", (*turns, looked)))
+
+    assert result.value == 0
+    assert server.records == [
+        {
+            "conversation": [{"role": "user", "text": "When?"}],
+            "reply": {"text": "Friday."},
+            "next_user_message": "No, you said Monday!",
+        }
+    ]
