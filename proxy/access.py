@@ -11,6 +11,7 @@ from splitvane import callers
 from splitvane.config import secrets
 from splitvane.config.root import API_KEY_VARIABLE, Config, is_loopback
 from splitvane.plan import Plan
+from splitvane.protocols.signing import is_signed
 
 KEY_HEADER = "X-Splitvane-Key"
 BURST_SECONDS = 20
@@ -48,7 +49,8 @@ class Access:
 
     def admit(self, request: web.BaseRequest) -> Refusal | None:
         """Why this request may not be relayed, if it may not."""
-        return self.distrust(request) if self._key or self._adds_key else None
+        # A call to Bedrock is signed anew with our own credentials, whoever signed it first.
+        return self.distrust(request) if self._key or self._adds_key or is_signed(request.headers) else None
 
     def has_wrong_key(self, request: web.BaseRequest) -> bool:
         return bool(self._key and KEY_HEADER in request.headers and self.distrust(request))

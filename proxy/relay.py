@@ -11,8 +11,10 @@ from splitvane.config.http import MEGABYTE, HttpConfig
 from splitvane.errors import UserError
 from splitvane.plan import Upstream
 from splitvane.protocols.api import Api
+from splitvane.protocols.apis import is_unread_call
 from splitvane.protocols.codings import TooLargeError, inflate
 from splitvane.protocols.request import repaired
+from splitvane.protocols.signing import is_signed
 from splitvane.proxy import headers
 from splitvane.proxy.bodies import has_too_many_values, read_body
 from splitvane.proxy.capture import Capture
@@ -28,6 +30,7 @@ from splitvane.records import arms_text
 
 log = structlog.get_logger()
 
+_BODY_FAULTS = (TooLargeError, TimeoutError, web.RequestPayloadError)
 MAX_REFUSAL_BYTES = 2**16
 PASS_THROUGH_BYTES = 4 * BASE_BYTES
 """What the buffers of an upload or a download hold when one side is slower than the other."""
@@ -56,6 +59,28 @@ class Relay:
             outgoing.headers.update({hdrs.CONNECTION: "Upgrade", hdrs.UPGRADE: "websocket"})
         elif body is None and request.method in ("POST", "PUT", "PATCH"):
             outgoing.headers[hdrs.CONTENT_LENGTH] = "0"
+        if request.method == "POST" and not api and is_unread_call(target):
+            self._recorder.count("unsupported")
+        memory = Reservation(self._budget)
+        try:
+            await memory.resize(PASS_THROUGH_BYTES)
+            if body and is_signed(request.headers):  # A signature covers the body, which must so come first.
+                outgoing.body = (await self._read_body(request, memory))[0]
+        except _BODY_FAULTS as fault:
+            return self._refuse_body(api, fault)
+        else:
+            return await self._carry(request, outgoing, ResponseWriter(request, {}), None)
+        finally:
+            memory.release()
+
+    async def follow_up(self, request: web.BaseRequest, target: str, api: Api, router: Router) -> web.StreamResponse:
+        """Fetch, cancel or delete a stored reply. Its id does not say which upstream has it, so each is tried."""
+        outgoing, body = None, b"" if request.method == "POST" else None
+        for upstream, added in reversed(router.upstreams(request.headers)):
+            onward = headers.to_upstream(request.headers)
+            onward.update(added)
+            outgoing = Outgoing(upstream, request.method, target, onward, body, api, outgoing)
+        assert outgoing
         memory = Reservation(self._budget)
         try:
             await memory.resize(PASS_THROUGH_BYTES)
@@ -67,11 +92,8 @@ class Relay:
         memory, capture = Reservation(self._budget), None
         try:
             outgoing, writer, capture = await self._prepare(request, target, api, router, memory)
-        except TooLargeError:
-            self._recorder.count("too_large")
-            return own_error(api, 413, "request_too_large", f"The request is over {self._config.request_limit_text}.")
-        except (TimeoutError, web.RequestPayloadError):
-            return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
+        except _BODY_FAULTS as fault:
+            return self._refuse_body(api, fault)
         else:
             return await self._carry(request, outgoing, writer, capture)
         finally:
@@ -81,10 +103,19 @@ class Relay:
             else:
                 memory.release()
 
+    async def _read_body(self, request: web.BaseRequest, memory: Reservation) -> tuple[bytes, bytes | None]:
+        return await read_body(request, memory, self._request_limit, self._config.caller_timeout_seconds)
+
+    def _refuse_body(self, api: Api | None, fault: Exception) -> web.Response:
+        if isinstance(fault, TooLargeError):
+            self._recorder.count("too_large")
+            return own_error(api, 413, "request_too_large", f"The request is over {self._config.request_limit_text}.")
+        return own_error(api, 408, "request_incomplete", "The request's body stopped before its end.")
+
     async def _prepare(
         self, request: web.BaseRequest, target: str, api: Api, router: Router, memory: Reservation
     ) -> tuple[Outgoing, ResponseWriter, Capture | None]:
-        sent, plain = await read_body(request, memory, self._request_limit, self._config.caller_timeout_seconds)
+        sent, plain = await self._read_body(request, memory)
         if plain is not None and len(plain) > LARGE_BYTES:
             route = await self._budget.run_large(_route_large, router, api, target, request.headers, plain)
         else:
@@ -115,6 +146,10 @@ class Relay:
         reply: UpstreamReply | None = None
         try:
             reply, first = await self._upstreams.send(outgoing), b""
+            while outgoing.fallback and reply.status in (400, 404, 405):
+                reply.close()
+                outgoing = outgoing.fallback
+                reply = await self._upstreams.send(outgoing)
             if capture and reply.status == 400 and outgoing.api and outgoing.api.repairs:
                 first = await reply.read_up_to(MAX_REFUSAL_BYTES)
                 if await self._budget.run_large(_repair, outgoing, first, reply.coding, self._request_limit):

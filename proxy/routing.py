@@ -9,7 +9,7 @@ import structlog
 from multidict import CIMultiDictProxy, istr
 
 from splitvane.config.conflicts import overwritten
-from splitvane.plan import Change, Experiment, Plan
+from splitvane.plan import Change, Experiment, Plan, Upstream
 from splitvane.protocols.api import Api
 from splitvane.protocols.identity import named, user_named
 from splitvane.protocols.reply import CACHE_WARMING
@@ -124,6 +124,17 @@ class Router:
             route = Route(record, target, event="unparsed" if recorded else None, recorded=recorded)
         record.draw = assignment.draw(record.user_id, record.task, record.id)
         return route
+
+    def upstreams(self, headers: CIMultiDictProxy[str]) -> list[tuple[Upstream, dict[str, str]]]:
+        """Every upstream that may have stored a reply, each with its arm's headers. The user's own arms come first."""
+        user, experiments = self._user(headers, None, None), self.plan.experiments
+        changes = [assign(each, user)[0].change for each in experiments]
+        changes += [Change(upstream=self.plan.upstream), *(arm.change for each in experiments for arm in each.arms)]
+        found: dict[Upstream, dict[str, str]] = {}
+        for change in changes:
+            if change.upstream:
+                found.setdefault(change.upstream, change.headers)
+        return list(found.items())
 
     def _user(self, headers: CIMultiDictProxy[str], request: Request | None, own: str | None) -> str | None:
         """The first user named. An agent's `own` place stands before the other places in the body."""

@@ -9,7 +9,7 @@ from aiohttp import HttpVersion11, hdrs, web
 
 from splitvane.config.root import Config
 from splitvane.plan import Plan, Upstream
-from splitvane.protocols.apis import api_for
+from splitvane.protocols.apis import api_for, api_that_stored
 from splitvane.proxy.access import Refusal
 from splitvane.proxy.listener import CallerConnection, Handler, Listener
 from splitvane.proxy.memory import RESERVATION, MemoryBudget, OverloadedError, Reservation
@@ -84,6 +84,8 @@ class ProxyServer:
                 return own_error(api, refusal.status, "refused", refusal.message)
             if api and router:
                 return await self._relay.exchange(request, target, api, router)
+            if router and not request.body_exists and (stored := api_that_stored(target)):
+                return await self._relay.follow_up(request, target, stored, router)
             return await self._relay.pass_through(request, target, self._upstream, api)
         except OverloadedError:
             self._recorder.count("overloaded")

@@ -13,6 +13,7 @@ from splitvane.plan import Upstream
 from splitvane.protocols.api import Api
 from splitvane.protocols.outbound import address
 from splitvane.protocols.request import can_act
+from splitvane.protocols.signing import Signer, is_signed
 from splitvane.proxy.connection import Body, Connection, UpstreamReply
 from splitvane.proxy.headers import BODY_DESCRIPTIONS
 from splitvane.proxy.memory import LARGE_BYTES
@@ -34,6 +35,8 @@ class Outgoing:
     headers: CIMultiDict[str]
     body: Body
     api: Api | None = None
+    fallback: "Outgoing | None" = None
+    """What to send instead, if this upstream does not know the stored reply that is asked for."""
 
     def change_body(self, body: bytes) -> None:
         self.body = body
@@ -46,6 +49,7 @@ class Upstreams:
 
     def __init__(self, config: HttpConfig, count: Callable[[str], None]) -> None:
         self._pool = ConnectionPool(config)
+        self._signer = Signer()
         self._count = count
 
     async def send(self, outgoing: Outgoing) -> UpstreamReply:
@@ -55,6 +59,8 @@ class Upstreams:
         if whole is not None:
             headers[hdrs.CONTENT_LENGTH] = str(len(whole))
         url = address(outgoing.upstream, outgoing.api, outgoing.method, outgoing.target, headers, whole)
+        if is_signed(headers) and not await self._signer.sign(outgoing.method, url, headers, whole or b""):
+            self._count("unsigned")
         if not isinstance(body, bytes | None) and hdrs.CONTENT_LENGTH not in headers:
             headers[hdrs.TRANSFER_ENCODING], body = "chunked", _chunked(body)
         path_start = url.index("/", len("https://"))

@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 for name in ("SPLITVANE_API_KEY", "SPLITVANE_ADMIN_TOKEN"):
     os.environ.pop(name, None)
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -131,7 +131,7 @@ async def test_the_python_and_curl_examples_run_against_serve(tmp_path, monkeypa
                 continue  # tests/integration runs these, each in a process of its own.
             before = len(upstream.seen)
             await asyncio.to_thread(exec, compile(here(source), page.name, "exec"), {})
-            assert len(upstream.seen) - before == source.count(".create("), page.name
+            assert len(upstream.seen) - before == len(re.findall(r"\.(?:create|converse)\(", source)), page.name
         for page, words in command_lines("curl"):
             command = [*curl, *map(here, words[1:])]
             done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, check=False)

@@ -17,10 +17,10 @@ class ProbesConfig(ConfigTable):
     cases: LocalPath = Field("cases.jsonl", validate_default=True)
     """The case set, as JSON Lines. The dashboard adds to it."""
     api: str | None = None
-    """What the upstream speaks: `chat`, `responses`, `messages`, or the name of an `[agents]` table. The default is
-    a case's own, or else `chat`, or the agent where there is just one."""
+    """What the upstream speaks: `chat`, `responses`, `messages`, `gemini`, `converse`, or the name of an `[agents]`
+    table. The default is a case's own, or else `chat`, or the agent where there is just one."""
     path: str | None = None
-    """The request path, where it is not that API's usual one. It may have a query."""
+    """The request path, where it is not that API's usual one. It may have a query, and `{model}` for the model."""
     model: str | None = None
     """The model to ask for, where a case names none or comes from production."""
     prompt: str | None = None
@@ -29,7 +29,7 @@ class ProbesConfig(ConfigTable):
     prompt_file: InputFile | None = None
     """`prompt`, from a file."""
     tools_file: InputFile | None = None
-    """A JSON list of the tools that your agent offers, in any of the three APIs' forms, where a case has none or
+    """A JSON list of the tools that your agent offers, in Chat's form or the API's own, where a case has none or
     comes from production."""
     body: dict[str, JsonValue] = {}
     """Other fields that your agent sends, such as `{ temperature = 0.2 }`."""

@@ -10,14 +10,17 @@ from typing import NamedTuple
 import aiohttp
 from msgspec.structs import replace
 from multidict import CIMultiDict
+from yarl import URL
 
 from splitvane.analysis.probes.results import Unknown
+from splitvane.errors import UserError
 from splitvane.plan import Arm, Upstream
 from splitvane.probes.cases import Case
 from splitvane.probes.requests import RequestWriter, with_new_task
 from splitvane.protocols.outbound import address, authorize
 from splitvane.protocols.reading import ReplyReader
 from splitvane.protocols.request import Request, can_act
+from splitvane.protocols.signing import Signer, is_bedrock
 from splitvane.protocols.values import decode, table, text
 from splitvane.records import Billing, Exchange
 from splitvane.scorers.masking import mask
@@ -63,6 +66,7 @@ class Caller:
             self._headers["X-Splitvane-Arm"] = f"{experiment}={arm.name}"
         # A missing key is raised here, before any call is paid for.
         authorize(self._headers.copy(), self.upstream, None)
+        self._signer = Signer()
         self._answered, self._failed = False, list[Unknown]()
 
     async def ask(self, case: Case) -> ProbeReply | Unknown:
@@ -87,7 +91,12 @@ class Caller:
         headers.update(self._headers)
         # An agent may count on having an id. No proxy signed this one, so nothing posted under it is recorded.
         headers["X-Splitvane-Id"] = uuid.uuid4().hex
-        url = address(self.upstream, api, "POST", request.target, headers, data)
+        url = URL(address(self.upstream, api, "POST", request.target, headers, data), encoded=True)
+        if not self.upstream.api_key_env and (api.signed or is_bedrock(self.upstream.url)):
+            try:
+                await self._signer.sign("POST", str(url), headers, data)
+            except UserError as error:
+                return _Failure(str(error))
         try:
             async with self._session.post(url, data=data, headers=headers, allow_redirects=False) as response:
                 if response.status >= 300:
@@ -114,12 +123,13 @@ class Caller:
         return ProbeReply(reading.transcript(api, data), (*reply.calls_run, *reply.tool_calls()), seconds, record)
 
     async def _refusal(self, response: aiohttp.ClientResponse, repeatable: bool) -> _Failure:
-        error = table(decode(await response.content.read(8192))).get("error")
+        refusal = table(decode(await response.content.read(8192)))
+        error = refusal.get("error", refusal)
         message = text(table(error).get("message") or error)
         if key := os.environ.get(self.upstream.api_key_env or "", "").strip():
             message = message.replace(key, "[secret]")
         problem = f"The upstream answered {response.status}" + (f": {mask(message)[:200]}" if message else ".")
-        if response.status in (401, 403) and not key:
+        if response.status in (401, 403) and not key and "Authorization" not in response.request_info.headers:
             problem += " No key was sent: name its variable in probes.api_key_env, or with --api-key-env."
         wait_seconds = 0.0
         with suppress(ValueError):

@@ -9,11 +9,12 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
+from splitvane.errors import UserError
 from splitvane.protocols.body import opened
 from splitvane.protocols.history import Declaration
 from splitvane.protocols.prompt import Piece
 from splitvane.protocols.reply import Reply
-from splitvane.protocols.values import Json, table
+from splitvane.protocols.values import Json, table, text
 from splitvane.transcript import HistoryItem, Message, Tool, Transcript, join_history
 
 
@@ -25,6 +26,8 @@ class Api(ABC):
     """Where a request that splitvane writes itself is sent. `{model}` stands for the model."""
     key_header = "Authorization"
     """Where an upstream's own key goes, unless the caller's key shows another place."""
+    signed = False
+    """Whether a client with no key signs its requests with AWS credentials."""
     client_headers: Mapping[str, str] = {}
     """What every client of this API must send."""
     required_fields: Mapping[str, Any] = {}
@@ -139,6 +142,10 @@ class ModelApi(Api):
 
     paths: Sequence[re.Pattern[str]]
     """One is found in the path of a call. A group named `model` holds the model."""
+    upstreams: str = "(?!)"
+    """A pattern that is found in the address of an upstream which speaks this API and no other."""
+    key_variable = "OPENAI_API_KEY"
+    """Where its clients look for their key."""
     count_paths: Sequence[re.Pattern[str]] = ()
     """The same for the call that counts a request's tokens."""
     stored_paths: Sequence[re.Pattern[str]] = ()
@@ -157,7 +164,10 @@ class ModelApi(Api):
 
     def aim(self, body: Json, path: str) -> str:
         """Fit a written body to the path that it goes to, and return that with the model in place of `{model}`."""
-        path = path.replace("{model}", quote(body.get("model", ""), safe="@"))
+        if "{model}" in path:
+            if not (model := text(body.get("model"))):
+                raise UserError(f"The path {path} needs a model. Set probes.model, or give each case a model.")
+            path = path.replace("{model}", quote(model.removeprefix("models/"), safe="@"))
         if self.model_span(path) and "/deployments/" not in path:
             body.pop("model", None)
         return path

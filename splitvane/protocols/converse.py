@@ -149,6 +149,9 @@ class Converse(ModelApi):
     paths = (re.compile(r"/model/(?P<model>.+)/converse(?:-stream)?$"),)
     count_paths = (re.compile(r"/model/(?P<model>.+)/count-tokens$"),)
     usual_path = "/model/{model}/converse"
+    upstreams = "bedrock-runtime(?!.*/openai)"
+    key_variable = "AWS_BEARER_TOKEN_BEDROCK"
+    signed = True
     tool_fields = ("toolConfig",)
 
     def accepts(self, body: Json) -> bool:

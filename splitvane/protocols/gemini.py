@@ -182,6 +182,8 @@ class Gemini(ModelApi):
     paths = (re.compile(r"/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)(?::|%3A)(?:g|streamG)enerateContent$"),)
     count_paths = (re.compile(r"/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)(?::|%3A)countTokens$"),)
     usual_path = "/v1beta/models/{model}:generateContent"
+    upstreams = r"generativelanguage\.googleapis\.com(?!.*/openai)"
+    key_variable = "GEMINI_API_KEY"
     key_header = "X-Goog-Api-Key"
     history_field = "contents"
 
@@ -227,7 +229,13 @@ class Gemini(ModelApi):
         declaration.fields["parametersJsonSchema"] = schema
 
     def tools(self, document: Json) -> list[Tool]:
-        return [replace(tool, parameters=_json_schema(tool.parameters)) for tool in super().tools(document)]
+        tools = []
+        for declaration in self.declarations(document):
+            tool = declaration.tool()
+            if declaration.schema_path == ("parameters",):
+                tool = replace(tool, parameters=_json_schema(tool.parameters))
+            tools.append(tool)
+        return [tool for tool in tools if tool.name]
 
     def continues(self, body: Json) -> str | None:
         return identifier(opened(body, _spelt(body, "cachedContent", "cached_content")))

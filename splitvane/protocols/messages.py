@@ -133,6 +133,8 @@ class Messages(ModelApi):
     )
     count_paths = (re.compile(r"(?:^|/v1)/messages/count_tokens$|/anthropic/models/count-tokens(?::|%3A)rawPredict$"),)
     usual_path = "/v1/messages"
+    upstreams = "anthropic"
+    key_variable = "ANTHROPIC_API_KEY"
     key_header = "X-Api-Key"
     client_headers = {"anthropic-version": "2023-06-01"}
     required_fields = {"max_tokens": 4096}

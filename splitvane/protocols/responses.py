@@ -156,7 +156,7 @@ class Responses(ModelApi):
     name = "responses"
     paths = (re.compile(r"(?:/deployments/(?P<model>[^/]+))?/responses/?$"),)
     count_paths = (re.compile(r"/responses/input_tokens$"),)
-    stored_paths = (re.compile(r"/responses/resp[_-][^/]+(?:/cancel|/input_items)?$"),)
+    stored_paths = (re.compile(r"(?:/v1/responses/(?!compact$)|/responses/resp_)[^/]+(?:/cancel|/input_items)?$"),)
     usual_path = "/v1/responses"
     history_field = "input"
 

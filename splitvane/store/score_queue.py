@@ -17,7 +17,8 @@ SETTLE_SECONDS = 3
 
 _READ = ("id", "started_at", "result", "final", "draw", "protocol", "latency_seconds")
 _SAMPLED = "JOIN scorers s ON e.draw < s.share AND e.result = 'ok' AND (e.final OR NOT s.finals_only)"
-_DUE_AT = f"if(protocol IN ('agent', 'responses'), started_at + coalesce(latency_seconds, 0) + {SETTLE_SECONDS}, 0)"
+_MAY_WAIT = "protocol IN ('agent', 'responses', 'messages')"
+_DUE_AT = f"if({_MAY_WAIT}, started_at + coalesce(latency_seconds, 0) + {SETTLE_SECONDS}, 0)"
 _ENQUEUE = f"INSERT INTO score_queue BY NAME SELECT id AS exchange_id, scorer, started_at, {_DUE_AT} AS due_at"
 
 # Stored transcripts from $since on that these scorers would take. A failure is no result: it is tried afresh.

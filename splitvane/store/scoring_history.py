@@ -1,6 +1,6 @@
 """Reads transcripts for scoring, within a budget of bytes, together with what the user's other exchanges add.
 
-That is the history that a provider holds for `previous_response_id`, and whether the request was sent before.
+That is the history that a provider holds for a Response or a thread, and whether the request was sent before.
 """
 
 import math
@@ -34,6 +34,8 @@ def _joined(earlier: Transcript, later: Transcript) -> Transcript:
     return replace(
         later,
         messages=(*earlier.messages, Message("assistant", earlier.answer, calls), *messages),
+        prompt=later.prompt or earlier.prompt,  # A thread keeps the prompt and the tools of its first turn.
+        tools=later.tools or earlier.tools,
         sources=(*earlier.sources, *later.sources),
         continues=earlier.continues,
         unseen=earlier.unseen or later.unseen,

@@ -7,10 +7,13 @@ from hypothesis import strategies as st
 from splitvane.plan import Agent
 from splitvane.protocols.agent import AgentApi
 from splitvane.protocols.chat import CHAT, transcript_of
+from splitvane.protocols.converse import CONVERSE
+from splitvane.protocols.gemini import GEMINI
 from splitvane.protocols.messages import MESSAGES
 from splitvane.protocols.reading import ReplyReader
 from splitvane.protocols.responses import RESPONSES
 from splitvane.transcript import Message, Source, Tool, ToolCall, Transcript, pack
+from tests.support.replies import converse, frame, gemini
 from tests.support.upstream import chat_stream, chunk, completion, sse
 
 
@@ -169,7 +172,37 @@ CONVERSATIONS = {
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "91%"}]},
         ],
     },
+    CONVERSE: {
+        "toolConfig": {"tools": [{"toolSpec": {"name": "df", "inputSchema": {"json": SCHEMA}}}, {"cachePoint": {}}]},
+        "system": [{"guardContent": {"text": {"text": "Help."}}}],
+        "messages": [
+            {"role": "user", "content": [{"text": "Disk?"}, {"cachePoint": {}}]},
+            {"role": "assistant", "content": [{"toolUse": {"toolUseId": "c", "name": "df", "input": {}}}]},
+            {"role": "user", "content": [{"toolResult": {"toolUseId": "c", "content": [{"text": "91%"}]}}]},
+        ],
+    },
 }
+# As Google's own examples write it: in snake case, and with one object in place of a list.
+TERSE_GEMINI = {
+    "system_instruction": {"parts": {"text": "Help."}},
+    "tools": [{"function_declarations": [{"name": "df", "parameters": {"type": "OBJECT", "nullable": True}}]}],
+    "contents": [
+        {"parts": {"text": "Disk?"}},
+        {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"function_call": {"name": "df", "id": "1"}}]},
+        {"role": "function", "parts": [{"function_response": {"name": "df", "response": {"error": "Gone."}}}]},
+    ],
+}
+
+
+def test_a_gemini_request_is_read_in_each_spelling_that_the_api_takes():
+    assert read(GEMINI, {}, TERSE_GEMINI)[0] == Transcript(
+        messages=(
+            Message("user", "Disk?"),
+            Message("assistant", "", (ToolCall("df", "{}", "df", '{"error":"Gone."}', failed=True),)),
+        ),
+        prompt="Help.",
+        tools=(Tool("df", "", {"type": ["object", "null"], "nullable": True}),),
+    )
 
 
 @pytest.mark.parametrize("api", CONVERSATIONS, ids=lambda api: api.name)
@@ -235,8 +268,18 @@ REPLIES = {
         START,
         TEXT,
         {"type": "content_block_start", "index": 1, "content_block": {"type": "tool_use"}},
+        {"type": "message_delta", "usage": {"iterations": [{"type": "compaction", "model": "m", "input_tokens": 1}]}},
+    ],
+    GEMINI: [
+        gemini({"functionCall": {"name": "f"}}, candidate={"groundingMetadata": {"webSearchQueries": ["a"]}}),
+        gemini({"text": "a"}, usageMetadata={"promptTokenCount": 1, "promptTokensDetails": [{"modality": "AUDIO"}]}),
+    ],
+    CONVERSE: [
+        converse({"citationsContent": {"content": [{"text": "a"}]}}, {"toolUse": {"name": "f"}}),
+        {"contentBlockIndex": 0, "start": {"toolUse": {"name": "f"}}, "delta": {"toolUse": {"input": "{"}}},
     ],
 }
+REQUESTS = CONVERSATIONS | {GEMINI: TERSE_GEMINI}
 AGENT = AgentApi(Agent("/", "choices[0].message.content", "length(messages)", tool_calls="choices", sources="usage"))
 
 
@@ -245,13 +288,16 @@ AGENT = AgentApi(Agent("/", "choices[0].message.content", "length(messages)", to
     st.sampled_from([None, True, -1, 1e300, 10**30, "", "\ud83d", [], [None], [[]], {}, {"type": []}, [{"type": {}}]])
 )
 def test_a_value_of_any_type_in_any_place_never_stops_the_reading(api, odd):
-    both = json.loads(json.dumps([CONVERSATIONS.get(api, CONVERSATIONS[CHAT]), *REPLIES.get(api, REPLIES[CHAT])]))
+    both = json.loads(json.dumps([REQUESTS.get(api, CONVERSATIONS[CHAT]), *REPLIES.get(api, REPLIES[CHAT])]))
     for holder, key in list(keys_and_leaves(both)):
         holder[key], original = odd, holder[key]
         request, whole, *events = (json.dumps(each).encode() for each in both)
         holder[key] = original
 
-        for reply in (whole, b"".join(b"data: %b\n\n" % event for event in events)):
+        stream = [b"data: %b\n\n" % event for event in events]
+        if api is CONVERSE:
+            stream = [frame(f"contentBlock{kind}", json.loads(events[0])) for kind in ("Start", "Delta")]
+        for reply in (whole, b"".join(stream)):
             assert pack(read_exchange(api, request, reply)[0])
 
 

@@ -7,22 +7,11 @@ import pytest
 
 from splitvane.transcript import ToolCall
 from tests.support.proxy import ADDED, TESTER, proxied, question, transcript_in
+from tests.support.replies import response, said
 from tests.support.upstream import chat_stream, completion, sse
 
 MESSAGE = {"id": "msg_1", "type": "message", "role": "assistant", "model": "mock", "content": []}
 MESSAGE_USAGE = {"input_tokens": 3, "output_tokens": 2}
-
-
-def response_of(*output):
-    usage = {"input_tokens": 3, "output_tokens": 2, "total_tokens": 5}
-    usage |= {"input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0}}
-    usage |= {"output_tokens_details": {"reasoning_tokens": 0}}
-    return {"id": "resp_1", "object": "response", "model": "m", "status": "completed", "output": output, "usage": usage}
-
-
-def said(text):
-    content = [{"type": "output_text", "text": text, "annotations": []}]
-    return {"type": "message", "id": "m1", "role": "assistant", "status": "completed", "content": content}
 
 
 def openai_client(proxy, **options):
@@ -34,8 +23,8 @@ async def test_the_openai_client_calls_both_apis_plain_and_streamed(tmp_path):
         plain = await client.chat.completions.create(**question(), safety_identifier="tester")
         chunks = await client.chat.completions.create(**question(), user="tester", stream=True)
         streamed = "".join([chunk.choices[0].delta.content or "" async for chunk in chunks])
-        upstream.reply(response_of(said("Hello.")))
-        upstream.stream(sse({"type": "response.completed", "response": response_of(said("Hello."))}))
+        upstream.reply(response(said("Hello.")))
+        upstream.stream(sse({"type": "response.completed", "response": response(said("Hello."))}))
         whole = await client.responses.create(model="m", input="Hi", user="tester")
         events = [
             event async for event in await client.responses.create(model="m", input="Hi", user="tester", stream=True)
@@ -89,7 +78,7 @@ CALL = {"type": "function_call", "id": "fc_1", "call_id": "call_0", "name": "dis
 @pytest.mark.parametrize(
     ("model", "replies"),
     [
-        (agents.OpenAIResponsesModel, [response_of(CALL), response_of(said("It is 91% full."))]),
+        (agents.OpenAIResponsesModel, [response(CALL), response(said("It is 91% full."))]),
         (
             agents.OpenAIChatCompletionsModel,
             [completion(None, tool_calls=[("disk_use", {"path": "/"})]), completion("It is 91% full.")],

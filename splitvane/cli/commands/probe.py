@@ -38,7 +38,7 @@ _FILE = click.Path(path_type=Path, exists=True, dir_okay=False)
 @click.option("--model", help="The model to ask for, in place of each case's own.")
 @click.option("--prompt-file", type=_FILE, help="The system prompt to test, in place of each case's own.")
 @click.option("--tools-file", type=_FILE, help="The tools to offer, as JSON, in place of each case's own.")
-@click.option("--api", metavar="NAME", help="chat, responses, messages, or an agent in the config.")
+@click.option("--api", metavar="NAME", help="chat, responses, messages, gemini, converse, or an agent in the config.")
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds the key to send.")
 @markdown_option
 @json_option

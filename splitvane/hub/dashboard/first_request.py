@@ -9,8 +9,12 @@ from typing import Any
 
 from splitvane.config.root import API_KEY_VARIABLE, Config
 from splitvane.plan import Agent, Match, Plan
+from splitvane.protocols.api import ModelApi
+from splitvane.protocols.apis import MODEL_APIS, api_for
 from splitvane.protocols.body import merge
+from splitvane.protocols.chat import CHAT
 from splitvane.protocols.templates import example_prompt
+from splitvane.transcript import Message, Tool
 
 QUESTION = "Hello! What can you do?"
 
@@ -20,7 +24,6 @@ def request_command(config: Config, plan: Plan) -> str:
     prompt = example_prompt(plan.experiments[0].templates if plan.experiments else (), match.passages)
     prompt = prompt or "You are a helpful assistant."
     model = _example(match.models[0]) if match.models else "YOUR-MODEL"
-    turns = [{"role": "user", "content": QUESTION}]
     headers = {"X-Splitvane-User": "ada", **{name: _example(pattern) for name, pattern in match.headers.items()}}
     if match.segments:
         headers["X-Splitvane-Segment"] = match.segments[0]
@@ -30,16 +33,14 @@ def request_command(config: Config, plan: Plan) -> str:
         path, key, body = _example(agent.path), None, _nested(agent.question, QUESTION)
         if agent.prompt and isinstance(body, dict):
             merge(body, _nested(agent.prompt, prompt))
-    elif "anthropic" in config.upstream or any(path.endswith("/messages") for path in match.paths):
-        path, key = "/v1/messages", "X-Api-Key: $ANTHROPIC_API_KEY"
-        headers["Anthropic-Version"] = "2023-06-01"
-        body = {"model": model, "max_tokens": 200, "system": prompt, "messages": turns}
-    elif any(path.endswith("/responses") for path in match.paths):
-        path, key = "/v1/responses", "Authorization: Bearer $OPENAI_API_KEY"
-        body = {"model": model, "instructions": prompt, "input": QUESTION}
     else:
-        path, key = "/v1/chat/completions", "Authorization: Bearer $OPENAI_API_KEY"
-        body = {"model": model, "messages": [{"role": "system", "content": prompt}, *turns]}
+        api, path = _model_api(config.upstream, match)
+        tools = [api.write_tool(Tool(name)) for name in match.tools]
+        body = api.write(model, api.write_messages([Message("user", QUESTION)]), tools) | dict(api.required_fields)
+        api.add_prompt(body, prompt)
+        path = api.aim(body, path)
+        headers |= api.client_headers
+        key = f"{api.key_header}: {'Bearer ' * (api.key_header == 'Authorization')}${api.key_variable}"
     return _curl(config, path, headers, body, None if config.api_key_env else key)
 
 
@@ -58,6 +59,18 @@ def _nested(expression: str, text: str) -> Any:
     for step in reversed(re.findall(r"\[[^]]*\]|\w+", expression)):
         document = [document] if step.startswith("[") else {step: document}
     return document
+
+
+def _model_api(upstream: str, match: Match) -> tuple[ModelApi, str]:
+    """The API and the path to call: those that the experiment names, or else those that the upstream is known for."""
+    for pattern in match.paths:
+        for api in MODEL_APIS.values():
+            if fnmatchcase(api.usual_path, pattern):
+                return api, api.usual_path
+        if isinstance(named := api_for(_example(pattern)), ModelApi):
+            return named, _example(pattern)
+    api = next((each for each in MODEL_APIS.values() if re.search(each.upstreams, upstream)), CHAT)
+    return api, api.usual_path
 
 
 def _example(pattern: str) -> str:

@@ -21,6 +21,7 @@ MONITOR_FAILING = Notice(
 _ADVICE = {
     "unparsed": "They are in no comparison. Check that they are JSON in the form that their path implies.",
     "unsupported": "They are in no comparison. Use one of the APIs that it reads, or add an [agents] table for them.",
+    "unsigned": 'Install "splitvane[aws]" and give the proxy AWS credentials, or use a Bedrock API key.',
     "too_large": "The limit is 64 MB after decompression.",
     "websocket": "Use HTTP for the calls that should take part.",
     "transcripts_dropped": "Keep the hub running, or raise journal.max_megabytes.",

@@ -20,6 +20,8 @@ BOT = '[agents.bot]\npath = "/ask"\nquestion = "input.turns[-1].text"\nanswer = 
         ("""match = { prompt_contains = "It's $HOME \\"here\\"", model = "gpt-*", segment = "billing" }""", "chat"),
         ('match = { path = "*/messages", header = { X-App = "shop-*" }, prompt_contains = "Hi" }', "messages"),
         ('match = { path = "/v1/responses", prompt_contains = "Hi" }', "responses"),
+        ('match = { path = "*:generateContent", prompt_contains = "Hi", model = "gemini-*" }', "gemini"),
+        ('match.path = "*/converse"\narms.candidate.tools.refund.description = "Pay."', "converse"),
         (BOT, "agent"),
         (f'match.prompt_contains = "Hi"\n{BOT}prompt = "input.system"', "agent"),
         (f'match.prompt_contains = "Hi"\n{BOT}', "chat"),
