@@ -11,6 +11,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
+from splitvane.bus.planfile import PlanFile
 from splitvane.config.keys import missing_judge_keys
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
@@ -86,7 +87,11 @@ async def open_service(
     config: Config, *, read_only: bool = False, now: Callable[[], float] = time.time
 ) -> AsyncIterator[Service]:
     """The hub's parts on an open store, with nothing running yet."""
-    with closing(Store(config.data, read_only=read_only, memory_megabytes=config.store_memory_megabytes)) as store:
+    is_in_service = PlanFile(config.data).read() is not None
+    store = Store(
+        config.data, read_only=read_only, memory_megabytes=config.store_memory_megabytes, is_in_service=is_in_service
+    )
+    with closing(store):
         if not read_only:
             await store.write(feedback_join.follow, config.feedback_metrics)
         service = Service(Hub(store, await Control.open(store, config, now), now))

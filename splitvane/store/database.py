@@ -1,6 +1,7 @@
 """Opens and migrates the store, and runs queries off the event loop."""
 
 import asyncio
+import math
 import os
 import secrets
 import shutil
@@ -18,7 +19,7 @@ import msgspec
 import structlog
 
 from splitvane.errors import UserError
-from splitvane.store import upgrade
+from splitvane.store import salvage, upgrade
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 Step: TypeAlias = Callable[[Connection], object]
@@ -26,6 +27,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 FILE_NAME = "store.duckdb"
+DAMAGED_NAME = "store.damaged"
+"""What a damaged file is kept as. It holds users' text, so the next rewrite deletes it."""
+TEXT_CHECK_SECONDS = 600
 READERS = 4
 PATIENCE_SECONDS = 60
 """How long a hub waits for a command that is reading the file."""
@@ -86,7 +90,11 @@ def insert(db: Connection, table: str, columns: Mapping[str, Sequence[Any]]) -> 
 
 
 class Store:
-    def __init__(self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 400) -> None:
+    def __init__(
+        self, folder: Path, *, read_only: bool = False, memory_megabytes: int = 400, is_in_service: bool = False
+    ) -> None:
+        """Where workers depend on it, a file of which nothing can be read gives way to an empty one."""
+        self._is_in_service = is_in_service
         self.path = folder / FILE_NAME
         self.scratch = folder / "store.scratch"
         """For all that is written beside the file. A killed process leaves users' text there, so a hub empties it."""
@@ -109,21 +117,105 @@ class Store:
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._reading = threading.Semaphore(READERS)
         self._turnstile = threading.Lock()
+        self._repairs = 0
+        self._texts_checked_at = -math.inf
         try:
-            self._attach()
-            if not read_only:
-                shutil.rmtree(self.scratch, ignore_errors=True)
-            # A copy on a read-only disk can still be read.
-            with suppress(OSError):
-                self.scratch.mkdir(mode=0o700, exist_ok=True)
-            with self._transaction() as db:
-                self._upgrade(db)
-                self.id: str
-                self.secret: bytes
-                self.id, self.secret = db.execute("SELECT id, secret FROM identity").fetchall()[0]
+            try:
+                self._open()
+            except duckdb.Error as error:
+                if read_only or not salvage.is_damage(error):
+                    raise self._refusal(error) from None
+                self._salvage()
+                self._open()
         except BaseException:
             self._db.close()
             raise
+
+    def _open(self) -> None:
+        self._attach()
+        if not self.read_only:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        # A copy on a read-only disk can still be read.
+        with suppress(OSError):
+            self.scratch.mkdir(mode=0o700, exist_ok=True)
+        with self._transaction() as db:
+            self._upgrade(db)
+            if not self.read_only:
+                salvage.read_last_rows(db)
+            self.id: str
+            self.secret: bytes
+            self.id, self.secret = db.execute("SELECT id, secret FROM identity").fetchall()[0]
+
+    def _refusal(self, error: Exception) -> UserError:
+        if salvage.is_damage(error) or isinstance(error, salvage.TEXT_ERRORS):
+            return UserError(f"{self.path} is damaged. Restore a backup, or run `splitvane serve` to salvage it.")
+        return UserError(f"{self.path} cannot be opened: {error}. It was left as it is.")
+
+    def _salvage(self) -> None:
+        """Replace the file by what can be read of it, and leave DuckDB with nothing attached."""
+        self._db.close()
+        kept, fresh = self.path.with_name(DAMAGED_NAME), self.path.with_name("store.salvaged")
+        try:
+            # Where it is the log that cannot be read, the file is tried without it.
+            for _ in range(2):
+                _remove(fresh)
+                if is_read := salvage.copy_readable(literal(self.path), literal(fresh), self._settings, _FILE_FORMAT):
+                    break
+                with suppress(FileNotFoundError):
+                    _log_of(self.path).replace(_log_of(kept))
+            if not is_read:
+                if not self._is_in_service:
+                    with suppress(FileNotFoundError):
+                        _log_of(kept).replace(_log_of(self.path))
+                    raise UserError(f"{self.path} cannot be opened: it is damaged. Restore a backup, or move it aside.")
+                _remove(fresh)
+                with duckdb.connect(config=self._settings) as db:
+                    db.execute(f"ATTACH {literal(fresh)} AS store ({_FILE_FORMAT}); USE store; BEGIN")
+                    upgrade.upgrade(db)
+                    salvage.count(db, {"store_replaced": 1})
+                    db.execute("COMMIT; CHECKPOINT store")
+            with suppress(FileNotFoundError):
+                _log_of(self.path).replace(_log_of(kept))
+            self.path.replace(kept)
+            fresh.replace(self.path)
+            log.error("store_damaged", is_empty=not is_read, kept_as=str(kept), hint="Restore any backup.")
+        finally:
+            _remove(fresh)
+            self._db = duckdb.connect(config=self._settings)
+
+    async def _despite_damage(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        """Do `work`. Where it meets damage, remove what is damaged, and do it again."""
+        loop, repairs = asyncio.get_running_loop(), self._repairs
+        try:
+            return await loop.run_in_executor(threads, work)
+        except (duckdb.Error, *salvage.TEXT_ERRORS) as error:
+            if isinstance(error, duckdb.Error) and not salvage.is_damage(error):
+                raise
+            if self.read_only and not isinstance(error, msgspec.ValidationError):
+                raise self._refusal(error) from None
+            if self.read_only or not await loop.run_in_executor(self._writer, self._repair, error, repairs):
+                raise
+        return await loop.run_in_executor(threads, work)
+
+    def _repair(self, error: Exception, repairs: int) -> bool:
+        """Whether anything has been repaired since there had been this many repairs."""
+        if self._repairs != repairs:
+            return True
+        if salvage.is_damage(error):
+            with self._without_readers():
+                try:
+                    self._salvage()
+                finally:
+                    self._attach()
+            self._repairs += 1
+        # Other documents fail to decode too, as after an upgrade, and reading every text takes a while.
+        elif time.monotonic() - self._texts_checked_at > TEXT_CHECK_SECONDS:
+            with self._transaction() as db:
+                if salvage.drop_unreadable_texts(db):
+                    self._repairs += 1
+                else:
+                    self._texts_checked_at = time.monotonic()
+        return self._repairs != repairs
 
     def _attach(self) -> None:
         """Commands that read soon let go of the file, so they are waited for. Another hub is not."""
@@ -144,7 +236,7 @@ class Store:
         except duckdb.Error as error:
             if "Could not set lock" in str(error):
                 return False
-            raise UserError(f"{self.path} cannot be opened: {error}. It was left as it is; restore a backup.") from None
+            raise
         return True
 
     @property
@@ -184,7 +276,7 @@ class Store:
             finally:
                 self._reading.release()
 
-        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        return await self._despite_damage(self._readers, run)
 
     async def write(self, change: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `change` as one transaction, after those already waiting."""
@@ -195,7 +287,7 @@ class Store:
             with self._transaction() as db:
                 return change(db, *args, **kwargs)
 
-        return await asyncio.get_running_loop().run_in_executor(self._writer, run)
+        return await self._despite_damage(self._writer, run)
 
     async def checkpoint(self) -> None:
         """Fold the log into the file. Until then DuckDB holds its rows in memory, uncompressed."""
@@ -234,8 +326,9 @@ class Store:
                 self._db.close()
                 fresh.replace(self.path)
                 self._open_again(then)
+            _remove(self.path.with_name(DAMAGED_NAME))
 
-        await asyncio.get_running_loop().run_in_executor(self._writer, run)
+        await self._despite_damage(self._writer, run)
 
     def _open_again(self, steps: Sequence[Step]) -> None:
         self._db = duckdb.connect(config=self._settings)
@@ -264,6 +357,11 @@ def _log_of(path: Path) -> Path:
     return path.with_name(path.name + ".wal")
 
 
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    _log_of(path).unlink(missing_ok=True)
+
+
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
@@ -280,7 +378,6 @@ def copy_to(db: Connection, path: Path) -> None:
     except BaseException:
         with suppress(duckdb.Error):
             db.execute(f"DETACH {name}")
-        path.unlink(missing_ok=True)
-        _log_of(path).unlink(missing_ok=True)
+        _remove(path)
         raise
     db.begin()

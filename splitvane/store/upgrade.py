@@ -29,11 +29,15 @@ def format_of(db: duckdb.DuckDBPyConnection) -> int:
     return OLDEST_FORMAT if "exchanges_5" in tables else written
 
 
+def add_identity(db: duckdb.DuckDBPyConnection, written: int) -> None:
+    db.execute("INSERT INTO identity VALUES (?, ?, ?)", [secrets.token_hex(8), secrets.token_bytes(32), written])
+
+
 def upgrade(db: duckdb.DuckDBPyConnection) -> None:
     """Call it inside a transaction, which is still open afterwards."""
     if not _tables(db):
         db.execute("CREATE TABLE identity (id VARCHAR, secret BLOB, version INTEGER)")
-        db.execute("INSERT INTO identity VALUES (?, ?, 0)", [secrets.token_hex(8), secrets.token_bytes(32)])
+        add_identity(db, 0)
     written = db.execute("SELECT version FROM identity").fetchall()[0][0]
     for number in range(max(written + 1, OLDEST_FORMAT), FORMAT + 1):
         db.execute((files("splitvane.store") / "migrations" / f"{number}.sql").read_text())

@@ -234,7 +234,9 @@ def _following(config: Config, before: Mapping[str, RunState], now: float) -> di
 
 def _note_recovery(db: Connection, plan: Plan, *, is_new: bool) -> None:
     db.execute("UPDATE identity SET id = ?, secret = ?", [plan.store, plan.secret])
-    state.count(db, {"store_replaced" if is_new else "store_behind": 1})
+    # A store that took a damaged one's place has counted that already.
+    if not (is_new and state.counters(db).get("store_replaced")):
+        state.count(db, {"store_replaced" if is_new else "store_behind": 1})
 
 
 def _describe_read(saved: _Saved) -> tuple[str, str]:
