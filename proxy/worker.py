@@ -12,6 +12,7 @@ from aiohttp import web
 from splitvane.bus.journal import Journal
 from splitvane.bus.planfile import PlanFile
 from splitvane.bus.status import read_status
+from splitvane.bus.workers import WorkerRecord
 from splitvane.config.root import Config
 from splitvane.errors import choices
 from splitvane.plan import Plan
@@ -25,12 +26,17 @@ from splitvane.routes import PROXY_ROUTES
 log = structlog.get_logger()
 
 PLAN_POLL_SECONDS = 0.25
+STOPPING_IDLE_SECONDS = 0.05
+RETIRING_IDLE_SECONDS = 6
+"""The OpenAI and Anthropic SDKs drop a connection that has idled for 5 s, so none is closed just as they use it."""
 
 
 class Worker:
     def __init__(self, config: Config, journal: Journal, recorder: Recorder) -> None:
         self._journal, self._plans = journal, PlanFile(config.data)
         self._plan: Plan | None = None
+        self._listed = WorkerRecord(config.data)
+        self._listed.serves("")
         self._access = Access(config)
         intake = Intake(config.feedback, self._access, recorder)
         flags = Flags(self._access)
@@ -55,6 +61,7 @@ class Worker:
                 return
             self._access.use(plan)
             self._plan = plan
+            self._listed.serves(plan.version)
 
     async def keep_following_plan(self) -> None:
         while True:
@@ -80,8 +87,17 @@ class Worker:
         return web.json_response(msgspec.structs.asdict(await read_status(self._journal, plan)))
 
 
-async def run_worker(config: Config, listener: socket.socket, stop: asyncio.Event, ready: Callable[[], None]) -> None:
-    """Serve until `stop` is set, then let open replies finish and write their records."""
+async def run_worker(
+    config: Config,
+    listener: socket.socket,
+    stop: asyncio.Event,
+    ready: Callable[[], None],
+    is_retiring: Callable[[], bool] = lambda: False,
+) -> None:
+    """Serve until `stop` is set, then let open replies finish and write their records.
+
+    `is_retiring` tells whether another worker has taken over the port.
+    """
     with closing(Journal(config.data, config.journal.max_bytes)) as journal:
         async with Recorder(journal) as recorder:
             worker = Worker(config, journal, recorder)
@@ -90,5 +106,5 @@ async def run_worker(config: Config, listener: socket.socket, stop: asyncio.Even
             following = asyncio.create_task(worker.keep_following_plan())
             ready()
             await stop.wait()
-            await worker.server.stop()
+            await worker.server.stop(RETIRING_IDLE_SECONDS if is_retiring() else STOPPING_IDLE_SECONDS)
             following.cancel()

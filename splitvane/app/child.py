@@ -12,26 +12,60 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import uvloop
 
 from splitvane import logs
-from splitvane.app.supervisor import READY, STOP
+from splitvane.app.supervisor import READY, RETIRE
+from splitvane.config.root import Config
 from splitvane.errors import UserError
 
-Job = Callable[[Any, asyncio.Event, Callable[[], None]], Awaitable[None]]
-"""Takes the supervisor's orders, the event that ends it, and a function to call once it is ready."""
+
+class Channel:
+    """Hears the supervisor in a thread, so that its death is noticed even while the event loop is busy."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        # A scorer's process that inherited it would hide this one's death from the supervisor.
+        self._socket.set_inheritable(False)
+        self.config, self.ending = Future[Config](), Future[bytes]()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        try:
+            with suppress(OSError, EOFError, pickle.UnpicklingError), self._socket.makefile("rb") as told:
+                self.config.set_result(pickle.load(told))
+                while order := told.read(1):
+                    if not self.ending.done():
+                        self.ending.set_result(order)
+        finally:
+            os._exit(1)
+
+    def say_ready(self) -> None:
+        self._socket.sendall(READY)
+
+    def is_retiring(self) -> bool:
+        return self.ending.done() and self.ending.result() == RETIRE
+
+
+Job = Callable[[Config, asyncio.Event, Channel], Awaitable[None]]
+"""Takes the config that `serve` began with, and the event that ends it."""
 
 
 def _hub(path: str) -> Job:
     from splitvane.config.loading import load
+    from splitvane.hub.control.reload import NEEDS_RESTART
     from splitvane.hub.service import run_hub
 
     # Where they share a core, traffic goes before scoring and reports.
     os.nice(5)
-    # It reads the file afresh, since the config that `serve` began with would undo every edit since.
-    return lambda _, stop, ready: run_hub(Path(path), load(Path(path)), stop, ready=ready, has_workers=True)
+
+    async def job(began_with: Config, stop: asyncio.Event, channel: Channel) -> None:
+        # It reads the file afresh, or it would undo every edit since, but stays in the workers' folder and ports.
+        config = load(Path(path)).model_copy(update={key: getattr(began_with, key) for key in NEEDS_RESTART})
+        await run_hub(Path(path), config, stop, ready=channel.say_ready, has_workers=True)
+
+    return job
 
 
 def _worker(descriptor: str) -> Job:
@@ -40,46 +74,31 @@ def _worker(descriptor: str) -> Job:
     # At the default of 700 allocations, collecting takes a few per cent of the relay's time.
     gc.set_threshold(20_000)
 
-    async def job(config: Any, stop: asyncio.Event, ready: Callable[[], None]) -> None:
+    async def job(config: Config, stop: asyncio.Event, channel: Channel) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        await run_worker(config, socket.socket(fileno=int(descriptor)), stop, ready)
+        await run_worker(config, socket.socket(fileno=int(descriptor)), stop, channel.say_ready, channel.is_retiring)
 
     return job
 
 
-def _listen(channel: socket.socket, orders: Future[object], stopping: Future[None]) -> None:
-    """In a thread, so that the supervisor's death is noticed even while the event loop is busy."""
-    try:
-        with suppress(OSError, EOFError, pickle.UnpicklingError), channel.makefile("rb") as told:
-            orders.set_result(pickle.load(told))
-            while told.read(1) == STOP:
-                stopping.set_result(None)
-    finally:
-        os._exit(1)
-
-
-async def _run(job: Job, channel: socket.socket, orders: Future[object], stopping: Future[None]) -> None:
+async def _run(job: Job, channel: Channel) -> None:
     stop = asyncio.Event()
-    asyncio.wrap_future(stopping).add_done_callback(lambda _: stop.set())
-    await job(await asyncio.wrap_future(orders), stop, lambda: channel.sendall(READY))
+    asyncio.wrap_future(channel.ending).add_done_callback(lambda _: stop.set())
+    await job(await asyncio.wrap_future(channel.config), stop, channel)
 
 
 def main(kind: str, argument: str, channel_descriptor: str) -> None:
     # Terminals and service managers signal every process at once, but the hub must outlast the workers to store
     # their last records. So the supervisor says when to stop.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    channel = socket.socket(fileno=int(channel_descriptor))
-    # A scorer's process that inherited it would hide this one's death from the supervisor.
-    channel.set_inheritable(False)
-    orders, stopping = Future[object](), Future[None]()
-    threading.Thread(target=_listen, args=(channel, orders, stopping), daemon=True).start()
+    channel = Channel(int(channel_descriptor))
     logs.configure()
     job = {"hub": _hub, "worker": _worker}[kind](argument)
     # What is loaded by now lasts as long as the process, so collections need not walk it.
     gc.freeze()
     try:
-        uvloop.run(_run(job, channel, orders, stopping))
+        uvloop.run(_run(job, channel))
     except UserError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -1,9 +1,10 @@
-"""What a proxy's supervisor does where the hub is elsewhere: it runs the courier, and serves health and metrics."""
+"""What a proxy's supervisor does where the hub is elsewhere: it ships the journal, and serves health and metrics."""
 
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from itertools import count
 from pathlib import Path
 
 import structlog
@@ -71,15 +72,24 @@ class Replica:
         app.router.add_route("*", "/{path:.*}", elsewhere)
         return app
 
+    async def drain(self, seconds: float) -> None:
+        if self.shipper:
+            await self.shipper.drain(seconds)
+
     async def serve_admin(self, path: Path) -> None:
         """Serve the admin port, unless or until a hub needs it: one machine's hub and replica may share a config."""
-        if is_left_to_hub(self._config):
-            return
-        try:
-            listener = claim(path, "admin", self._config.admin_address, patience_seconds=0)
-        except UserError as error:
-            log.warning("admin_not_served", cause=str(error), hint="Use /splitvane/ready and /splitvane/status.")
-            return
+        for attempt in count():
+            if is_left_to_hub(self._config):
+                return
+            try:
+                listener = claim(path, "admin", self._config.admin_address, patience_seconds=0)
+                break
+            except UserError as error:
+                if not attempt:
+                    log.warning(
+                        "admin_not_served", cause=str(error), hint="Use /splitvane/ready and /splitvane/status."
+                    )
+            await asyncio.sleep(0.5)  # A replica that is stopping holds it until its replies have ended.
         runner = web.AppRunner(self.application(), access_log=None, shutdown_timeout=0.2)
         await runner.setup()
         try:
@@ -100,6 +110,7 @@ async def open_replica(path: Path, config: Config, workers: Sequence[Child]) -> 
             stream = Stream(config)
             stack.push_async_callback(stream.aclose)
             replica.shipper = stack.enter_context(closing(JournalShipper(journal, stream, replica.name)))
+            stack.push_async_callback(replica.shipper.leave)
             stack.push_async_callback(_cancel, asyncio.create_task(replica.shipper.run()))
             # The cached plan may predate a rollback, so Redis gets a moment to give the present one.
             await at_most(PLAN_WAIT_SECONDS, replica.shipper.has_tried.wait())

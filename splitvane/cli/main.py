@@ -14,6 +14,7 @@ SECTIONS = {
         "init": ("setup", "Write a starting config."),
         "check": ("setup", "Validate a config."),
         "serve": ("serve", "Run the proxy and the hub."),
+        "restart": ("serve", "Restart or upgrade it, refusing no connection."),
     },
     "Decide": {
         "report": ("report", "Show which arm is winning, and what to do."),

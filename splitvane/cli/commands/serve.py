@@ -1,5 +1,6 @@
 """`splitvane serve`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import structlog
 
 from splitvane import logs
 from splitvane.app import roles
+from splitvane.app.restart import RestartFiles
 from splitvane.cli.options import config_option
 from splitvane.config.loading import load
 from splitvane.config.root import Config
@@ -25,11 +27,28 @@ log = structlog.get_logger()
     help="With replicas, run any number of proxies and one hub, joined by Redis.",
 )
 @click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True, help="Proxy processes.")
-def serve(config_path: Path, role: roles.Role, workers: int) -> None:
+@click.option(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), help="debug adds exceptions' messages."
+)
+def serve(config_path: Path, role: roles.Role, workers: int, log_level: str | None) -> None:
     """Run the proxy and the hub until SIGTERM or Ctrl-C, which lets open replies finish."""
     config = load(config_path)
+    if log_level:
+        os.environ[logs.LEVEL_VARIABLE] = log_level  # Its children read it there.
     logs.configure()
     roles.serve(config_path, config, role, workers, lambda: _announce(config, role, workers))
+
+
+@click.command()
+@config_option
+@click.option("--timeout", type=click.FloatRange(1), default=120, show_default=True, help="Seconds to wait for it.")
+def restart(config_path: Path, timeout: float) -> None:
+    """Restart the running `serve` on the installed version and the present config, refusing no connection.
+
+    Open replies finish in the old workers. If the config or the new version is faulty, nothing changes.
+    """
+    RestartFiles(load(config_path)).ask(timeout)
+    click.echo("Restarted. The new workers are serving, and the old ones are finishing their open replies.")
 
 
 def _announce(config: Config, role: roles.Role, workers: int) -> None:
