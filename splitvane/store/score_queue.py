@@ -15,8 +15,10 @@ from splitvane.store.texts import one_of
 SETTLE_SECONDS = 3
 """How long an answer waits for a plain agent's evidence, or for the earlier turn that another worker recorded."""
 
-_READ = ("id", "started_at", "result", "final", "draw", "protocol", "latency_seconds")
-_SAMPLED = "JOIN scorers s ON e.draw < s.share AND e.result = 'ok' AND (e.final OR NOT s.finals_only)"
+_READ = ("id", "started_at", "result", "final", "tool_calls", "draw", "protocol", "latency_seconds")
+# A reply that neither answers nor calls a tool, such as a queued job or a paused turn, has nothing to score.
+_SAMPLED = """JOIN scorers s ON e.draw < s.share AND e.result = 'ok'
+    AND (e.final OR (NOT s.finals_only AND e.tool_calls IS DISTINCT FROM 0))"""
 _MAY_WAIT = "protocol IN ('agent', 'responses', 'messages')"
 _DUE_AT = f"if({_MAY_WAIT}, started_at + coalesce(latency_seconds, 0) + {SETTLE_SECONDS}, 0)"
 _ENQUEUE = f"INSERT INTO score_queue BY NAME SELECT id AS exchange_id, scorer, started_at, {_DUE_AT} AS due_at"
