@@ -41,6 +41,8 @@ class Metric(msgspec.Struct, frozen=True):
     """By default it follows from the end of the name (`_seconds`, `_usd`), or else from the range."""
     label: str = ""
     """Its name in a sentence. By default it is the name, as the user wrote it."""
+    ratio_of_sums: bool = False
+    """Every value weighs alike, whatever `rho` is, because heavy users count in full on a bill."""
 
     def __post_init__(self) -> None:
         force_setattr(
@@ -52,6 +54,11 @@ class Metric(msgspec.Struct, frozen=True):
     def sign(self) -> int:
         """What turns a difference into a gain. As a goal or a guardrail, a metric with no good direction is a cost."""
         return 1 if self.better == "higher" else -1
+
+    @property
+    def summed_over_calls(self) -> bool:
+        """Whether it is measured on each call, and added up over a task's calls."""
+        return self.source == "traffic" and self.per == "task"
 
     @property
     def span(self) -> float:
@@ -102,20 +109,34 @@ FEEDBACK = _by_name(
 )
 """What feedback may report with no declaration."""
 
+
+def _per_task(name: str, better: Direction, label: str, *, ratio_of_sums: bool = False) -> Metric:
+    return Metric(name, "traffic", better, None, "per task", "task", label=label, ratio_of_sums=ratio_of_sums)
+
+
 MEASURED = _by_name(
     Metric("errors", "traffic", "lower"),
+    Metric("gave_up_waiting", "traffic", "lower", label="callers giving up"),
     Metric("cancelled", "traffic", "lower"),
-    Metric("latency_seconds", "traffic", "lower", None, label="latency"),
+    _per_task("latency_seconds", "lower", "time per task"),
     Metric("first_token_seconds", "traffic", "lower", None, label="time to first token"),
-    Metric("input_tokens", "traffic", "neither", None, label="input tokens"),
-    Metric("output_tokens", "traffic", "neither", None, label="output tokens"),
-    Metric("cost_usd", "traffic", "lower", None, label="cost"),
+    _per_task("input_tokens", "neither", "input tokens per task", ratio_of_sums=True),
+    _per_task("output_tokens", "neither", "output tokens per task", ratio_of_sums=True),
+    _per_task("cost_usd", "lower", "cost per task", ratio_of_sums=True),
     Metric("answer_chars", "traffic", "neither", None, label="answer length"),
-    Metric("calls_per_task", "traffic", "neither", None, per="task", label="calls per task"),
+    _per_task("calls_per_task", "neither", "calls per task"),
 )
 """What the proxy measures by itself."""
 
-BUILT_IN = FEEDBACK | MEASURED
+DERIVED = _by_name(
+    Metric("tasks_per_user", "traffic", "neither", None, per="user", label="tasks per user"),
+    Metric("good_outcomes_per_user", "traffic", "higher", None, per="user", label="good outcomes per user"),
+    Metric("good_reports_per_task", "traffic", "neither", label="good reports per task"),
+    Metric("bad_reports_per_task", "traffic", "neither", label="bad reports per task"),
+)
+"""Who stays and who reports. They are worked out from the goal, and cannot be a goal or a guardrail."""
+
+BUILT_IN = FEEDBACK | MEASURED | DERIVED
 
 
 def built_in_column(column: str) -> Metric | None:

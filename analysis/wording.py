@@ -1,9 +1,10 @@
 """How values, differences and names are written, so that every interface reads alike. All of it is plain text."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Forecast
 from splitvane.analysis.metrics import BUILT_IN, Interval, Metric
 from splitvane.clock import DAY, HOUR
 
@@ -120,3 +121,56 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return count(round(seconds / length), unit)
     return count(round(seconds), "second")
+
+
+def dates(forecast: Forecast) -> str:
+    """`about 20 January 2027 (14 January 2027 to 3 March 2027)`, with the times of day where the range is short."""
+    if forecast.earliest == forecast.latest:
+        return f"on {moment(forecast.expected_at)}"
+    is_short = forecast.latest and (forecast.latest - forecast.earliest).total_seconds() < 2 * DAY
+    expected, earliest, latest = (
+        each and (moment(each) if is_short else f"{each.day} {each:%B %Y}")
+        for each in (forecast.expected_at, forecast.earliest, forecast.latest)
+    )
+    return f"about {expected} ({earliest} to {latest or 'years from now'})"
+
+
+def plan(result: ExperimentResult) -> Iterator[str]:
+    """Which metric can decide by when, and what would shorten that most, a sentence each."""
+    for name, forecast in result.metric_forecasts.items():
+        if name != result.goal or not result.forecast:
+            subject = "The goal" if name == result.goal else f"With {label(name)} as the goal, a run like this"
+            is_past = forecast and forecast.earliest == forecast.latest
+            when = "has enough data by now" if is_past else f"has enough data {dates(forecast)}" if forecast else None
+            yield f"{subject} {when or 'would need years of this traffic'}."
+    if result.advice:
+        yield result.advice
+
+
+def counting_notes(result: ExperimentResult) -> Iterator[str]:
+    """What was waited for or adjusted, a sentence each."""
+    for name, seconds in result.waits.items():
+        if seconds:
+            yield f"Reports of {label(name)} take up to {duration(seconds)} to arrive, so only older tasks count."
+        elif name != result.goal:
+            yield f"Reports of {label(name)} are still arriving for the oldest tasks, so they decide nothing yet."
+    goal = result.metrics[result.goal]
+    for name, arm in result.arms.items():
+        if (figure := arm.metrics.get(goal.name)) and figure.users_saved is not None:
+            yield (
+                f"The difference of {name} is adjusted by {listing(result.covariates)}, which saves "
+                f"{count(figure.users_saved, 'user')}. The plain one is {difference(goal, figure.plain_difference)}."
+            )
+
+
+def costs(arms: Sequence[ArmResult]) -> dict[str, list[str]]:
+    """Each figure that is known of some arm, with its value in each."""
+    figures = {
+        "cost per successful task": [arm.cost_per_success_usd for arm in arms],
+        "monthly bill at full traffic": [arm.monthly_cost_usd for arm in arms],
+    }
+    return {
+        title: [value(BUILT_IN["cost_usd"], each) for each in amounts]
+        for title, amounts in figures.items()
+        if any(amounts)
+    }

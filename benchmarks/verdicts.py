@@ -15,10 +15,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from benchmarks.verdicts_cumulative import CumulativeSums
 from benchmarks.verdicts_traffic import HOURS, Latency, Rate, Traffic, arm_sums
 from splitvane.analysis.abtest.boundaries import closing_information, z_above
 from splitvane.analysis.abtest.comparison import look
-from splitvane.analysis.abtest.cumulative import CumulativeSums
 from splitvane.analysis.abtest.design import ALPHA, ArmData, ArmMemory, Design
 from splitvane.analysis.abtest.estimates import RHO, Moments, Summary
 from splitvane.analysis.metrics import Metric
@@ -112,10 +112,10 @@ def watch(design, control, challenger, *, every_look=False):
         if memory.closed and not (may_cross[hour] or every_look):
             continue
         groups = (ArmData(metrics={"goal": Summary(Moments(round(users), *rest))}) for users, *rest in arms)
-        goal, _ = look(design, *groups, memory, hour * 3600.0)
-        if goal.outcome:
-            return goal.outcome
-        memory = goal.memory
+        arm = look(design, "b", *groups, memory, hour * 3600.0)
+        if arm.goal.outcome:
+            return arm.goal.outcome
+        memory = arm.memory
     return 0
 
 
@@ -124,12 +124,16 @@ def _first_side(difference, reach, *users):
     return int(np.sign(difference[crossed[0]])) if len(crossed) else 0
 
 
-def growthbook(control, challenger, enrolled):
-    """Waudby-Smith et al. (2021), theorem 2.2, as GrowthBook tunes it. It is given our minimum sample."""
-    difference, variance, *users = _differences(control, challenger)
+def growthbook_boundary(enrolled):
+    """Waudby-Smith et al. (2021), theorem 2.2, as GrowthBook tunes it."""
     scaled = enrolled * (-2 * math.log(ALPHA) + math.log(1 - 2 * math.log(ALPHA))) / TUNING
-    reach = np.sqrt(variance * 2 * (scaled + 1) * np.log(np.sqrt(scaled + 1) / ALPHA) / scaled)
-    return _first_side(difference, reach, *users)
+    return np.sqrt(2 * (scaled + 1) * np.log(np.sqrt(scaled + 1) / ALPHA) / scaled)
+
+
+def growthbook(control, challenger, enrolled):
+    """It is given our minimum sample."""
+    difference, variance, *users = _differences(control, challenger)
+    return _first_side(difference, growthbook_boundary(enrolled) * np.sqrt(variance), *users)
 
 
 def z_test(control, challenger):

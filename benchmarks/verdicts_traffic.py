@@ -12,7 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from splitvane.analysis.abtest.cumulative import accumulate
+from benchmarks.verdicts_cumulative import accumulate
 
 HOURS = 28 * 24
 DELAY_HOURS = 56

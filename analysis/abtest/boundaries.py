@@ -11,10 +11,14 @@ from statistics import NormalDist
 POWER = 0.8
 RATIO_CONCENTRATION = 1000
 RATIO_EVIDENCE = 1000
-# The price of continual looks over one look, and the share of alpha in each tail of the closing look. Both are set by
-# simulation: see benchmarks/verdicts.py.
+# The price of continual looks over one look, and the share of alpha in each tail of the closing look. These and the
+# next are set by simulation, so that all the boundaries together stay within alpha: see benchmarks/verdicts.py.
 _INFLATION = 1.3
-_CLOSING_TAIL = 0.15
+_CLOSING_TAIL = 0.13
+# Where the boundary for large effects is lowest, as the weight of one arm, and the share of alpha in each tail there.
+_EARLY_WEIGHT = 130
+_EARLY_GAIN_TAIL = 0.006
+_EARLY_LOSS_TAIL = 0.04
 
 
 @cache
@@ -54,6 +58,15 @@ def goal_boundary(information: float, alpha: float, *, closed: bool) -> float:
         return mixture(information, alpha / 10)
     progress = min(max(information / closing_information(alpha), 1e-12), 1)
     return z_above(_CLOSING_TAIL * alpha) / math.sqrt(math.sqrt(progress))
+
+
+def large_effect_boundary(weight: float, alpha: float, *, loss: bool) -> float:
+    """A second boundary for the goal, tuned for a third of a standard deviation, which `goal_boundary` finds late.
+
+    It is lower for a loss than for a gain, as users suffer a loss for as long as it is not found.
+    """
+    lowest = z_above((_EARLY_LOSS_TAIL if loss else _EARLY_GAIN_TAIL) * alpha)
+    return math.sqrt(lowest * lowest + 2 * math.log(weight / _EARLY_WEIGHT) ** 2)
 
 
 def has_sample_ratio_mismatch(users: Sequence[int], shares: Sequence[float]) -> bool:

@@ -1,57 +1,54 @@
 """One look at an experiment: `decide` turns each arm's summaries into its result."""
 
 from collections.abc import Mapping
-from datetime import datetime
 
 from msgspec.structs import replace
 
-from splitvane.analysis.abtest import bias_checks, figures, verdict
+from splitvane.analysis.abtest import bias_checks, covariates, figures, verdict
 from splitvane.analysis.abtest.boundaries import has_sample_ratio_mismatch
-from splitvane.analysis.abtest.design import ArmData, ArmMemory, Design, Pace, RunMemory
-from splitvane.analysis.abtest.goal import GoalTest, look_at_goal
-from splitvane.analysis.abtest.guardrails import GuardrailTest, look_at_guardrails, settled
+from splitvane.analysis.abtest.design import ArmData, ArmMemory, Design, RunMemory
+from splitvane.analysis.abtest.forecast import Growth
+from splitvane.analysis.abtest.goal import held_back, look_at_goal
+from splitvane.analysis.abtest.guardrails import look_at_guardrails, settled
 from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, MetricResult, SegmentResult
 from splitvane.analysis.abtest.scales import fix_scales
 from splitvane.analysis.abtest.verdict import Challenger, Ruling
+from splitvane.analysis.metrics import DERIVED
 from splitvane.clock import DAY, utc
 
-_HORIZON_SECONDS = 3650 * DAY
 
-
-def look(
-    design: Design, control: ArmData, arm: ArmData, memory: ArmMemory, now: float
-) -> tuple[GoalTest, list[GuardrailTest]]:
-    """The tests of one challenger. The goal's test carries what is to be remembered of them all."""
-    goal = look_at_goal(design, arm.against(control, design.metrics[design.goal]), memory, now)
+def look(design: Design, name: str, control: ArmData, arm: ArmData, earlier: ArmMemory, now: float) -> Challenger:
+    """The tests of one challenger, and what is to be remembered of them."""
+    pair = design.contrast(design.goal, control, arm)
+    if not design.arrival(design.goal).known and bias_checks.is_worse_whatever_the_delay(design, control, arm):
+        pair = arm.against(control, design.metrics[design.goal])
+    if pair.ready and control.cross_sums is not None and arm.cross_sums is not None:
+        pair = covariates.adjust(pair, control.cross_sums, arm.cross_sums, design.covariates.values())
+    goal = look_at_goal(design, pair, earlier, now)
     gates = look_at_guardrails(design, control, arm, goal, now)
-    if gates or memory.gates:
-        goal = replace(goal, memory=replace(goal.memory, gates=settled(gates)))
-    return goal, gates
+    doubt = bias_checks.doubt(design, name, control, arm, goal)
+    memory = replace(goal.memory, gates=settled(gates))
+    if doubt and goal.outcome:
+        memory = held_back(memory, earlier)
+    return Challenger(name, goal, gates, memory, doubt, bias_checks.caveat(design, control, arm, goal))
 
 
 def decide(
     design: Design, arms: Mapping[str, ArmData], memory: RunMemory, now: float
 ) -> tuple[ExperimentResult, RunMemory]:
-    """Take a look. The memory that it returns belongs to the next look at the same run, which starts at `Memory()`."""
+    """Take a look. The memory that it returns belongs to the next look at the same run, which starts with none."""
     groups = {name: arms.get(name) or ArmData() for name in (design.control, *design.challengers)}
-    design, scales, warnings = fix_scales(design, groups, memory)
+    design, scales, warnings = fix_scales(_with_derived(design, groups), groups, memory)
     control, shares = groups[design.control], design.shares
     segments = list(dict.fromkeys([*design.segments, *(name for arm in groups.values() for name in arm.segments)]))
     results = {design.control: _arm_result(design, segments, control, control)}
     challengers = []
     for name in design.challengers:
-        goal, gates = look(design, control, groups[name], memory.arms.get(name) or ArmMemory(), now)
-        results[name] = _arm_result(design, segments, control, groups[name], (goal, gates))
-        shown, gaps = results[name].metrics, bias_checks.coverage_gaps(design, control, groups[name])
-        gap = gaps.get(design.goal)
-        doubt = gap if gap and goal.outcome and bias_checks.undermines(gap, goal) else None
-        objections = [
-            metric.name
-            for metric in design.metrics.values()
-            if metric.source == "people" and bias_checks.leaning(metric, shown[metric.name]) < 0
-        ]
-        challengers.append(Challenger(name, goal, gates, doubt, objections))
-        warnings += bias_checks.warnings(design, name, gaps, shown) + verdict.warnings(design, challengers[-1])
+        arm = look(design, name, control, groups[name], memory.arms.get(name) or ArmMemory(), now)
+        results[name] = _arm_result(design, segments, control, groups[name], arm)
+        shown = results[name].metrics
+        challengers.append(replace(arm, objections=bias_checks.objections(design, shown)))
+        warnings += bias_checks.warnings(design, name, control, groups[name], shown) + verdict.warnings(design, arm)
 
     flagged = has_sample_ratio_mismatch([group.users for group in groups.values()], [shares[name] for name in groups])
     if flagged:
@@ -61,14 +58,13 @@ def decide(
         rulings = {arm.name: verdict.rule(design, arm, now) for arm in challengers}
         ruling, winner = verdict.overall(design, challengers, rulings)
     for arm in challengers:
-        crossing, own = arm.goal.memory.crossing, rulings[arm.name]
-        crossed_at = _time(crossing.at) if crossing and not design.one_look else None
+        crossing, own = arm.memory.crossing, rulings[arm.name]
+        crossed_at = utc(round(crossing.at)) if crossing and not design.one_look else None
         results[arm.name] = replace(
             results[arm.name], verdict=own.verdict, reason=verdict.sentence(design, own), crossed_at=crossed_at
         )
 
     users = sum(group.users for group in groups.values())
-    pace = _pace(design, memory.pace, users, now)
     result = ExperimentResult(
         verdict=ruling.verdict,
         reason=verdict.sentence(design, ruling),
@@ -77,16 +73,51 @@ def decide(
         goal=design.goal,
         mde=design.mde,
         control=design.control,
-        progress=None if flagged else _progress(challengers, ruling, rulings),
-        expected_at=_expected_at(design, ruling, pace, users, now),
+        progress=None if ruling.verdict in ("invalid", "keep_running") else 1.0,
+        waits={name: each.wait_seconds if each.known else None for name, each in design.arrivals.items() if each.late},
+        covariates=tuple(design.covariates),
         ratio_flagged=flagged,
         warnings=tuple(warnings),
         declared_segments=design.segments,
         metrics=design.metrics,
-        arms={name: replace(arm, planned_share=shares[name]) for name, arm in results.items()},
+        arms={
+            name: figures.with_costs(design, replace(arm, planned_share=shares[name]), groups[name], users, now)
+            for name, arm in results.items()
+        },
     )
+    growth = Growth.at(design, groups, memory, now)
+    if awaited := next((arm for arm in challengers if rulings[arm.name] is ruling and not flagged), None):
+        result = _with_outlook(result, growth, awaited, ruling)
     # Nothing is learnt from data that fails the ratio check.
-    return result, RunMemory(memory.arms if flagged else {arm.name: arm.memory for arm in challengers}, pace, scales)
+    learnt = memory.arms if flagged else {arm.name: arm.memory for arm in challengers}
+    return result, RunMemory(learnt, growth.pace, scales, growth.checkpoints)
+
+
+def _with_derived(design: Design, arms: Mapping[str, ArmData]) -> Design:
+    """They would only repeat the goal where each user has one task, and each task its outcome."""
+    goals = [arm.summary(design.goal) for arm in arms.values()]
+    per_user = any(arm.activity.mean > 1 for arm in arms.values())
+    if not (per_user or any(each.count < each.targets for each in goals)):
+        return design
+    derived = {
+        name: metric
+        for name, metric in DERIVED.items()
+        if name not in design.metrics and any(name in arm.metrics for arm in arms.values())
+    }
+    return replace(design, metrics=design.metrics | derived)
+
+
+def _with_outlook(result: ExperimentResult, growth: Growth, arm: Challenger, ruling: Ruling) -> ExperimentResult:
+    """For the challenger that the ruling waits for: how much there is of the data needed, and when there will be."""
+    design = growth.design
+    if ruling.verdict != "keep_running":
+        return result
+    result = replace(result, progress=1 / ruling.growth if ruling.growth else arm.goal.progress)
+    if ruling.growth and (forecast := growth.forecast(ruling.awaited or design.goal, ruling.growth)):
+        result = replace(result, forecast=forecast, expected_at=forecast.expected_at)
+    if design.traffic and not (design.one_look or arm.doubt) and growth.now >= design.started_at + DAY:
+        result = replace(result, metric_forecasts=growth.by_metric(arm), advice=growth.advice(arm))
+    return result
 
 
 def _arm_result(
@@ -94,23 +125,25 @@ def _arm_result(
     segments: list[str],
     control: ArmData,
     arm: ArmData,
-    tests: tuple[GoalTest, list[GuardrailTest]] | None = None,
+    tests: Challenger | None = None,
 ) -> ArmResult:
     """An arm's figures: for a challenger, each with the interval of the test that it is subject to."""
-    goal, gates = tests or (None, [])
+    goal, gates = (tests.goal, tests.gates) if tests else (None, [])
     gate_on = {(gate.rule.metric.name, gate.rule.segment): gate for gate in gates}
     # The other metrics share one alpha, and their segments another, so that identical arms seldom differ in any.
-    others = max(1, sum(1 for name in design.metrics if name != design.goal and control.summary(name).count))
+    others = max(1, sum(1 for name in design.metrics.keys() - {design.goal, *DERIVED} if control.summary(name).count))
 
     def figure(name: str, segment: str | None) -> MetricResult:
         metric, group = design.metrics[name], arm.within(segment)
         result = figures.level(design, metric, group.summary(name))
         if goal is None:
             return result
-        pair = group.against(control.within(segment), metric)
+        pair = design.contrast(name, control.within(segment), group)
         if (name, segment) == (design.goal, None):
-            return figures.with_difference(design, metric, result, pair, goal.interval)
+            result = figures.with_difference(design, metric, result, goal.pair, goal.interval)
+            return figures.with_plain(result, goal.pair, pair, control.users + arm.users)
         alpha = design.arm_alpha / (others if segment is None else (others + 1) * len(segments))
+        alpha /= len(DERIVED) if name in DERIVED else 1
         gate = gate_on.get((name, segment))
         boundary = gate.boundary if gate else figures.plain_boundary(design, pair.users, alpha)
         interval = figures.difference_interval(metric, pair, boundary)
@@ -129,34 +162,3 @@ def _arm_result(
         segments={segment: within(segment) for segment in segments},
         gates=tuple(gate.result for gate in gates),
     )
-
-
-def _progress(arms: list[Challenger], ruling: Ruling, rulings: Mapping[str, Ruling]) -> float:
-    """How much there is of the data that the ruling waits for."""
-    if ruling.verdict != "keep_running":
-        return 1.0
-    goal = next(arm.goal for arm in arms if rulings[arm.name] is ruling)
-    return 1 / ruling.growth if ruling.growth else goal.progress
-
-
-def _pace(design: Design, earlier: Pace | None, users: int, now: float) -> Pace:
-    if earlier and earlier.traffic != design.traffic:
-        return Pace(design.traffic, now, users)
-    return earlier if earlier and earlier.users else Pace(design.traffic, design.started_at, 0)
-
-
-def _expected_at(design: Design, ruling: Ruling, pace: Pace, users: int, now: float) -> datetime | None:
-    """When a verdict is due if users keep arriving as they have since the last ramp."""
-    if ruling.growth is None or design.one_look or not design.traffic:
-        return None
-    due = now
-    if ruling.growth > 1:
-        if users <= pace.users:
-            return None
-        due += (ruling.growth - 1) * users * (now - pace.at) / (users - pace.users)
-    due = max(due, design.earliest_ship_at)
-    return _time(due) if now < due < now + _HORIZON_SECONDS else None
-
-
-def _time(seconds: float) -> datetime:
-    return utc(round(seconds))

@@ -74,15 +74,25 @@ class Moments(msgspec.Struct, frozen=True):
 
 
 class Summary(msgspec.Struct, frozen=True):
-    """All that a comparison needs to know of one metric in one arm."""
+    """All that a comparison needs to know of one metric in one arm. Every field adds up over users."""
 
     values: Moments = Moments()
     covered: Moments = Moments()
     """Of each user's share of targets that have a value."""
-    count: int = 0
+    count: float = 0.0
     total: float = 0.0
-    coverage: float | None = None
+    targets: float = 0.0
     unscored: int = 0
+    calls: int = 0
+    """For a metric that is summed over a task's calls: those that have a value."""
+
+    @property
+    def coverage(self) -> float | None:
+        return self.count / self.targets if self.targets else None
+
+    @property
+    def raw_mean(self) -> float | None:
+        return self.total / self.count if self.count else None
 
 
 class Contrast(msgspec.Struct, frozen=True):
@@ -108,9 +118,19 @@ class Contrast(msgspec.Struct, frozen=True):
         """In the smaller arm."""
         return min(self.control.users, self.challenger.users)
 
+    @property
+    def weight(self) -> float:
+        """What each of two equal arms would weigh that said as much."""
+        return 2 / (1 / self.control.weight + 1 / self.challenger.weight) if self.users else 0.0
+
+    @property
+    def z(self) -> float:
+        """The difference in standard errors, or 0 while it is not ready."""
+        return self.difference / self.std_error if self.ready else 0.0
+
 
 def weights(counts: Floats, rho: float) -> Floats:
-    return counts / (1 + rho * (counts - 1))
+    return np.asarray(counts / (1 + rho * (np.maximum(counts, 1) - 1)))
 
 
 def summarise(
@@ -123,13 +143,12 @@ def summarise(
     """
     counts, sums = np.asarray(counts, np.float64), np.asarray(sums, np.float64)
     possible = counts if targets is None else np.maximum(np.asarray(targets, np.float64), counts)
-    count = int(counts.sum())
     return Summary(
         values=Moments.of(counts, sums, rho),
         covered=Moments.of(possible, counts, rho),
-        count=count,
+        count=float(counts.sum()),
         total=float(sums[counts > 0].sum()),
-        coverage=count / float(possible.sum()) if possible.any() else None,
+        targets=float(possible.sum()),
         unscored=unscored,
     )
 

@@ -5,14 +5,16 @@ import math
 from msgspec.structs import replace
 
 from splitvane.analysis.abtest import boundaries
-from splitvane.analysis.abtest.design import Design
+from splitvane.analysis.abtest.design import ArmData, Design
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, Moments, Summary
-from splitvane.analysis.abtest.results import MetricResult
+from splitvane.analysis.abtest.results import ArmResult, MetricResult
 from splitvane.analysis.metrics import Interval, Metric
+from splitvane.clock import DAY
 
 # A metric with no margin has no difference of interest, so its sequence is tuned by sample size: the boundary is
 # lowest at about ten times this many users an arm, and rises only slowly after.
 _TUNING_USERS = 50
+_PRICED_SHARE = 0.9
 
 
 def plain_boundary(design: Design, users: float, alpha: float) -> float:
@@ -25,11 +27,12 @@ def level(design: Design, metric: Metric, summary: Summary) -> MetricResult:
     if not values.users:
         return MetricResult(unscored=summary.unscored, coverage=summary.coverage)
     return MetricResult(
-        count=summary.count,
+        count=round(summary.count),
         users=values.users,
         unscored=summary.unscored,
         coverage=summary.coverage,
-        raw_mean=summary.total / summary.count,
+        raw_mean=summary.raw_mean,
+        per_call=summary.total / summary.calls if summary.calls else None,
         mean=values.mean,
         mean_std_error=math.sqrt(values.variance) if values.users > 1 else None,
         mean_interval=_mean_interval(metric, values, plain_boundary(design, values.users, design.alpha)),
@@ -97,7 +100,7 @@ def _relative_interval(metric: Metric, pair: Contrast, interval: Interval) -> In
         return None
     own = pair.control.variance + pair.challenger.variance
     control_share = pair.control.variance / own if own else 0.5
-    ratio = pair.challenger.mean / base
+    ratio = (pair.control.mean + pair.difference) / base
     ends = []
     for side, end in zip((-1, 1), interval, strict=True):
         reach = (end - pair.difference) / base
@@ -108,3 +111,27 @@ def _relative_interval(metric: Metric, pair: Contrast, interval: Interval) -> In
         ends.append((ratio + side * root) / (1 - base_slack) - math.copysign(1, pair.control.mean))
     lowest = -1.0 if metric.bounds and metric.bounds[0] >= 0 else -math.inf
     return max(ends[0], lowest), ends[1]
+
+
+def with_plain(result: MetricResult, adjusted: Contrast, plain: Contrast, users: int) -> MetricResult:
+    if adjusted.variance == plain.variance:
+        return result
+    saved = round(users * (plain.variance / adjusted.variance - 1))
+    return replace(result, plain_difference=plain.difference, plain_std_error=plain.std_error, users_saved=saved)
+
+
+def with_costs(design: Design, result: ArmResult, arm: ArmData, all_users: int, now: float) -> ArmResult:
+    """Both are unknown unless nearly every call has a price."""
+    cost = arm.summary("cost_usd")
+    if cost.raw_mean is None or cost.count < _PRICED_SHARE * cost.targets:
+        return result
+    goal = design.metrics[design.goal]
+    is_success = (goal.source, goal.per, goal.unit, goal.better) == ("people", "task", "rate", "higher")
+    success = goal.name if is_success else "task_success"
+    if (rate := arm.summary(success).raw_mean) and design.arrival(success).known:
+        result = replace(result, cost_per_success_usd=cost.raw_mean / rate)
+    if design.compared_share and (age := now - design.started_at) >= DAY:
+        tasks = cost.targets * all_users / arm.users / design.compared_share
+        # It is no better than three digits, and with more it would change at every look.
+        result = replace(result, monthly_cost_usd=float(f"{cost.raw_mean * tasks * 30 * DAY / age:.3g}"))
+    return result

@@ -1,15 +1,22 @@
 """One look at the goal, for one challenger."""
 
 import msgspec
+from msgspec.structs import replace
 
 from splitvane.analysis.abtest import boundaries
-from splitvane.analysis.abtest.design import ArmMemory, Crossing, Design
+from splitvane.analysis.abtest.design import ArmMemory, Crossing, Design, Estimate
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.metrics import Interval, Metric
+from splitvane.clock import HOUR
 
 # A relative mde is next to nothing where the mean is small beside the spread, as with revenue. A boundary tuned for it
 # would miss even a huge effect, so none is tuned for under 0.02 standard deviations.
 _SLOWEST_TUNING_USERS = 5000
+# An estimate is kept whenever the variance has fallen by the first factor, until it has fallen by the second.
+_ESTIMATE_STEP = 1.2
+_ESTIMATE_LIFE = 8
+_WAIT_SLACK = 0.1
+"""What is established stands while the wait for outcomes grows by less than this share of the run's age."""
 
 
 class GoalTest(msgspec.Struct, frozen=True):
@@ -39,7 +46,8 @@ def needed_information(metric: Metric, alpha: float, *, one_look: bool = False) 
 
 def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) -> GoalTest:
     metric, alpha = design.metrics[design.goal], design.arm_alpha
-    if not metric.same_test(memory.goal):
+    arrival = design.arrival(design.goal)
+    if not (metric.same_test(memory.goal) and arrival.known and arrival.wait_seconds <= memory.longest_wait_seconds):
         memory = ArmMemory(metric, gates=memory.gates)
     mde = in_units(metric, design.mde, pair)
     needed = needed_information(metric, alpha, one_look=design.one_look)
@@ -55,19 +63,42 @@ def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) 
     else:
         # One slow reply moves the variance too far for a closing look to be timed by it.
         boundary = boundaries.mixture(max(information, pair.users / _SLOWEST_TUNING_USERS), alpha)
-    reach = boundary * pair.std_error
-    interval = (pair.difference - reach, pair.difference + reach)
+    below = above = boundary
+    if metric.bounds and not design.one_look:
+        # The lower end proves a rise, which is a loss where lower is better.
+        below, above = (
+            min(boundary, boundaries.large_effect_boundary(pair.weight, alpha, loss=metric.sign != side))
+            for side in (1, -1)
+        )
+    interval = (pair.difference - below * pair.std_error, pair.difference + above * pair.std_error)
 
     crossing = memory.crossing
     if (side := _side(interval)) and not (crossing and _side(crossing.interval) == side):
         crossing = Crossing(now, interval)
+    elif side and crossing and crossing.withdrawn:
+        crossing = Crossing(crossing.at, interval)
     # A stored crossing outlasts the boundary's later widening, but not an estimate that has changed sides.
-    if crossing and _side(crossing.interval) * pair.difference > 0:
+    if crossing and not crossing.withdrawn and _side(crossing.interval) * pair.difference > 0:
         side, interval = _side(crossing.interval), _narrowed(interval, crossing.interval, pair.difference)
     progress = 1.0 if closed else min(information / needed, 1.0)
-    return GoalTest(
-        pair, mde, progress, ArmMemory(metric, closed, crossing, memory.gates), interval, side * metric.sign
-    )
+    if not memory.estimates or (crossing, closed) != (memory.crossing, memory.closed):
+        slack = max(_WAIT_SLACK * (now - design.started_at), HOUR)
+        memory = replace(memory, longest_wait_seconds=arrival.wait_seconds + slack)
+    memory = replace(memory, closed=closed, crossing=crossing, estimates=_estimates(memory.estimates, pair))
+    return GoalTest(pair, mde, progress, memory, interval, side * metric.sign)
+
+
+def held_back(memory: ArmMemory, earlier: ArmMemory) -> ArmMemory:
+    """The memory of a look whose difference is in doubt. It keeps no proof, and does not spend the closing look."""
+    crossing = memory.crossing and replace(memory.crossing, withdrawn=True)
+    return replace(memory, crossing=crossing, closed=memory.closed and earlier.closed)
+
+
+def _estimates(earlier: tuple[Estimate, ...], pair: Contrast) -> tuple[Estimate, ...]:
+    if earlier and earlier[-1].variance < _ESTIMATE_STEP * pair.variance:
+        return earlier
+    kept = (each for each in earlier if each.variance < _ESTIMATE_LIFE * pair.variance)
+    return *kept, Estimate(pair.difference, pair.variance)
 
 
 def _side(interval: Interval) -> int:

@@ -15,7 +15,9 @@ from splitvane.analysis.metrics import FEEDBACK, Interval, Metric
 from splitvane.clock import DAY
 
 PEOPLE_MARGIN = 0.05
-"""What people's feedback must clear when a judge sets the goal and no guardrail names such feedback."""
+"""What people's feedback must clear when a judge sets the goal, unless a guardrail gives it a margin."""
+_MAX_UNKNOWN_EXCESS = 0.1
+_GROSS_HARM_USERS = 5
 # A gate has too little data when it would take this long to clear, or this many times as long as the goal.
 _PATIENCE_SECONDS = 90 * DAY
 _PATIENCE_GOALS = 20
@@ -26,6 +28,7 @@ class GuardrailRule(msgspec.Struct, frozen=True):
     segment: str | None
     margin: float
     """As it was configured."""
+    harm_only: bool = False
 
 
 class GuardrailTest(msgspec.Struct, frozen=True):
@@ -40,10 +43,17 @@ class GuardrailTest(msgspec.Struct, frozen=True):
     """How many times the present data a harmless arm needs to clear it."""
     least_gain: float
     """The bound that must pass the margin for it to clear."""
+    incomplete: bool = False
+    """It would clear, but for values that the challenger lacks."""
 
     @property
     def result(self) -> Gate:
-        return Gate(self.rule.metric.name, self.rule.segment, self.margin, self.status)
+        return Gate(self.rule.metric.name, self.rule.segment, self.margin, self.status, self.rule.harm_only)
+
+    @property
+    def open(self) -> bool:
+        """Whether a win must wait for it."""
+        return self.status != "cleared" and not self.rule.harm_only
 
     def shown(self, interval: Interval) -> Interval:
         """While it is open, its interval reaches the bound that holds it open, and so past the margin."""
@@ -55,7 +65,10 @@ class GuardrailTest(msgspec.Struct, frozen=True):
 
 def guardrail_rules(design: Design, control: ArmData) -> list[GuardrailRule]:
     goal = design.metrics[design.goal]
-    rules = [GuardrailRule(design.metrics[name], None, margin) for name, margin in design.guardrails.items()]
+    margins = {name: PEOPLE_MARGIN * design.metrics[name].span for name in design.harm_only} | design.guardrails
+    rules = [
+        GuardrailRule(design.metrics[name], None, margin, name in design.harm_only) for name, margin in margins.items()
+    ]
     if goal.source == "judge" and not any(rule.metric.source == "people" for rule in rules):
         witness = _peoples_voice(design, control)
         rules.append(GuardrailRule(witness, None, PEOPLE_MARGIN * witness.span))
@@ -94,14 +107,23 @@ def look_at_guardrails(
     rules = guardrail_rules(design, control)
     tests = []
     for rule in rules:
-        pair = arm.within(rule.segment).against(control.within(rule.segment), rule.metric)
+        base, own = control.within(rule.segment), arm.within(rule.segment)
+        pair = design.contrast(rule.metric.name, base, own)
         test = _test(design, rule, pair, len(rules))
         if test.status == "pending":
             test = replace(test, status=_standing(test, goal.memory.gates))
-        if test.status == "pending" and _starved(design, test, goal, now):
+        if test.status == "cleared" and _is_incomplete(design, rule.metric, base, own):
+            test = replace(test, status="pending", incomplete=True)
+        if test.status == "pending" and not (rule.harm_only or test.incomplete) and _starved(design, test, goal, now):
             test = replace(test, status="too_little_data")
         tests.append(test)
     return tests
+
+
+def _is_incomplete(design: Design, metric: Metric, control: ArmData, arm: ArmData) -> bool:
+    """Whether the harm could be in values that are yet to come, or in calls that were not priced or scored."""
+    base, own = (each.summary(metric.name).coverage or 0.0 for each in (control, arm))
+    return not design.arrival(metric.name).known or (metric.source != "people" and own < base - _MAX_UNKNOWN_EXCESS)
 
 
 def settled(tests: list[GuardrailTest]) -> tuple[Settled, ...]:
@@ -122,6 +144,10 @@ def _test(design: Design, rule: GuardrailRule, pair: Contrast, gates: int) -> Gu
     margin, gain = in_units(metric, rule.margin, pair), metric.sign * pair.difference
     floor = variance_floor(metric, margin, pair.challenger.effective_users)
     cautious, harm_boundary = max(pair.variance, floor), boundary(pair.variance, alpha / gates)
+    if metric.bounds and not design.one_look:
+        # Tuned for the margin alone, it would need over a hundred users to find that an arm always fails. Harm has
+        # only one of that boundary's two tails, so there is alpha to spare for this one.
+        harm_boundary = min(harm_boundary, boundaries.mixture(pair.users / _GROSS_HARM_USERS, alpha / gates / 10))
     least_gain = gain - boundary(cautious, 2 * alpha) * math.sqrt(cautious)
     status: GateStatus = "pending"
     if pair.ready and gain + harm_boundary * pair.std_error < 0 and gain < -margin:

@@ -31,6 +31,13 @@ class MetricResult(msgspec.Struct, frozen=True):
     relative_interval: Interval | None = None
     significant: bool = False
     p_value: float | None = None
+    per_call: float | None = None
+    """The plain mean over calls, for a metric that is summed over a task's calls."""
+    plain_difference: float | None = None
+    """Before the goal was adjusted by covariates. None where it was not."""
+    plain_std_error: float | None = None
+    users_saved: int | None = None
+    """How many more users, over both arms, the plain estimate would need to be as precise."""
 
 
 class Gate(msgspec.Struct, frozen=True):
@@ -41,6 +48,8 @@ class Gate(msgspec.Struct, frozen=True):
     margin: float
     """The tolerated loss, in the metric's own units."""
     status: GateStatus
+    harm_only: bool = False
+    """It blocks only on proven harm, and need not clear."""
 
 
 class SegmentResult(msgspec.Struct, frozen=True):
@@ -61,6 +70,18 @@ class ArmResult(msgspec.Struct, frozen=True):
     reason: str = ""
     crossed_at: datetime | None = None
     """When the goal was first shown to differ from control's."""
+    cost_per_success_usd: float | None = None
+    monthly_cost_usd: float | None = None
+    """For 30 days with all matching traffic in this arm. It is known after a day."""
+
+
+class Forecast(msgspec.Struct, frozen=True):
+    """When there will be enough data. The range is meant to hold the true date four times in five or more."""
+
+    expected_at: datetime
+    earliest: datetime
+    latest: datetime | None
+    """None where it may take years."""
 
 
 class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,6 +98,16 @@ class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
     control: str
     progress: float | None = None
     expected_at: datetime | None = None
+    forecast: Forecast | None = None
+    """`expected_at`, with its range."""
+    metric_forecasts: dict[str, Forecast | None] = {}
+    """When each metric could decide if it were the goal, soonest first. None where it would take years."""
+    advice: str | None = None
+    """What would shorten the wait most."""
+    waits: dict[str, float | None] = {}
+    """For each metric whose values come late, the age in seconds at which a task counts. None until it is known."""
+    covariates: tuple[str, ...] = ()
+    """What may adjust the goal."""
     ratio_flagged: bool = False
     warnings: tuple[str, ...] = ()
     declared_segments: tuple[str, ...] = ()

@@ -1,31 +1,33 @@
 """Compares arms from rows of observations, for `analyze` and for notebooks, through the live report's own decision."""
 
+import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from splitvane.analysis import wording
 from splitvane.analysis.abtest.comparison import decide, look
-from splitvane.analysis.abtest.cumulative import Integers, accumulate
-from splitvane.analysis.abtest.design import ALPHA, MDE, ArmData, ArmMemory, Design, RunMemory
-from splitvane.analysis.abtest.estimates import MIN_USERS, RHO, Floats, Moments, Summary, summarise
+from splitvane.analysis.abtest.covariates import CovariateKind
+from splitvane.analysis.abtest.design import ALPHA, MDE, ArmMemory, Design, RunMemory
+from splitvane.analysis.abtest.estimates import MIN_USERS, RHO, Floats
+from splitvane.analysis.abtest.forecast import Growth
+from splitvane.analysis.abtest.observations import Integers, Mask, Observations, as_of
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.metrics import RATE, Interval, Metric, built_in_column, inferred_bounds
-from splitvane.clock import utc
+from splitvane.clock import DAY, utc
 from splitvane.errors import UserError, choices
 
 MAX_ARMS = 100
 MAX_SEGMENTS = 100
-MAX_LOOKS = 1000
 ROWS_PER_LOOK = 10
+LOOK_GROWTH = 1.03
+"""A replay looks whenever the rows have grown by this factor, so that its time grows only as the table does."""
 LOPSIDED = 2.5
 """With no weights given, arms this far apart in size were planned so: 3:1 is, and 2:1 is taken for lost users."""
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -47,34 +49,8 @@ class _Labels:
         places = {name: place for place, name in enumerate(names)}
         return cls(np.array([places.get(texts[cell], -1) for cell in cells], np.intp), names)
 
-    def among(self, name: str | None) -> Mask:
-        if name is None:
-            return np.ones(len(self.codes), np.bool_)
+    def among(self, name: str) -> Mask:
         return np.asarray(self.codes == (self.names.index(name) if name in self.names else -2))
-
-
-@dataclass(frozen=True)
-class _Rows:
-    users: _Labels
-    arms: _Labels
-    segments: _Labels
-    values: dict[str, Floats]
-    kept: Mask
-    rho: float
-
-    def group(self, arm: str, segment: str | None = None) -> ArmData:
-        chosen = self.chosen(arm, segment)
-        _, users, targets = np.unique(self.users.codes[chosen], return_inverse=True, return_counts=True)
-        summaries = {}
-        for name, column in self.values.items():
-            values = column[chosen]
-            counts, sums = np.bincount(users, ~np.isnan(values)), np.bincount(users, np.nan_to_num(values))
-            summaries[name] = summarise(counts, sums, targets, rho=self.rho)
-        parts = {name: self.group(arm, name) for name in self.segments.names if segment is None}
-        return ArmData(len(targets), len(users), summaries, parts)
-
-    def chosen(self, arm: str, segment: str | None) -> Mask:
-        return self.kept & self.arms.among(arm) & self.segments.among(segment)
 
 
 def compare(
@@ -95,7 +71,13 @@ def compare(
     declared_segments: Sequence[str] = (),
     segment_margin: float = MDE,
     min_days: float = 0.0,
+    harm_only: Sequence[str] = (),
     definitions: Mapping[str, Metric] | None = None,
+    reported: ArrayLike | None = None,
+    task: Iterable[Hashable] | None = None,
+    final: ArrayLike | None = None,
+    history: Mapping[str, ArrayLike] | None = None,
+    scores: Mapping[str, ArrayLike] | None = None,
 ) -> ExperimentResult:
     """Compare arms, given columns with one row for each observation. The first of `metrics` is the goal.
 
@@ -103,29 +85,53 @@ def compare(
     With it, the looks of continual watching are replayed. Without `weights`, a split must be even or far from it.
     A user who appears in two arms is left out, and reported in `warnings`. The rest are as in an experiment's config.
     A column that is named as a measured metric, or in `definitions`, is read as the live report reads that metric.
+
+    `reported` is when each value of the goal arrived. Each row is a task, unless `task` names the row's, or `final` is
+    0 for a step towards a later answer. `history` (a user's level before the run) and `scores` (of each answer, with an
+    outcome or not) reduce the goal's variance.
     """
     users, arms = _Labels.of(user), _Labels.of(arm)
     segments = _Labels(np.full(len(users.codes), -1), []) if segment is None else _Labels.of(segment)
     values = {name: np.asarray(column, np.float64) for name, column in metrics.items()}
     times = None if time is None else _seconds(time)
-    columns = [users.codes, arms.codes, segments.codes, *values.values(), *([] if times is None else [times])]
+    arrived = None if reported is None else _seconds(reported)
+    tasks = _Labels(np.full(len(users.codes), -1), []) if task is None else _Labels.of(task)
+    finals = np.ones(len(users.codes)) if final is None else np.asarray(final, np.float64)
+    kinds: dict[str, CovariateKind] = dict.fromkeys(history or (), "history")
+    kinds |= dict.fromkeys(scores or (), "score")
+    adjusters = {name: np.asarray(column, np.float64) for name, column in {**(history or {}), **(scores or {})}.items()}
+    columns = [users.codes, arms.codes, segments.codes, tasks.codes, finals, *values.values(), *adjusters.values()]
+    columns += [each for each in (times, arrived) if each is not None]
     if not values or len({column.shape for column in columns}) > 1:
         raise UserError("Give at least one metric, and make every column as long as the others.")
     if not (mde > 0 and 0 < alpha <= 0.2 and 0 <= rho <= 1):
         raise UserError("mde must be above 0, alpha above 0 and at most 0.2, and rho from 0 to 1.")
-    _require("metric", [*lower_is_better, *(ranges or {}), *(guardrails or {})], values)
+    _require("metric", [*lower_is_better, *(ranges or {}), *(guardrails or {}), *harm_only], values)
     _require("segment", declared_segments, segments.names)
     if len(segments.names) > MAX_SEGMENTS:
         raise UserError(f"There are {len(segments.names):,} segments. Group them into at most {MAX_SEGMENTS}.")
 
+    goal = next(iter(values))
+    if goal in adjusters or any(np.isinf(column).any() for column in adjusters.values()):
+        raise UserError("A history or a score must be another column than the goal, and hold no infinite value.")
     kept, outside, warnings = _usable(users, arms, times)
-    if np.isnan(next(iter(values.values()))[kept]).all():
-        raise UserError(" ".join([f"No row with a value of {next(iter(values))} is left to compare.", *warnings]))
-    rows = _Rows(users, arms, segments, values, kept, rho)
-    began, now = (times[kept].min(), times[kept].max()) if times is not None and kept.any() else (0.0, 0.0)
+    if np.isnan(values[goal][kept]).all():
+        raise UserError(" ".join([f"No row with a value of {goal} is left to compare.", *warnings]))
+    moments = np.zeros(len(kept)) if times is None else times
+    late = {} if arrived is None else {goal: _arrivals(arrived, times, values[goal], kept)}
+    began, now = moments[kept].min(), max(np.nanmax(each[kept]) for each in (moments, *late.values()))
+    task_rows = _task_rows(users.codes, tasks.codes, finals, moments)
+
+    def observations(chosen: Mask) -> Observations:
+        return Observations.of(users.codes, moments, task_rows, values | adjusters, late, chosen)
+
+    def of_arm(chosen: Mask) -> Observations:
+        parts = {name: observations(chosen & segments.among(name)) for name in segments.names}
+        return dataclasses.replace(observations(chosen), segments=parts)
+
     planned = _planned(arms.names, str(control), weights)
-    groups = {name: rows.group(name) for name in dict.fromkeys([str(control), *planned])}
-    sizes = [group.users for group in groups.values()]
+    groups = {name: of_arm(kept & arms.among(name)) for name in dict.fromkeys([str(control), *planned])}
+    sizes = [int(group.users.max(initial=-1)) + 1 for group in groups.values()]
     if not weights and min(sizes) >= MIN_USERS and len(set(_inferred_weights(sizes))) > 1:
         planned = dict(zip(groups, _inferred_weights(sizes), strict=True))
         warnings.append(
@@ -145,18 +151,26 @@ def compare(
             )
             for name in values
         },
-        goal=next(iter(values)),
+        goal=goal,
         mde=mde,
         alpha=alpha,
         guardrails=dict(guardrails or {}),
+        harm_only=tuple(name for name in harm_only if name != goal),
         segments=tuple(declared_segments),
         segment_margin=segment_margin,
         min_days=0.0 if times is None else min_days,
         started_at=float(began),
         one_look=times is None,
+        covariates=kinds,
     )
-    memory = RunMemory() if times is None else _replayed(design, rows, times)
-    result, _ = decide(design, groups, memory, float(now))
+    if not task_rows.all():
+        # With several rows a task, a column of the user's own holds the task's outcome.
+        own = (
+            each for each in design.metrics.values() if each.source == "people" and each.name not in (definitions or {})
+        )
+        design = replace(design, metrics=design.metrics | {each.name: replace(each, per="task") for each in own})
+    memory = RunMemory() if times is None else _replayed(design, groups, rho, moments[kept], float(now))
+    result, _ = decide(*as_of(design, groups, rho, float(now)), memory, float(now))
     if result.ratio_flagged and not weights:
         warnings.append("The split was taken to be even. If it was planned otherwise, give each arm's weight.")
     return replace(
@@ -250,37 +264,48 @@ def _usable(users: _Labels, arms: _Labels, times: Floats | None) -> tuple[Mask, 
     return kept, outside, warnings
 
 
-def _replayed(design: Design, rows: _Rows, times: Floats) -> RunMemory:
-    """What the looks before the last would have established. They are spaced evenly through the rows."""
-    ordered = np.sort(times[rows.kept])
-    step = max(ROWS_PER_LOOK, len(ordered) // MAX_LOOKS)
-    look_times = np.unique(np.concatenate((ordered[step - 1 :: step], ordered[-1:])))
-    order, seen_at = np.lexsort((times, rows.users.codes)), np.searchsorted(look_times, times)
+def _arrivals(arrived: Floats, times: Floats | None, values: Floats, kept: Mask) -> Floats:
+    """A value with no time of arrival came with its exchange, and none came before it."""
+    if times is None:
+        raise UserError("When a value was reported says nothing without the time of its exchange. Give that too.")
+    if (kept & ~np.isnan(values) & (arrived < times - DAY)).sum() > (kept & ~np.isnan(values)).sum() / 2:
+        raise UserError(
+            "Most values were reported long before their exchanges. Check that the two times are not swapped."
+        )
+    return np.where(np.isnan(values), np.nan, np.fmax(arrived, times))
 
-    def history(name: str, chosen: Mask) -> list[Moments]:
-        picked = order[(chosen & ~np.isnan(rows.values[name]))[order]]
-        values = rows.values[name][picked]
-        origin = float(np.median(values)) if len(values) else 0.0
-        return accumulate(
-            rows.users.codes[picked], values, seen_at[picked], len(look_times), rows.rho, origin
-        ).moments()
 
-    def groups(arm: str) -> list[ArmData]:
-        totals = {name: history(name, rows.chosen(arm, None)) for name in (design.goal, *design.guardrails)}
-        parts = {segment: history(design.goal, rows.chosen(arm, segment)) for segment in design.segments}
-        return [
-            ArmData(
-                metrics={name: Summary(each[index]) for name, each in totals.items()},
-                segments={name: ArmData(metrics={design.goal: Summary(each[index])}) for name, each in parts.items()},
-            )
-            for index in range(len(look_times) - 1)
-        ]
+def _task_rows(users: Integers, tasks: Integers, finals: Floats, times: Floats) -> Floats:
+    """1 on one row of each task: a named task's first, each final answer, and a user's last step towards none."""
+    rows = np.where(tasks < 0, finals != 0, False)
+    order = np.lexsort((finals != 0, times, tasks, users))
+    begins = np.diff(users[order], prepend=-2) != 0
+    begins |= np.diff(tasks[order], prepend=-2) != 0
+    rows[order[np.where(tasks[order] < 0, np.roll(begins, -1), begins)]] = True
+    return rows.astype(np.float64)
 
-    controls, memories = groups(design.control), dict.fromkeys(design.challengers, ArmMemory())
-    for arm in design.challengers:
-        for control, challenger, now in zip(controls, groups(arm), look_times.tolist(), strict=False):
-            memories[arm] = look(design, control, challenger, memories[arm], now)[0].memory
-    return RunMemory(memories)
+
+def _replayed(design: Design, arms: Mapping[str, Observations], rho: float, times: Floats, now: float) -> RunMemory:
+    """What the looks before the last would have established. They need only what can decide."""
+    deciding = {design.goal, *design.guardrails, *design.harm_only}
+    by_judge = design.metrics[design.goal].source == "judge"
+    metrics = {name: each for name, each in design.metrics.items() if name in deciding or by_judge}
+    design = replace(design, metrics=metrics)
+    arms = {
+        name: dataclasses.replace(arm, segments={segment: arm.segments[segment] for segment in design.segments})
+        for name, arm in arms.items()
+    }
+    ordered, looks, rows = np.sort(times), set(), ROWS_PER_LOOK
+    while rows < len(ordered):
+        looks.add(float(ordered[rows - 1]))
+        rows = max(rows + ROWS_PER_LOOK, int(rows * LOOK_GROWTH))
+    memory = RunMemory(dict.fromkeys(design.challengers, ArmMemory()))
+    for at in sorted(looks - {now}):
+        then, groups = as_of(design, arms, rho, at)
+        control, growth = groups[design.control], Growth.at(then, groups, memory, at)
+        learnt = {name: look(then, name, control, groups[name], each, at).memory for name, each in memory.arms.items()}
+        memory = RunMemory(learnt, growth.pace, checkpoints=growth.checkpoints)
+    return memory
 
 
 def _as_watched(result: ExperimentResult) -> ExperimentResult:

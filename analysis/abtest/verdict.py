@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.bias_checks import Gap
 from splitvane.analysis.abtest.design import ArmData, ArmMemory, Design
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast
 from splitvane.analysis.abtest.goal import GoalTest
@@ -21,6 +20,10 @@ class Ruling(msgspec.Struct, frozen=True):
     """A clause that names the arm."""
     growth: float | None = None
     """How many times the present data a verdict should take. None where more data will not bring one."""
+    caveat: str | None = None
+    """A further sentence."""
+    awaited: str | None = None
+    """The metric whose data must grow, where that is a guardrail."""
 
 
 class Challenger(msgspec.Struct, frozen=True):
@@ -29,15 +32,12 @@ class Challenger(msgspec.Struct, frozen=True):
     name: str
     goal: GoalTest
     gates: list[GuardrailTest]
-    doubt: Gap | None
-    """A gap in the goal's coverage that undermines the goal's result."""
-    objections: list[str]
+    memory: ArmMemory
+    doubt: str | None
+    """Why the goal's result cannot be acted on."""
+    caveat: str | None
+    objections: list[str] = []
     """The kinds of people's feedback on which it is proven worse."""
-
-    @property
-    def memory(self) -> ArmMemory:
-        """A crossing that is in doubt is not kept: the missing values may only be late."""
-        return msgspec.structs.replace(self.goal.memory, crossing=None) if self.doubt else self.goal.memory
 
 
 def rule(design: Design, arm: Challenger, now: float) -> Ruling:
@@ -54,15 +54,18 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
         way = "beats" if goal.outcome > 0 else "is worse than"
         found = f"{arm.name} {way} {design.control} on {wording.label(metric.name)} {shown}"
         if arm.doubt:
-            gap = arm.doubt.describe(arm.name, design.control)
-            return Ruling("keep_running", f"{found}, but {gap}, which may be the cause, so find out what is missing")
-        return _rule_on_winner(design, arm, found, now) if goal.outcome > 0 else Ruling("roll_back", found)
+            return Ruling("keep_running", f"{found}, but {arm.doubt}")
+        if goal.outcome < 0:
+            return Ruling("roll_back", found, caveat=arm.caveat)
+        return _rule_on_winner(design, arm, found, now)
 
     subject = f"{arm.name} and {design.control}"
     mde = wording.magnitude(metric, goal.mde)
+    unclear = f"{subject} cannot be told apart on {wording.label(metric.name)} {shown}"
+    if arm.doubt and (goal.negligible or goal.memory.closed):
+        return Ruling("keep_running", f"{unclear}, but {arm.doubt}")
     if goal.negligible:
         return Ruling("no_difference", f"{subject} are within {mde} on {wording.label(metric.name)} {shown}")
-    unclear = f"{subject} cannot be told apart on {wording.label(metric.name)} {shown}"
     if goal.memory.closed:
         return Ruling("no_difference", f"{unclear}, after all the data planned for finding {mde}")
     done = min(math.floor(goal.progress * 100), 99)
@@ -71,7 +74,7 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
 
 def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> Ruling:
     by_judge = design.metrics[design.goal].source == "judge"
-    waiting = [gate for gate in arm.gates if gate.status != "cleared"]
+    waiting = [gate for gate in arm.gates if gate.open]
     pending = [_pending(gate, by_judge) for gate in waiting]
     # A guardrail on that feedback has already said how much loss is tolerated.
     tolerated = {gate.rule.metric.name for gate in arm.gates}
@@ -81,10 +84,15 @@ def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> 
     if now < design.earliest_ship_at:
         pending.append(f"min_days = {design.min_days:g} has {wording.duration(design.earliest_ship_at - now)} to go")
     if not pending:
-        return Ruling("ship", found + (", and every guardrail has cleared" if arm.gates else ""))
-    hopeless = objections or any(gate.status == "too_little_data" for gate in waiting)
+        if unproven := [_subject(gate) for gate in arm.gates if gate.status != "cleared"]:
+            found += f", and no harm is proven on {wording.listing(unproven)}, though it is not ruled out"
+        elif arm.gates:
+            found += ", and every guardrail has cleared"
+        return Ruling("ship", found, caveat=arm.caveat)
+    hopeless = objections or any(gate.status == "too_little_data" or gate.incomplete for gate in waiting)
     growth = None if hopeless else max([1.0, *(gate.growth for gate in waiting)])
-    return Ruling("keep_running", f"{found}, but {wording.listing(pending)}", growth)
+    awaited = max(waiting, key=lambda gate: gate.growth).rule.metric.name if waiting else None
+    return Ruling("keep_running", f"{found}, but {wording.listing(pending)}", growth, awaited=awaited)
 
 
 def _shown(metric: Metric, pair: Contrast, interval: Interval | None) -> str:
@@ -113,6 +121,8 @@ def _pending(gate: GuardrailTest, by_judge: bool) -> str:
         subject = f"the guardrail on {subject}"
     if gate.status == "too_little_data":
         return f"{subject} has too little data ever to clear its margin ({_shortage(gate)})"
+    if gate.incomplete:
+        return f"{subject} cannot clear while values are still to come, or are missing more often than in control"
     margin = f" of {wording.magnitude(gate.rule.metric, gate.margin)}" if gate.margin else ""
     return f"{subject} has not yet cleared its margin{margin}"
 
@@ -121,13 +131,14 @@ def _shortage(gate: GuardrailTest) -> str:
     if not gate.pair.users:
         return "an arm has none, so check that it is being sent"
     have = wording.count(gate.pair.users, "user")
-    return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}, so widen the margin or drop it"
+    cure = f'add "{gate.rule.metric.name}" to harm_only' if gate.rule.segment is None else "do not declare it"
+    return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}, so widen the margin or {cure}"
 
 
 def warnings(design: Design, arm: Challenger) -> list[str]:
     found = [f"In {arm.name}, {_pending(gate, False)}." for gate in arm.gates if gate.status == "too_little_data"]
     goal, metric = arm.goal, design.metrics[design.goal]
-    if (crossing := goal.memory.crossing) and goal.pair.ready:
+    if (crossing := arm.memory.crossing) and goal.pair.ready and not arm.doubt:
         least = min(crossing.interval, key=abs)
         if not goal.outcome or abs(goal.pair.difference) < abs(least):
             found.append(
@@ -141,6 +152,11 @@ def warnings(design: Design, arm: Challenger) -> list[str]:
 def _too_early(design: Design, arm: str, pair: Contrast) -> str:
     metric = design.metrics[design.goal]
     name = wording.label(metric.name)
+    if not design.arrival(design.goal).known:
+        return (
+            f"reports of {name} are still arriving for the run's oldest tasks, so until their usual delay is known an "
+            "arm whose reports come later cannot be told from a better or a worse one"
+        )
     if pair.users < MIN_USERS:
         return (
             f"a verdict needs {MIN_USERS} users an arm with data on {name}, and so far {arm} has "
@@ -156,7 +172,7 @@ def sentence(design: Design, ruling: Ruling) -> str:
     actions = wording.VERDICTS | {
         "no_difference": f"No difference, so keep {design.control} or choose on other grounds"
     }
-    return f"{actions[ruling.verdict]}: {ruling.why}."
+    return f"{actions[ruling.verdict]}: {ruling.why}. {ruling.caveat or ''}".rstrip()
 
 
 def ratio_ruling(design: Design, arms: Mapping[str, ArmData]) -> Ruling:
@@ -174,6 +190,9 @@ def overall(design: Design, arms: Sequence[Challenger], rulings: Mapping[str, Ru
 
     Shipping a winner also ends a harmful arm's traffic, so it comes first. Short of that, any harm means roll back.
     """
+    if not arms:
+        hidden = wording.listing(name for name in design.weights if name != design.control)
+        return Ruling("keep_running", f"only pinned testers get {hidden}, so give it a weight to compare it"), None
     sign = design.metrics[design.goal].sign
     ranked = sorted(arms, key=lambda arm: (-arm.goal.outcome, -sign * arm.goal.pair.difference))
 
@@ -190,10 +209,10 @@ def overall(design: Design, arms: Sequence[Challenger], rulings: Mapping[str, Ru
             why += f"; {wording.listing(rivals)} also beat {design.control}, and may be as good"
         if harmful:
             why += f"; stop serving {wording.listing(harmful)}, as {joined(harmful)}"
-        return Ruling("ship", why), winners[0]
+        return Ruling("ship", why, caveat=rulings[winners[0]].caveat), winners[0]
     if harmful:
         others = f"; start again without it, as {joined(running[:1])}" if running else ""
-        return Ruling("roll_back", joined(harmful) + others), None
+        return Ruling("roll_back", joined(harmful) + others, caveat=rulings[harmful[0]].caveat), None
     if running:
         return rulings[running[0]], None
     return Ruling("no_difference", joined(having("no_difference"))), None

@@ -40,7 +40,7 @@ def _listed(given: object) -> object:
 
 OneOrMore = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 
-ERRORS_MARGIN = 0.02
+DEFAULT_GUARDRAILS = {"errors": 0.02, "gave_up_waiting": 0.02}
 # An arm that set these would break the caller, or hold a secret in the file.
 _RESERVED_FIELDS = {"messages", "input", "system", "instructions", "systemInstruction", "stream", "model"}
 _RESERVED_HEADERS = {"host", "content-length", "content-encoding", "transfer-encoding", "connection", "upgrade"}
@@ -218,8 +218,11 @@ class ExperimentConfig(ConfigTable):
     min_days: float = Field(7, ge=0, le=3650)
     """No `ship` comes sooner. Harm acts at once."""
     guardrails: dict[str, Positive] = {}
-    """Metrics that must not suffer, each with the loss that is tolerated, measured as `mde` is. `errors = 0.02` is
-    there unless you give another margin."""
+    """Metrics that must not suffer, each with the loss that is tolerated, measured as `mde` is. `errors = 0.02` and
+    `gave_up_waiting = 0.02` are there unless you give another margin."""
+    harm_only: OneOrMore = ()
+    """Guardrails that block only on proven harm, so that a win does not wait for them to clear. One with no margin in
+    `guardrails` has 0.05 of its range."""
     segments: Annotated[OneOrMore, AfterValidator(lambda names: tuple(dict.fromkeys(names)))] = ()
     """Segments in which the goal must not suffer. They must not depend on the prompt."""
     segment_margin: Positive = 0.03
@@ -266,12 +269,8 @@ class ExperimentConfig(ConfigTable):
 
     @property
     def margins(self) -> dict[str, float]:
-        """Every guardrail, the default one included."""
-        return {
-            metric: loss
-            for metric, loss in ({"errors": ERRORS_MARGIN} | self.guardrails).items()
-            if metric != self.goal
-        }
+        """Every guardrail, the default ones included."""
+        return {metric: loss for metric, loss in (DEFAULT_GUARDRAILS | self.guardrails).items() if metric != self.goal}
 
     def planned(self, name: str, run: str = "") -> Experiment:
         """This experiment as workers see it, before any operator's override."""

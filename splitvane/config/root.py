@@ -149,6 +149,8 @@ class Config(ConfigTable):
             self._require_metric(f"experiments.{name}.goal", experiment.goal, MEASURED)
             self._require_in_scale(f"experiments.{name}.mde", experiment.goal, experiment.mde)
             self._require_in_scale(f"experiments.{name}.segment_margin", experiment.goal, experiment.segment_margin)
+            for metric in experiment.harm_only:
+                self._require_metric(f"experiments.{name}.harm_only", metric, MEASURED)
             for metric, margin in experiment.guardrails.items():
                 self._require_metric(f"experiments.{name}.guardrails.{metric}", metric, MEASURED)
                 self._require_in_scale(f"experiments.{name}.guardrails.{metric}", metric, margin)

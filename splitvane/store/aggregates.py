@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from splitvane.analysis.metrics import RATE
 from splitvane.clock import HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.records import Result
@@ -20,17 +21,22 @@ Column = NDArray[np.float64]
 Place = tuple[str, str | None]
 """An arm and a segment, or None for all traffic."""
 
-# Each metric that the proxy measures: its value on an exchange, and the column of `units` that counts its targets.
-_MEASURED = {
+GAVE_UP_WAITING = "result = 'cancelled' AND (first_token_seconds IS NULL OR coalesce(idle_seconds, 0) >= 1)"
+"""The caller left before the first token, or a second or more into a silence. Stopping a flowing stream is not that."""
+
+MEASURED_SQL = {
     "errors": ("(result = 'upstream_error')::INT", "exchanges"),
+    "gave_up_waiting": (f"({GAVE_UP_WAITING})::INT", "exchanges"),
     "cancelled": ("(result = 'cancelled')::INT", "exchanges"),
-    "latency_seconds": ("CASE WHEN result = 'ok' THEN latency_seconds END", "ok"),
-    "first_token_seconds": ("CASE WHEN result = 'ok' THEN first_token_seconds END", "ok"),
+    "latency_seconds": ("latency_seconds", "ok"),
+    "first_token_seconds": ("first_token_seconds", "ok"),
     "input_tokens": ("input_tokens", "ok"),
     "output_tokens": ("output_tokens", "ok"),
     "cost_usd": ("cost_usd", "ok"),
     "answer_chars": ("CASE WHEN final THEN answer_chars END", "answers"),
+    "calls_per_task": ("1", "exchanges"),
 }
+"""For each of `metrics.MEASURED`: its value on an exchange, and the column of `units` that counts those due one."""
 
 
 class UnitSums(NamedTuple):
@@ -51,6 +57,14 @@ class UserSums(NamedTuple):
     tally: UnitSums
 
 
+class DelayCount(NamedTuple):
+    arm: str
+    high: bool
+    """Whether the values are in the upper half of their range."""
+    seconds: float
+    values: int
+
+
 @dataclass(frozen=True)
 class Scope:
     run: str
@@ -61,7 +75,11 @@ class Scope:
 
 
 class RunAggregates:
-    """Works in temporary tables of one connection. A unit is one user in one segment, or in none."""
+    """Works in temporary tables of one connection. A unit is one user in one segment, or in none.
+
+    Calls that name no task make one task for each final answer, and one more if the last of them led to none. That
+    counts a user's concurrent tasks rightly, with no need to know which step belongs to which.
+    """
 
     def __init__(self, db: Connection, scope: Scope) -> None:
         self._db, self._scope = db, scope
@@ -69,28 +87,33 @@ class RunAggregates:
         self.segments = list(scope.declared_segments)
         self.segments += [name for name in self._busiest_segments() if name not in self.segments]
         self._segment = _position("segment", self.segments)
-        arm = _position(f"runs[{literal(scope.run)}]", scope.arms)
+        self._arm = _position(f"runs[{literal(scope.run)}]", scope.arms)
         measured = ", ".join(
             f"count({value})::INT AS n_{name}, sum(({value})::DOUBLE) AS sum_{name}"
-            for name, (value, _) in _MEASURED.items()
+            for name, (value, _) in MEASURED_SQL.items()
         )
         # A count with a FILTER is markedly slower than one of what is not null.
         db.execute(
             f"""CREATE OR REPLACE TEMP TABLE units AS
-            SELECT user_key, {self._segment} AS segment, {arm} AS arm, min(started_at) AS entered_at,
+            SELECT user_key, {self._segment} AS segment, {self._arm} AS arm, min(started_at) AS entered_at,
                 count(*)::INT AS exchanges, count(nullif(result = 'ok', false))::INT AS ok,
-                count(nullif(final, false))::INT AS answers, (count(*) - count(task))::INT AS taskless, {measured}
+                count(nullif(final, false))::INT AS answers,
+                count(nullif(final AND task IS NULL, false))::INT AS unnamed,
+                nullif(max(if(task IS NULL, started_at, NULL)), max(if(final AND task IS NULL, started_at, NULL)))
+                    AS unfinished_at,
+                sum(started_at - {scope.started_at}) AS seconds_in, {measured}
             FROM exchanges WHERE {self._in_run} GROUP BY ALL"""
         )
         db.execute(
             f"""CREATE OR REPLACE TEMP TABLE tasks AS
             SELECT task_key, any_value(user_key) AS user_key, arg_min({self._segment}, started_at) AS segment,
-                min(started_at) AS started_at, count(*)::INT AS calls
+                any_value({self._arm}) AS arm, min(started_at) AS started_at, max(started_at) AS ended_at
             FROM exchanges WHERE {self._in_run} AND task IS NOT NULL GROUP BY task_key"""
         )
         self._user_keys, self._unit_user, self._rows = self._index()
         self._none = np.zeros(len(self._unit_user))
-        self._tasks, self._calls = self._by_unit("FROM tasks", "count(*)", "sum(calls)")
+        named = self._by_unit("FROM tasks", "count(*)")[0]
+        self._tasks = named + self._column("unnamed + (unfinished_at IS NOT NULL)::INT")
 
     def _index(self) -> tuple[NDArray[np.uint64], NDArray[np.intp], dict[Place, NDArray[np.int32]]]:
         """The users' keys in order, each unit's user, and the users of each arm and the units of each segment."""
@@ -109,6 +132,16 @@ class RunAggregates:
         """When the first user entered the run. A replica whose clock is behind cannot make that before its start."""
         first_at: float | None = scalar(self._db, "SELECT min(entered_at) FROM units")
         return None if first_at is None else max(first_at, self._scope.started_at)
+
+    @property
+    def seconds_in(self) -> float:
+        """The sum over exchanges of the time from the run's start to theirs."""
+        return float(self._column("seconds_in").sum())
+
+    def tasks(self) -> dict[Place, Column]:
+        """How many each user has, in the order of every `UserSums`."""
+        groups = self._split(UnitSums(self._tasks, self._none, self._none, self._none))
+        return {(arm, segment): tally.counts for arm, segment, tally in groups}
 
     def sizes(self) -> dict[Place, tuple[int, int]]:
         """Users and exchanges."""
@@ -142,17 +175,17 @@ class RunAggregates:
         return [_added_up(units, np.asarray(found.pop(name)), len(self._none)) for name in list(found)]
 
     def measured(self) -> Iterator[tuple[str, Iterator[UserSums]]]:
-        for name, (_, targets) in _MEASURED.items():
+        for name, (_, targets) in MEASURED_SQL.items():
             columns = map(self._column, (f"n_{name}", f"sum_{name}", targets))
             yield name, self._split(UnitSums._make((*columns, self._none)))
-        yield "calls_per_task", self._split(UnitSums(self._tasks, self._calls, self._tasks, self._none))
 
     def scores(self, versions: Mapping[str, str]) -> Iterator[tuple[str, Iterator[UserSums]]]:
         """Each scorer's metric and parts, at these versions."""
         if not versions:
             return
         self._db.execute(
-            f"""CREATE OR REPLACE TEMP TABLE scored AS SELECT user_key, {self._segment} AS segment, metric, value
+            f"""CREATE OR REPLACE TEMP TABLE scored AS
+            SELECT user_key, {self._segment} AS segment, metric, value, exchange_id, task_key, started_at
             FROM scores JOIN exchanges ON id = exchange_id WHERE {current(versions)} AND {self._in_run}"""
         )
         parts = {name for (name,) in self._db.execute("SELECT DISTINCT metric FROM scored").fetchall()}
@@ -162,35 +195,97 @@ class RunAggregates:
             )
             yield name, self._split(UnitSums(counts, sums, tried, tried - counts))
 
-    def feedback(self, name: str, metric: MetricConfig, now: float) -> Iterator[UserSums]:
-        old_enough = "true" if metric.missing is None else f"started_at <= {now - metric.window_hours * HOUR}"
+    def _values(self, name: str, metric: MetricConfig) -> str:
+        """A query for a metric's values on the run's exchanges and tasks, with when their targets began and ended."""
         mine = f"(FROM outcomes WHERE metric = {literal(name)})"
+        on_exchanges = f"FROM {mine} WHERE level = 'exchange' AND {self._in_run}"
+        if metric.per == "task":
+            # What was said of a step yields to what was said of the answer that it led to.
+            unnamed = f"FROM exchanges WHERE {self._in_run} AND task IS NULL"
+            valued = f"IN (SELECT exchange_id {on_exchanges})"
+            on_exchanges += f""" AND exchange_id NOT IN (
+                SELECT step.id FROM ({unnamed} AND result = 'ok' AND NOT final AND id {valued}) step
+                ASOF JOIN ({unnamed} AND final) answer
+                    ON step.user_key = answer.user_key AND step.started_at <= answer.started_at
+                WHERE answer.id {valued})"""
         # A task id may be used again in a later run, which must not inherit its outcome.
-        counts, sums = self._by_unit(
-            f"""SELECT user_key, {self._segment} AS segment, value FROM {mine}
-                WHERE level = 'exchange' AND {self._in_run} AND {old_enough}
-            UNION ALL SELECT tasks.user_key, tasks.segment, value FROM {mine} JOIN (FROM tasks WHERE {old_enough}) tasks
-                USING (task_key) WHERE level = 'task' AND accepted_at >= {self._scope.started_at}""",
-            "count(*)",
-            "sum(value)",
+        return f"""SELECT user_key, {self._segment} AS segment, {self._arm} AS arm, value, accepted_at, started_at,
+                started_at AS ended_at, exchange_id, NULL AS task_key {on_exchanges}
+            UNION ALL SELECT t.user_key, t.segment, arm, value, accepted_at, t.started_at, ended_at, NULL, task_key
+                FROM {mine} JOIN tasks t USING (task_key)
+                WHERE level = 'task' AND accepted_at >= {self._scope.started_at}"""
+
+    def delays(self, name: str, metric: MetricConfig) -> list[DelayCount]:
+        """How long after its target each value came, rounded up by at most 9%. The quickest come first."""
+        found = self._db.execute(
+            f"""SELECT arm, value > {sum(metric.range or RATE) / 2} AS high,
+                60 * 2 ** (ceil(8 * log2(greatest((accepted_at - ended_at) / 60, 1))) / 8) AS seconds, count(*)
+            FROM ({self._values(name, metric)}) WHERE arm >= 0 GROUP BY ALL ORDER BY seconds"""
         )
+        return [DelayCount(self._scope.arms[arm], *rest) for arm, *rest in found.fetchall()]
+
+    def feedback(self, name: str, metric: MetricConfig, now: float, ended_by: float | None) -> Iterator[UserSums]:
+        """Of the targets that had ended by then, and that are past the metric's own window."""
+        due = _due(metric, now, ended_by)
+        counts, sums = self._by_unit(f"FROM ({self._values(name, metric)}) WHERE {due}", "count(*)", "sum(value)")
         of_users = self._user_feedback(name, metric, now)
-        for group in self._split(UnitSums(counts, sums, self._targets(metric, old_enough), self._none), of_users):
+        for group in self._split(UnitSums(counts, sums, self._targets(metric, due), self._none), of_users):
             counts, sums, targets, unscored = group.tally
             if metric.missing is not None:
                 counts, sums = targets, sums + metric.missing * (targets - counts)
             yield group._replace(tally=UnitSums(counts, sums, targets, unscored))
 
-    def _targets(self, metric: MetricConfig, old_enough: str) -> Column:
+    def _targets(self, metric: MetricConfig, due: str) -> Column:
         if metric.per == "user":
             return self._none
-        if metric.missing is None:
-            return self._column("answers") if metric.per == "exchange" else self._tasks + self._column("taskless")
-        alone = f"SELECT user_key, {self._segment} AS segment FROM exchanges WHERE {self._in_run} AND {old_enough}"
-        if metric.per == "exchange":
-            return self._by_unit(f"{alone} AND final", "count(*)")[0]
-        tasks = f"SELECT user_key, segment FROM tasks WHERE {old_enough}"
-        return self._by_unit(f"{alone} AND task IS NULL UNION ALL {tasks}", "count(*)")[0]
+        targets = self._column("answers") if metric.per == "exchange" else self._tasks
+        if due == "true":
+            return targets
+        every = f"""SELECT user_key, {self._segment} AS segment, started_at, started_at AS ended_at
+            FROM exchanges WHERE {self._in_run} AND final"""
+        if metric.per == "task":
+            every += """ AND task IS NULL UNION ALL SELECT user_key, segment, started_at, ended_at FROM tasks
+                UNION ALL SELECT user_key, segment, unfinished_at, unfinished_at FROM units"""
+        return targets - self._by_unit(f"FROM ({every}) WHERE NOT ({due})", "count(*)")[0]
+
+    def scores_beside(
+        self, scorer: str, name: str, metric: MetricConfig, now: float, ended_by: float | None
+    ) -> Iterator[Iterator[UserSums]]:
+        """After `scores`: a scorer's results on the answers that have a value of this metric, and then on all."""
+        due = _due(metric, now, ended_by)
+        valued = f"FROM ({self._values(name, metric)}) WHERE {due}"
+        own = f"""(SELECT *, started_at AS ended_at, exchange_id IN (SELECT exchange_id {valued})
+                OR task_key IN (SELECT task_key {valued}) AS has_value FROM scored WHERE metric = {literal(scorer)})"""
+        with_value = ("count(if(has_value, value, NULL))", "sum(if(has_value, value, NULL))")
+        columns = self._by_unit(f"FROM {own} WHERE {due}", *with_value, "count(value)", "sum(value)")
+        for counts, sums in (columns[:2], columns[2:]):
+            yield self._split(UnitSums(counts, sums, counts, self._none))
+
+    def returning(
+        self, name: str, metric: MetricConfig | None, now: float, ended_by: float | None, after_seconds: float
+    ) -> Iterator[UserSums]:
+        """The values on what came so long after its user entered. With no `metric`, a score's, after `scores`."""
+        given = f"FROM scored WHERE metric = {literal(name)}"
+        if metric:
+            given = f"FROM ({self._values(name, metric)}) WHERE {_due(metric, now, ended_by)}"
+        counts, sums = self._by_unit(
+            f"""FROM ({given}) JOIN (SELECT user_key, min(entered_at) AS entered_at FROM units GROUP BY user_key)
+            USING (user_key) WHERE started_at >= entered_at + {after_seconds}""",
+            "count(value)",
+            "sum(value)",
+        )
+        return self._split(UnitSums(counts, sums, counts, self._none))
+
+    def history(self, earlier: str) -> Iterator[UserSums]:
+        """Each user's share of what `earlier_values` gives."""
+        found = self._db.execute(
+            f"""SELECT user_key, count(*)::DOUBLE AS count, sum(value) AS total FROM ({earlier})
+            WHERE user_key IN (SELECT user_key FROM units) GROUP BY user_key"""
+        )
+        keys, *columns = map(np.asarray, found.fetchnumpy().values())
+        users, size = np.searchsorted(self._user_keys, keys), len(self._user_keys)
+        counts, sums = (_added_up(users, column, size) for column in columns)
+        return self._split(UnitSums(*[self._none] * 4), UnitSums(counts, sums, counts, np.zeros(size)))
 
     def _user_feedback(self, name: str, metric: MetricConfig, now: float) -> UnitSums | None:
         """By user: the last word on each as a whole, from their entry until the run closed.
@@ -235,6 +330,25 @@ class RunAggregates:
         query = f"""SELECT count(*) FROM outcomes WHERE metric = ? AND value NOT BETWEEN 0 AND 1
             AND {self._in_run} AND accepted_at >= {self._scope.started_at}"""
         return not scalar(self._db, query, [name])
+
+
+def _due(metric: MetricConfig, now: float, ended_by: float | None) -> str:
+    """SQL for whether a target is old enough to count."""
+    conditions = [] if metric.missing is None else [f"started_at <= {now - metric.window_hours * HOUR}"]
+    return " AND ".join(conditions + ([] if ended_by is None else [f"ended_at <= {ended_by}"])) or "true"
+
+
+def earlier_values(metric: str, versions: Mapping[str, str] | None, since: float, until: float) -> str:
+    """A query for each `user_key` and `value` of a metric in this time. `versions` is None for feedback."""
+    then = f"metric = {literal(metric)} AND value IS NOT NULL AND started_at >= {since} AND started_at < {until}"
+    if versions is None:
+        return f"SELECT user_key, value FROM outcomes WHERE {then} AND accepted_at < {until}"
+    return f"SELECT user_key, value FROM scores JOIN exchanges ON id = exchange_id WHERE {then} AND {current(versions)}"
+
+
+def mean_value(db: Connection, values: str) -> float | None:
+    mean: float | None = scalar(db, f"SELECT avg(value) FROM ({values})")
+    return mean
 
 
 def outside(db: Connection, experiment: str, scope: Scope) -> dict[str, int]:

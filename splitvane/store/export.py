@@ -8,7 +8,9 @@ from typing import Literal
 
 import msgspec
 
+from splitvane.analysis.metrics import MEASURED
 from splitvane.store import texts
+from splitvane.store.aggregates import MEASURED_SQL
 from splitvane.store.database import Connection, as_table, column_types, literal, scalar
 from splitvane.transcript import unpack
 
@@ -47,9 +49,10 @@ def _query(
     context = _context(experiment)
     match subject:
         case "exchanges":
+            rates = ", ".join(f"{MEASURED_SQL[name][0]} AS {name}" for name, each in MEASURED.items() if each.bounds)
             return f"""SELECT id, {_time("started_at")} AS time, {context}, e.* EXCLUDE (
                 id, started_at, user_id, task, segment, arms, runs, versions, draw, had_transcript, user_key, task_key,
-                revision {", run" if experiment else ""}) FROM {exchanges} e"""
+                revision {", run" if experiment else ""}), {rates} FROM {exchanges} e"""
         case "scores":
             return f"""SELECT exchange_id, {_time("started_at")} AS time, {context},
                 metric, value, reason AS unscored, severity, scorer, version

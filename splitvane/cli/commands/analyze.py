@@ -13,12 +13,30 @@ from splitvane.analysis.abtest.design import ALPHA as DEFAULT_ALPHA
 from splitvane.analysis.abtest.design import MDE
 from splitvane.analysis.abtest.estimates import RHO
 from splitvane.analysis.abtest.rows import compare
+from splitvane.analysis.metrics import Metric, built_in_column
 from splitvane.analysis.report import Report
-from splitvane.cli.options import ALPHA, POSITIVE, SHARE, dates_option, json_option, read_range
+from splitvane.cli.options import ALPHA, POSITIVE, SHARE, Number, dates_option, json_option, read_range
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
 from splitvane.errors import UserError
 from splitvane.tables.table import read_table, without_gap_marks
 from splitvane.tables.times import DateOrder
+
+_EXPORT_COLUMNS = ("task", "final", "result", "finish_reason")
+"""A table with all of these is an export of exchanges, whose rows are the calls of tasks."""
+
+
+def _definitions(path: Path | None, names: Sequence[str]) -> dict[str, Metric]:
+    """The config's, for the columns that are named as its feedback metrics and scores."""
+    if path is None and not Path("splitvane.toml").exists():
+        return {}
+    # On demand, as most tables are analysed with no config.
+    from splitvane.config.loading import load
+    from splitvane.config.scorers import scorer_of
+    from splitvane.hub.reporting.summaries import metric_of
+
+    config = load(path or Path("splitvane.toml"))
+    declared = (name for name in names if name in config.metrics or scorer_of(name, config.scorers))
+    return {name: metric_of(config, name) for name in declared}
 
 
 def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, Sequence[str]], dict[str, Any]]:
@@ -40,6 +58,10 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
 )
 @click.option("--control", required=True, metavar="NAME", help="The arm that the others are compared with.")
 @click.option("--time", metavar="COL", help="Replay continual looks in this order. Without it, there is one look.")
+@click.option("--reported", metavar="COL", help="When the goal's value arrived. --time is then that of the exchange.")
+@click.option("--task", metavar="COL", help="The column that names the task, where a task has several rows.")
+@click.option("--history", multiple=True, metavar="COL", help="A user's level before the run, to reduce variance.")
+@click.option("--score", "scores", multiple=True, metavar="COL", help="A score of every answer, to reduce variance.")
 @click.option(
     "--mde",
     type=POSITIVE,
@@ -73,6 +95,7 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
     metavar="COL=MARGIN",
     help="A metric that must not suffer, and the loss that is tolerated.",
 )
+@click.option("--harm-only", multiple=True, metavar="COL", help="A guardrail that blocks only on proven harm.")
 @click.option("--segment", metavar="COL", help="The column that names the kind of traffic.")
 @click.option(
     "--declare",
@@ -84,6 +107,15 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
 @click.option("--segment-margin", type=POSITIVE, default=MDE, show_default=True, help="The loss tolerated there.")
 @click.option("--alpha", type=ALPHA, default=DEFAULT_ALPHA, show_default=True, help="The chance of a false result.")
 @click.option("--rho", type=SHARE, default=RHO, show_default=True, help="0 weighs rows alike, and 1 users.")
+@click.option("--min-days", type=Number(0, 3650), default=0, help="With --time, no ship comes sooner.")
+@click.option(
+    "-c",
+    "--config",
+    "config_path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Read columns as this config defines the metrics of their names.  [default: splitvane.toml, if it is there]",
+)
 @dates_option
 @segments_option
 @markdown_option
@@ -95,6 +127,11 @@ def analyze(
     metrics: tuple[str, ...],
     control: str,
     time: str | None,
+    reported: str | None,
+    task: str | None,
+    history: tuple[str, ...],
+    scores: tuple[str, ...],
+    config_path: Path | None,
     experiment: str | None,
     segment: str | None,
     weights: dict[str, float],
@@ -105,9 +142,22 @@ def analyze(
     **settings: Any,
 ) -> None:
     """Report on FILE: a CSV, TSV, JSON Lines or Parquet table with a row for each observation."""
-    names = list(dict.fromkeys([*metrics, *settings["guardrails"]]))
-    table = read_table(file, [arm, *names, *filter(None, (user, time, experiment, segment))])
-    values = {name: table.values(name) for name in names}
+    names = list(dict.fromkeys([*metrics, *settings["guardrails"], *settings["harm_only"]]))
+    if reported and not time:
+        raise click.UsageError("--reported needs --time, for the time of each exchange.")
+    columns = [arm, *names, *history, *scores, *filter(None, (user, time, reported, task, experiment, segment))]
+    table = read_table(file, columns, [name for name in _EXPORT_COLUMNS if name not in columns])
+    values = {name: table.values(name) for name in (*names, *history, *scores)}
+    tasks, finals = table.ids(task) if task else None, None
+    if all(name in table for name in _EXPORT_COLUMNS):
+        tasks, finals = tasks or table.ids("task"), table.values("final")
+        # A call that failed and reported no usage is not one whose cost is unknown.
+        failed = np.array(table.labels("result")) != "ok"
+        for name in names:
+            if (metric := built_in_column(name)) and metric.summed_over_calls:
+                values[name][failed] = np.nan_to_num(values[name][failed])
+    definitions = _definitions(config_path, names)
+    arrivals = table.times(reported, dates) if reported else None
     if np.isnan(values[names[0]]).all():
         raise UserError(f'{file}: the column "{names[0]}" has no values. Name another with --metric.')
     times = table.times(time, dates) if time else None
@@ -141,11 +191,17 @@ def analyze(
             result = compare(
                 [users[row] for row in rows],
                 own_arms,
-                {metric: column[rows] for metric, column in values.items()},
+                {each: values[each][rows] for each in names},
                 control=control,
                 time=None if times is None else times[rows],
                 segment=segments and [segments[row] for row in rows],
                 weights=planned,
+                definitions=definitions,
+                reported=None if arrivals is None else arrivals[rows],
+                task=tasks and [tasks[row] for row in rows],
+                final=None if finals is None else finals[rows],
+                history={each: values[each][rows] for each in history},
+                scores={each: values[each][rows] for each in scores},
                 **settings,
             )
         except UserError as error:

@@ -108,17 +108,19 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
             yield Line(result.arms[arm].reason)
     if live and (causes := [f"{n:,} {cause.replace('_', ' ')}" for cause, n in result.outside.items() if n]):
         yield Line(f"Exchanges in no comparison: {', '.join(causes)}.")
+    yield from map(Line, wording.counting_notes(result))
     yield from (Line(warning, "warning") for warning in result.warnings)
     if outlook := " ".join(_outlook(result)):
         yield Line(outlook)
+    yield from (Line(sentence, "item") for sentence in wording.plan(result))
     yield Line(result.reason, result.verdict)
 
 
 def _outlook(result: ExperimentResult) -> Iterator[str]:
     if result.progress is not None and result.progress < 1:
         yield f"Progress: {math.floor(100 * result.progress)}% of the data needed."
-    if result.expected_at:
-        yield f"At the present pace, expect a verdict by {wording.moment(result.expected_at)}."
+    if result.forecast:
+        yield f"At the present pace, expect a verdict {wording.dates(result.forecast)}."
 
 
 def _standing(result: ExperimentResult, live: bool) -> str:
@@ -147,8 +149,9 @@ def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> 
                 yield _compared(result, title, metric, base[name], other[name])
                 yield from _details(result, metric, base[name], other[name])
 
+    costs = [GridRow((title, *cells)) for title, cells in wording.costs([control, challenger]).items()]
     sizes = [_counts("users", control.users, challenger.users), _counts(unit, control.exchanges, challenger.exchanges)]
-    yield Grid(("", *columns), [*sizes, *all_rows(control.metrics, challenger.metrics)])
+    yield Grid(("", *columns), [*sizes, *all_rows(control.metrics, challenger.metrics), *costs])
 
     goal, goal_rows = result.metrics[result.goal], []
     for name, other in challenger.segments.items():
@@ -204,6 +207,8 @@ def _details(result: ExperimentResult, metric: Metric, *arms: MetricResult) -> I
                 "thumbs down", (wording.percent(None if arm.raw_mean is None else 1 - arm.raw_mean) for arm in arms)
             )
         yield row("vote rate" if voted else "coverage", (wording.percent(arm.coverage) for arm in arms))
+    if metric.name != "calls_per_task" and any(arm.per_call not in (None, arm.raw_mean) for arm in arms):
+        yield row("per call", (wording.value(metric, arm.per_call) for arm in arms))
     if any(arm.unscored for arm in arms) and not metric.parent:
         yield row("unscored", (f"{arm.unscored:,} of {arm.unscored + arm.count:,}" for arm in arms))
     if (p_value := arms[-1].p_value) is not None:
@@ -214,4 +219,5 @@ def _gate(result: ExperimentResult, gate: Gate) -> str:
     metric = result.metrics.get(gate.metric, Metric(gate.metric))
     subject = f"Guardrail on {wording.label(gate.metric)}" if gate.segment is None else f"Segment {gate.segment}"
     margin = f", with a margin of {wording.magnitude(metric, gate.margin)}" if gate.margin else ""
-    return f"{subject}{margin}: {_GATES[gate.status]}."
+    status = "no harm proven" if gate.harm_only and gate.status == "pending" else _GATES[gate.status]
+    return f"{subject}{margin}: {status}."

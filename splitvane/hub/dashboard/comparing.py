@@ -110,4 +110,6 @@ def _reading(movement: Movement | None, own: MetricResult, gate: Gate | None) ->
         return RowStatus("equal so far")
     if own.interval is None or (gate and gate.status == "too_little_data"):
         return RowStatus("too little data")
+    if gate and gate.harm_only:
+        return RowStatus("no harm proven")
     return RowStatus("not yet cleared", "warn", "clock") if gate else RowStatus("no clear change")

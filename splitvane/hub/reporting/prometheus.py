@@ -31,9 +31,17 @@ SERIES = {
     "experiment_state": ("experiment state", "1 for the experiment's state."),
     "experiment_verdict": ("experiment verdict", "1 for the experiment's verdict."),
     "experiment_progress": ("experiment", "The share of the planned information that the run has gathered."),
+    "experiment_expected_timestamp_seconds": (
+        "experiment bound",
+        "When a verdict is due: earliest, likely and latest.",
+    ),
+    "experiment_wait_seconds": ("experiment metric", "How old a task must be to count, where outcomes come late."),
     "experiment_traffic": ("experiment", "The share of users enrolled."),
     "experiment_ratio_flagged": ("experiment", "1 when users are not split as planned."),
     "arm_users": (_ARM, "Users in the current run."),
+    "arm_cost_per_success_usd": (_ARM, "The cost of a successful task."),
+    "arm_monthly_cost_usd": (_ARM, "The bill for 30 days, with all matching traffic in this arm."),
+    "metric_per_call": (_ARM_METRIC, "The mean over calls, of a metric that is counted per task."),
     "metric_observations": (_ARM_METRIC, "Values in the current run."),
     "metric_coverage": (_ARM_METRIC, "The share of targets that have a value."),
     "metric_mean": (_ARM_METRIC, "The per-user mean in the current run."),
@@ -129,6 +137,11 @@ def _experiments(scrape: _Scrape, report: Report) -> None:
         scrape.one_of("experiment_state", get_args(State), result.state, name)
         scrape.one_of("experiment_verdict", get_args(Verdict), result.verdict, name)
         scrape.add("experiment_progress", result.progress, name)
+        if due := result.forecast:
+            for bound, moment in {"earliest": due.earliest, "likely": due.expected_at, "latest": due.latest}.items():
+                scrape.add("experiment_expected_timestamp_seconds", moment.timestamp() if moment else None, name, bound)
+        for metric, seconds in result.waits.items():
+            scrape.add("experiment_wait_seconds", seconds, name, metric)
         scrape.add("experiment_traffic", result.traffic, name)
         scrape.add("experiment_ratio_flagged", result.ratio_flagged, name)
         for arm_name, arm in result.arms.items():
@@ -137,10 +150,13 @@ def _experiments(scrape: _Scrape, report: Report) -> None:
 
 def _arm(scrape: _Scrape, arm: ArmResult, *labels: str) -> None:
     scrape.add("arm_users", arm.users, *labels)
+    scrape.add("arm_cost_per_success_usd", arm.cost_per_success_usd, *labels)
+    scrape.add("arm_monthly_cost_usd", arm.monthly_cost_usd, *labels)
     for name, metric in arm.metrics.items():
         scrape.add("metric_observations", metric.count, *labels, name)
         scrape.add("metric_coverage", metric.coverage, *labels, name)
         scrape.add("metric_mean", metric.mean, *labels, name)
+        scrape.add("metric_per_call", metric.per_call, *labels, name)
         scrape.add("metric_difference", metric.difference, *labels, name)
         for bound, end in zip(("lower", "upper"), metric.interval or (), strict=False):
             scrape.add("metric_difference_bound", end, *labels, name, bound)

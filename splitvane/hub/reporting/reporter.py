@@ -132,8 +132,9 @@ class Reporter:
         if key not in self._runs:
             self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", RunMemory, RunMemory()))
         run = self._runs[key]
-        # Time alone changes a tally only by bringing targets past their window.
+        # Time alone changes a tally only by bringing targets past their window, or the wait for late outcomes.
         windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
+        windowed |= any(arrival.late for arrival in run.data.arrivals.values())
         if (as_of := (self._revision, config, run_state.closed_at, windowed and now // 10)) != run.data_as_of:
             run.data, run.data_as_of = await store.read(summarise_run, config, run_state, now), as_of
         result, memory = _decide(config, run_state, run.data, run.memory, now)

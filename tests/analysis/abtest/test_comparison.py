@@ -51,9 +51,9 @@ def test_the_goals_interval_follows_the_boundary_through_its_three_stages():
         return goal.interval[1] / goal.std_error, 0.03**2 / goal.std_error**2, memory, result.verdict
 
     early, information, memory, verdict = boundary(1000, None)
-    assert (early, verdict) == (pytest.approx(2.432 * (information / 10.2035) ** -0.25, rel=1e-3), "keep_running")
+    assert (early, verdict) == (pytest.approx(2.484 * (information / 10.2035) ** -0.25, rel=1e-3), "keep_running")
     closing, _, memory, verdict = boundary(4000, memory)
-    assert (closing, verdict) == (pytest.approx(2.432, rel=1e-3), "no_difference")
+    assert (closing, verdict) == (pytest.approx(2.484, rel=1e-3), "no_difference")
     late, u, _, verdict = boundary(4000, memory)
     assert late == pytest.approx(math.sqrt((1 + 1 / u) * (math.log(1 + u) - 2 * math.log(0.005))))
     assert verdict == "no_difference"
@@ -66,14 +66,14 @@ def test_a_win_at_the_closing_look_outlasts_the_wider_boundary_after_it():
 
     result, after = look(*arms, mde=0.04, memory=stored, now=2 * DAY)
 
-    assert (result.verdict, result.arms["b"].crossed_at.timestamp(), after) == ("ship", DAY, memory)
+    assert (result.verdict, result.arms["b"].crossed_at.timestamp(), after.arms) == ("ship", DAY, memory.arms)
     assert 0 < goal_of(result).interval[0] < goal_of(result).difference
 
 
 @pytest.mark.parametrize(
     ("later", "verdict"),
     [
-        (arm(3000, thumbs=0.71), "ship"),
+        (arm(3000, thumbs=0.8), "ship"),
         (arm(3000, thumbs=0.85, errors=0.2), "roll_back"),
         (arm(3000, thumbs=0.5), "roll_back"),
         (arm(2000, thumbs=0.85), "invalid"),

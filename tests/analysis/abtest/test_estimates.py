@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
+from benchmarks.verdicts_cumulative import accumulate
 from splitvane.analysis import compare
 from splitvane.analysis.abtest.boundaries import has_sample_ratio_mismatch
-from splitvane.analysis.abtest.cumulative import accumulate
 from splitvane.analysis.abtest.estimates import summarise
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from benchmarks import verdicts
 from splitvane.analysis import size
-from splitvane.analysis.abtest.bias_checks import coverage_gaps
+from splitvane.analysis.abtest.bias_checks import coverage_gap
 from splitvane.analysis.abtest.comparison import look
 from splitvane.analysis.abtest.design import ArmMemory
 from splitvane.analysis.abtest.estimates import summarise
@@ -70,8 +70,8 @@ def test_harm_equal_to_the_margin_is_seldom_cleared_at_any_look():
     def ever_cleared():
         errors = np.cumsum(rng.random(sizes[-1]) < 0.02)
         challengers = (arms.arm(users, errors=float(errors[users - 1] / users)) for users in sizes)
-        looks = (look(design, *pair, ArmMemory(), 0) for pair in zip(controls, challengers, strict=True))
-        return any(gate.status == "cleared" for _, (gate,) in looks)
+        looks = (look(design, "b", *pair, ArmMemory(), 0) for pair in zip(controls, challengers, strict=True))
+        return any(each.gates[0].status == "cleared" for each in looks)
 
     assert sum(ever_cleared() for _ in range(runs)) <= stats.binom.ppf(0.99, runs, 0.05)
 
@@ -86,7 +86,7 @@ def test_users_who_vote_at_very_different_rates_are_seldom_taken_for_uneven_cove
             yield arms.arm(users, thumbs=summarise(votes[:users], votes[:users], requests[:users]))
 
     flagged = [
-        any(coverage_gaps(design, *pair) for pair in zip(growing_arm(), growing_arm(), strict=True))
+        any(coverage_gap(design, "thumbs", *pair).proven for pair in zip(growing_arm(), growing_arm(), strict=True))
         for _ in range(runs)
     ]
 

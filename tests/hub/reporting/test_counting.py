@@ -1,11 +1,13 @@
 """The live report against a naive reading of the rules for feedback, on random histories."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import pytest
 
+from splitvane.analysis.abtest import arrival
 from splitvane.clock import HOUR
 from splitvane.records import Exchange
 from tests.support.hub import local_hub
@@ -39,6 +41,11 @@ def config(edits):
 
 def mean(values):
     return sum(values) / len(values)
+
+
+def unfinished(unnamed):
+    """A user's last call in each segment, where it led to no answer."""
+    return [each for each in {each.segment: each for each in unnamed}.values() if not each.final]
 
 
 @dataclass
@@ -84,6 +91,12 @@ class Oracle:
                 users[each.user_id].append(each)
         return users
 
+    def yields(self, step, unnamed, standing):
+        """Whether it is a tool-calling step whose final answer has a value of its own."""
+        answer = next((each for each in unnamed if each.final and each.started_at >= step.started_at), None)
+        is_step = not step.task and step.result == "ok" and not step.final
+        return is_step and answer and ("exchange", answer.id) in standing
+
     def metric(self, metric, run, arm, segment):
         """The count, users, raw mean, mean and coverage."""
         (per, missing), standing = METRICS[metric], self.standing(metric, run)
@@ -95,7 +108,12 @@ class Oracle:
             first_of_task = {each.task: each for each in reversed(theirs) if each.task}
             tasks = [task for task, first in first_of_task.items() if first in due]
             user_due = theirs[0].started_at <= (run.closed_at or self.now) - window
-            said = [standing.get(("exchange", each.id)) for each in due]
+            unnamed = [each for each in theirs if not each.task]
+            said = [
+                standing.get(("exchange", each.id))
+                for each in due
+                if per != "task" or not self.yields(each, unnamed, standing)
+            ]
             said += [
                 s for task in tasks if (s := standing.get(("task", user, task))) and s.accepted_at >= run.started_at
             ]
@@ -104,7 +122,7 @@ class Oracle:
             values = [each.value for each in said if each]
             targets = {
                 "exchange": sum(each.final for each in due),
-                "task": len(tasks) + sum(not each.task for each in due),
+                "task": len(tasks) + sum(each.final or each in unfinished(unnamed) for each in due if not each.task),
                 "user": user_due,
             }[per]
             possible += max(targets, len(values))
@@ -197,7 +215,8 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_the_report_counts_what_the_rules_say(tmp_path, seed):
+async def test_the_report_counts_what_the_rules_say(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr(arrival, "PROMPT_SECONDS", math.inf)
     edits = {"tone": 0, "one": 0}
     async with local_hub(tmp_path, config(edits)) as local:
         history = History(local, seed, edits)
@@ -225,7 +244,7 @@ def check(oracle, run, arm, segment, group):
         assert (got.count, got.users, got.raw_mean, got.mean, got.coverage) == expected, (name, arm, segment)
     measured = {
         "errors": [each.result == "upstream_error" for each in theirs],
-        "output_tokens": [each.output_tokens for each in theirs if each.output_tokens is not None],
+        "gave_up_waiting": [each.result == "cancelled" for each in theirs],
     }
     for name, values in measured.items():
         got = group.metrics[name]

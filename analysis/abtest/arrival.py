@@ -1,0 +1,57 @@
+"""How long outcomes take to arrive, learnt from those that have, so that arms are compared at like ages.
+
+An arm whose successes are reported later looks worse for as long as young tasks count. So only tasks that are older
+than the slowest 99th-percentile delay do, over every arm, and over high and low values apart.
+"""
+
+from collections.abc import Collection, Mapping
+
+import msgspec
+import numpy as np
+
+from splitvane.analysis.abtest.estimates import Floats
+
+PROMPT_SECONDS = 300
+"""A delay up to this long is taken for none."""
+_QUANTILE = 0.99
+_MIN_REPORTS = 10
+# No delay can be seen that is longer than the run, so one is trusted only once the run is this many times as long; and
+# longer still while an arm has next to no values of a kind that come late in another.
+_AGE_PER_WAIT = 1.5
+_AGE_PER_UNSEEN_WAIT = 4
+
+Delays = tuple[Floats, Floats]
+"""Delays in seconds, in ascending order, and how many values came after each."""
+
+
+class Arrival(msgspec.Struct, frozen=True):
+    wait_seconds: float = 0.0
+    """How old a target must be to count."""
+    known: bool = True
+    """Otherwise values are still coming for the run's oldest targets. All are then shown, and decide nothing."""
+
+    @property
+    def late(self) -> bool:
+        return bool(self.wait_seconds) or not self.known
+
+
+def learn_arrival(delays: Mapping[tuple[str, bool], Delays], arms: Collection[str], age_seconds: float) -> Arrival:
+    """`delays` is by arm, and by whether the value is in the upper half of its range."""
+    waits = {group: _wait(*each) for group, each in delays.items() if each[1].sum() >= _MIN_REPORTS}
+    late = {group: wait for group, wait in waits.items() if wait > PROMPT_SECONDS}
+    for (_, high), wait in late.items():
+        seen_in_all = all((arm, high) in waits for arm in arms)
+        if age_seconds < wait * (_AGE_PER_WAIT if seen_in_all else _AGE_PER_UNSEEN_WAIT):
+            return Arrival(known=False)
+    return Arrival(max(late.values(), default=0.0))
+
+
+def run_age(now: float, first_at: float, mean_at: float) -> float:
+    """For `learn_arrival`. After a ramp most targets are far younger than the run, and it is they that count."""
+    return min(now - first_at, 2 * (now - mean_at))
+
+
+def _wait(delays: Floats, counts: Floats) -> float:
+    # Two stragglers say nothing about an arm.
+    seen = np.cumsum(counts)
+    return float(delays[np.searchsorted(seen, min(_QUANTILE * seen[-1], seen[-1] - 2))])
