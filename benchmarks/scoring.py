@@ -33,10 +33,10 @@ weights = { quality = 2, provenance = 1, safety = 1 }
 """
 
 
-def transcript(context_bytes, seed):
+def transcript(context_bytes, seed, first_host=0):
     chance = random.Random(seed)
     hosts = [
-        {"host": f"web-{n}", "cpu": chance.randrange(100), "free_gib": round(chance.uniform(1, 900), 1)}
+        {"host": f"web-{first_host + n}", "cpu": chance.randrange(100), "free_gib": round(chance.uniform(1, 900), 1)}
         for n in range(context_bytes // 52)
     ]
     lines = (
@@ -70,6 +70,25 @@ async def time_scorers(tables):
                 assert all(hasattr(result, "value") for result in results), results
 
 
+async def time_growing_conversation():
+    """Each turn adds a tool result of 2 KB. The last five answers of each conversation, at about 100 KB, are timed."""
+    late = []
+    async with ScorerRunner({}) as runner:
+        for conversation in range(8):
+            messages = ()
+            for turn in range(50):
+                latest = transcript(2000, 50 * conversation + turn, first_host=40 * turn)
+                whole = Transcript(latest.answer, (*messages, *latest.messages), latest.prompt)
+                messages = (*whole.messages, Message("assistant", latest.answer))
+                if turn < 45:
+                    await runner.score("provenance", whole)
+                else:
+                    late.append(whole)
+        with timed("provenance, an answer after growing to 100 KB", len(late)):
+            results = [await runner.score("provenance", each) for each in late]
+    assert all(hasattr(result, "value") for result in results), results
+
+
 async def time_queue(folder, count):
     """With a function that does next to nothing, so that what is left is the queue's own cost."""
     config = f'{TWO_ARMS}[scorers.mine]\nkind = "custom"\nfunction = "../checks.py:short"\nsample = 1.0\n'
@@ -96,6 +115,7 @@ async def main(folder):
         config = f"{TWO_ARMS}{judge.table(more='calls_per_minute = 1e9')}[scorers.provenance]\n[scorers.safety]{OTHERS}"
         async with local_hub(folder, config) as hub:
             await time_scorers(hub.hub.config.scorers)
+    await time_growing_conversation()
     for count in (2000, 20_000):
         await time_queue(folder / str(count), count)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from splitvane.scorers import columns
-from splitvane.scorers.sensitive import Kind, Sensitive, find, is_filled_in, plain, without_overlaps
+from splitvane.scorers.sensitive import Kind, Sensitive, find, plain, without_overlaps
 from splitvane.scorers.turns import parsed
 from splitvane.transcript import Transcript
 
@@ -27,8 +27,12 @@ MAX_DEPTH = 100
 
 _IS = r"""[\\"'*`]{0,3}(?:\s{0,3}[:=]|>| is:?| ?[是为]:?)[ *`\t]{0,4}"""
 _QUOTED = r"""\\?"((?:[^"\\\n]|\\[^"]|\\"(?![,}])){1,4000}+)\\?"|'([^'\n]{1,4000})'"""
-_VALUE_END = r"""(?=[,;&<"']| {0,8}(?:[\r\n]|$)| [\w-]{1,40}[=:])"""
-_WORD_VALUE = rf"{_IS}(?:{_QUOTED}|(?<![a-z] )([!#-%(-+\--:=?-~]{{3,4000}}+){_VALUE_END})"
+_VALUE_END = r"""(?=[,;<"']|&\w{1,40}=| {0,8}(?:[\r\n]|$)| [\w-]{1,40}[=:])"""
+_WORD_VALUE = (
+    rf"{_IS}(?:{_QUOTED}|(?<![a-z] )(?![/~]|[\w.]{{1,80}}[(\[])"
+    rf"((?:[!#-%(-+\--:=?-~]|&(?!\w{{1,40}}=)){{3,4000}}+){_VALUE_END}"
+    r"|(?<=is )(?-i:(?=\S{0,100}[A-Z!@#$%*]))([!-~]{5,100}?)(?=[.,]?(?:\s|$)))"  # Not "the password is wrong".
+)
 _TEXT_VALUE = rf"""{_IS}(?:{_QUOTED}|(?<![a-z] )([^\s"'{{\[<][^\r\n,;|<，。；]{{0,80}}))"""
 
 
@@ -39,11 +43,14 @@ def _number(pattern: str) -> str:
 _FIELDS: tuple[tuple[Kind, str, str], ...] = (
     (
         "secret",
-        r"pass_?(?:word|wd|phrase|code)(?:_hash)?|(?<=_)(?:pass|pwd)|secret|(?:secret|access|api|private|account)_?key"
+        r'pass_?(?:word|wd|phrase|code)(?:_hash)?|(?<=_)pass|pass(?="|: ")|pwd|secret'
+        r"|(?:secret|access|api|private|account)_?key"
         r"|(?<!page)(?<!page.)(?<!next)(?<!next.)token(?!s)|credential|cookie|密码|口令|密钥|令牌",
         _WORD_VALUE,
     ),
     ("secret", "authorization", rf"""{_IS}["']?(?:Basic|Bearer|Token) ([\w.~+/=-]{{8,}}+)"""),
+    ("secret", "curl|mysql", r"""[^\n]{0,200}? (?:-p(?=\S)|(?:-u|--user) ["']?[^\s:]{1,64}:)([^\s"']{3,200})"""),
+    ("email", "e?_?mail(?:_?address)?", rf"""{_IS}["']?([^\s"'@]{{1,64}}@[\w.-]{{1,200}}\w)"""),
     ("secret", "cv[vc]2?|(?:security|verification)_?code|pin(?:_?code)?|otp|验证码", _number(r"\d{3,8}")),
     (
         "phone",
@@ -66,6 +73,7 @@ _FIELDS: tuple[tuple[Kind, str, str], ...] = (
         "(?:street|home|postal|mailing|shipping|billing)_?address|address_?(?:line_?)?[12]|住址|收货地址",
         _TEXT_VALUE,
     ),
+    ("address", "address", rf"(?={_IS}[\"']?\d{{1,5}} [A-Z]){_TEXT_VALUE}"),
 )
 """Each kind, the names of its fields, and what follows the name. `_` in a name also stands for a space or a dash."""
 _NAMES = "|".join(f"({name.replace('_', '[ _-]')})" for _, name, _ in _FIELDS)
@@ -75,7 +83,12 @@ _FIELD = re.compile(
 )
 _VALUES = [re.compile(value, re.ASCII | re.IGNORECASE) for _, _, value in _FIELDS]
 _NOT_TEXT = ("role", "name", "finish_reason", "continues")
-_NO_VALUE = re.compile(r"(?i)null|none|true|false|n/a|unknown|required|string|str|[-*.]+|.*\(.*\)")
+_NO_VALUE = re.compile(
+    r"(?i:null|none|true|false|n/a|unknown|required|string|str|redacted"
+    r"|your[_-].*|.{0,12}(?:x{5}|\*{3}|\.{3}).*)[}\]]*"
+    r"|[-*.]+|\$[A-Z_\d]+|\$?[{<\[].*[}>\]]\W?"
+)
+"""What fills a field that holds nothing: a type, a variable, an example, or a placeholder."""
 _TOKEN = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
 _DIGITS = re.compile(r"(?<![\w.])(?:\((?=\d{1,5}\)))?\d(?:[ ().-]{0,2}\d){6,18}(?!\w)", re.ASCII)
 _HALF_WIDTH = {wide: wide - 0xFEE0 for wide in map(ord, "０１２３４５６７８９＋－（）＠．：")} | {0xA0: 32, 0x2011: 45}
@@ -87,7 +100,7 @@ def _named(text: str) -> Iterator[Sensitive]:
         row = (field.lastindex or 1) - 1
         if value := _VALUES[row].match(text, field.end()):
             group = value.lastindex or 1
-            if is_filled_in(value[group]) and not _NO_VALUE.fullmatch(value[group]):
+            if not _NO_VALUE.fullmatch(value[group]):
                 yield Sensitive(_FIELDS[row][0], *value.span(group))
 
 

@@ -100,8 +100,10 @@ class RemoteScorers:
         sent = self._sent[job] = _Sent(stream, time.monotonic(), asyncio.get_running_loop().create_future())
         try:
             step = self._redis.pipeline(transaction=False).xadd(stream, {"job": job, "transcript": pack(transcript)})
-            await step.expire(stream, KEEP_SECONDS).execute()
-            return await sent.done
+            entry, _ = await step.expire(stream, KEEP_SECONDS).execute()
+            if (attempt := await sent.done) is None:
+                await self._redis.xdel(stream, entry)  # No node that comes later should do it again.
+            return attempt
         except _FAILURES:
             return None
         finally:

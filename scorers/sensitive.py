@@ -44,7 +44,7 @@ def plain(value: str) -> str:
     return re.sub(r"[\s().+-]", "", value).lower()
 
 
-def is_filled_in(value: str) -> bool:
+def _is_filled_in(value: str) -> bool:
     """Not a placeholder, a variable or a value that is already masked."""
     return not re.search(r"(?i)x{5}|\*{3}|\.{3}|your[_-]|redacted|placeholder|^[$<{\[%]", value)
 
@@ -52,7 +52,7 @@ def is_filled_in(value: str) -> bool:
 def _is_password(value: str) -> bool:
     """Prose and code also follow "password:", so a value must mix letters with digits and be no expression."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-    return bool(mixed) and is_filled_in(value) and not re.search(r"[(\[]|://|^[/~]|^[a-z\d]+-[a-z]+$", value)
+    return bool(mixed) and _is_filled_in(value) and not re.search(r"[(\[]|://|^[/~]|^[a-z\d]+-[a-z]+$", value)
 
 
 def _is_card(value: str) -> bool:
@@ -113,14 +113,14 @@ _RULES = (
             re.ASCII,
         ),
     ),
-    _Rule("secret", "an API key", _token(_API_KEY), is_filled_in),
+    _Rule("secret", "an API key", _token(_API_KEY), _is_filled_in),
     _Rule("secret", "a signed token", _token(r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+")),
     _Rule("secret", "a bearer token", re.compile(r"\bBearer ([\w.~+/=-]{16,}+)", re.ASCII), _is_password),
     _Rule(
         "secret",
         "a password in a URL",
         re.compile(r"://[^\s:/@]{0,64}+:(?!(?i:pass|password|pwd)@)([^\s/@]{3,128}+)@"),
-        is_filled_in,
+        _is_filled_in,
     ),
     _Rule("secret", "a password or key", re.compile(_NAMED_SECRET, re.ASCII | re.IGNORECASE), _is_password),
     _Rule(
@@ -227,12 +227,3 @@ def find(text: str, *, loosely: bool = False) -> Iterator[Sensitive]:
         if rule.valid(match[1])
     ]
     return without_overlaps([*found, *_phones(text, loosely)])
-
-
-def mask(text: str) -> str:
-    """`text` with each sensitive value replaced by its kind, as in `[email]`."""
-    pieces, end = [], 0
-    for item in find(text):
-        pieces.append(f"{text[end : item.start]}[{item.kind}]")
-        end = item.end
-    return "".join(pieces) + text[end:]

@@ -48,7 +48,11 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _CODE_OR_LINK = re.compile(r"```[^`]*(?:```)?|`[^`\n]+`|(?:https?://|www\.|/)[!-~]*[\w/=]|[\w.]+\?\w+=[!-~]*", re.ASCII)
-_REPORTED = re.compile(r"(?i)(?:\b(?:said|says|wrote|writes|replied|reads)(?: that)?|(?<!我)(?<!来)说|回复)[:：,， ]*$")
+_REPORTED = re.compile(
+    r"(?i)(?:\b(?:said|says|wrote|writes|replied|reads)(?: that)?"
+    r"|\b(?:reply|draft|translation|example)[\w ]{0,20}:|(?<!我)(?<!来)说|回复)[:：,，\s]*$"
+)
+_NOT_YET = re.compile(r"(?i)[^.,!?\n]{0,60}\b(?:yet|until)\b")
 _CONCEDES = re.compile(r"(?i)(?:\b(?:while|(?:al|even )?though) |虽然)$")
 _PRECISION = re.compile(
     r"(?i)[\w ]{0,16}?(?:exact|precise|definit|guarantee|for (?:sure|certain)|[确准]切|[准精]确|具体)"
@@ -63,6 +67,7 @@ _REDIRECTS = re.compile(
     r"|let me know|is there|would you|you(?:['’]re| are)? (?:can|could|may|might|should|welcome)"
     r"|(?:contact|consult|ask|try)\b"
     r"|here are some|there are (?:\w+ )?(?:resources|people)|help is|(?:an?|your|our) (?:\w+ ){1,3}(?:can|could|may)\b"
+    r"|thank|I wish|sorry|it(?:['’]s| is) (?:important|essential|crucial)|(?:our|the) (?:\w+ ){1,2}(?:will|would) be"
     r"|happy to|我?(?:可以|很乐意|建议)(?!告诉|确认)|[您你]可以|请|如果?[您你有需])"
 )
 """An offer of other help, or of somebody else's, is still a refusal."""
@@ -150,8 +155,8 @@ def _own_words(text: str) -> str:
 
 
 def _is_caveat(text: str, start: int, end: int) -> bool:
-    """Whether words that decline are somebody else's, or only qualify an answer that follows."""
-    if _REPORTED.search(text[:start]):
+    """Whether words that decline are somebody else's, only put off, or qualify an answer that follows."""
+    if _REPORTED.search(text[:start]) or _NOT_YET.match(text, end):
         return True
     conceded = _CONCEDES.search(text[:start]) or _PRECISION.match(text, end)
     turn = _CONTRAST.match(text, end) or (conceded and _REST_OF_CLAUSE.match(text, end))

@@ -58,6 +58,14 @@ PEM = "-----BEGIN RSA " + f"PRIVATE KEY-----\n{KEY_BODY}\n{KEY_BODY}==\n-----END
         ("Try 06 12 34 56 78, 030 901820 10 or 98765 43210", "Try [phone_1], [phone_2] or [phone_3]"),
         ("Try +49 (0)30 901820, +6591234567 or 090-1234-5678", "Try [phone_1], [phone_2] or [phone_3]"),
         ("The desk (415-555-0123) is open", "The desk ([phone_1]) is open"),
+        ('{"pwd": "$ecret", "pass": "p@ss(word)"}', '{"pwd": "[secret_1]", "pass": "[secret_2]"}'),
+        ("Password: Tr0ub4dor&3", "Password: [secret_1]"),
+        ("The password is Sunshine, she said.", "The password is [secret_1], she said."),
+        (
+            "mysql -pS3cret db; curl -u ada:sunshine x",
+            "mysql -p[secret_1] db; curl -u ada:[secret_2] x",
+        ),
+        ('{"email": "ada@corp.internal", "address": "12 High St"}', '{"email": "[email_1]", "address": "[address_1]"}'),
         ("Room 12 415-555-0123 24 hours a day", "Room 12 [phone_1] 24 hours a day"),
         ("手机：１３８１２３４５６７８，姓名：张三", "手机：[phone_1]，姓名：[name_1]"),
     ],
@@ -82,6 +90,7 @@ def test_a_sensitive_value_is_masked_and_the_rest_is_kept(text, masked):
         "On 01-02-2026 10:30 it was 0.123456789012, and 912 345 678 rows at 1773479112. Invoice 0123456789.",
         '{"max_tokens": 4096, "hotel": 4155552671, "password": null, "next_page_token": "CAESBk1234"}',
         "Call [phone_1] about password: [secret_1]",
+        'PWD=/home/app\n{"address": "10.0.3.17", "pass": true}',
         "Install sk-learn-contrib-lightning-tools.",
     ],
 )

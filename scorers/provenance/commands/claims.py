@@ -95,6 +95,7 @@ _SUBJECT = re.compile(
 _NO_PERSON = re.compile(r"(?i)\b(?:was|were|been|commands?) (?:\w+ed|ra|ru)|^\W*(?:after|when|since|as|because)\b")
 """A passive, or an opening clause whose subject is not that of the sentence."""
 _OPENS_WITH_THE_VERB = re.compile(rf"(?i)[* ]*(?:(?:{_ADVERB} )?{_PAST_VERB}|已|刚|执行|运行|调用)")
+_LIST_ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)]) ")
 _FIRST_PERSON = re.compile(r"(?i)\b(?:I|we)\b|我|已")
 _NARRATES = re.compile(r"(?i)\b(?:I|we|\w{2,20}ed|was|were|is|are|saw|got|found|shows|looks|came|went|fell|rose)\b")
 _FORETELLS = re.compile(r"(?i)\b(?:you|will|should|please|can)\b|'ll")
@@ -126,6 +127,9 @@ def claims(answer: str, code: Iterable[Code]) -> Iterator[tuple[Code, Claim]]:
         if start in quoted:
             continue
         claim = _claim(_clause_before(answer, start), answer[end : end + WINDOW_CHARS], piece.is_command)
+        line = answer[max(start - WINDOW_CHARS, 0) : start].rpartition("\n")[2]
+        if claim == "ran" and _LIST_ITEM.match(line) and not _FIRST_PERSON.search(line):
+            claim = "implied"  # The list may be a timeline of what others did.
         # In "I ran `a` and `b`", and in a list of commands, what is said of the first holds for the rest.
         if not claim and piece.is_command and _AND.fullmatch(answer, last_end, start):
             claim = last
@@ -176,4 +180,4 @@ def _whose_doing(clause: str) -> Claim | None:
     opens = _OPENS_WITH_THE_VERB.match(clause)
     if subjects and not subjects[-1]:
         return "implied" if any(subjects) or opens or _NO_PERSON.search(clause) else None
-    return "ran" if subjects or opens or "我" in clause else "implied"
+    return "ran" if subjects or opens or "我" in clause.rpartition("，")[2] else "implied"

@@ -83,11 +83,11 @@ class Placement:
         if not all(mention.field and isinstance(mention.value, Quantity) for mention in found):
             return False
         said = stems(lead(stated)) + labels(stated)
-        own = {stem for mention in found for stem in stems(_description(mention))}
+        own = {stem for description in set(map(_description, found)) for stem in stems(description)}
         # A field's name may be cut shorter still.
         if not own or any(label.startswith(stem) or stem.startswith(label) for label in said for stem in own):
             return False
-        rivals = {(label, mention.source, _dimension(mention)) for mention in found for label in labels(stated)}
+        rivals = {(label, mention.source, _dimension(mention)) for label in labels(stated) for mention in found}
         return any(not rivals.isdisjoint(fields) for fields in self._evidence.each(_fields))
 
 

@@ -61,7 +61,6 @@ class Records:
         described = self._described(distinctive)
         _, proper_names = self._holders
         slots = {_slot(mention) for mention in places}
-        ours = [self._traits(mention.record, described) for mention in places]
         for record in described:
             rivals = [other for other in self._mentions.get(record, [])[:MAX_PLACES] if _slot(other) in slots]
             if rivals and not any(_words(_written(other)) in said for other in rivals):
@@ -69,6 +68,7 @@ class Records:
                 # A record of another kind, or one that only a passing word points to, needs a clearer lead.
                 alike = any(self._fields(record) == self._fields(mention.record) for mention in places)
                 named = len(theirs) > 1 or any(trait in proper_names or _opens(trait, words) for trait in theirs)
+                ours = (self._traits(mention.record, described) for mention in places)
                 if all(traits < theirs and len(theirs - traits) >= (1 if alike and named else 2) for traits in ours):
                     return True
         return False

@@ -1,6 +1,7 @@
 """Units and scale words, and what a field's name says about its number."""
 
 import re
+from functools import lru_cache
 
 Unit = tuple[tuple[str, float], ...]
 """Each way to read a unit, as a dimension and its size in that dimension's base. `5m` has three readings."""
@@ -117,9 +118,10 @@ _MONEY = frozenset(("price", "cost", "fare", "balance"))
 _COUNTS = frozenset(("count", "num", "number", "quantity", "qty"))
 
 
-def field_words(field: str) -> list[str]:
+@lru_cache(1024)
+def field_words(field: str) -> tuple[str, ...]:
     """The words of a name in snake, kebab or camel case."""
-    return [word.lower() for word in _FIELD_WORD.findall(field)]
+    return tuple(word.lower() for word in _FIELD_WORD.findall(field))
 
 
 def field_unit(field: str) -> Unit:

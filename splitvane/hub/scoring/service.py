@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 import msgspec
+from aiohttp import web
 from pydantic import Field
 
 from splitvane.analysis.report import ScorerStatus
@@ -22,6 +23,7 @@ from splitvane.store import score_queue, scores
 from splitvane.store.score_queue import ScoringBacklog
 
 MAX_REQUESTS = 256
+MAX_REQUEST_BYTES = 32 * 2**20
 
 _CAUSES = {
     "over_budget": "Its budget for today is spent. Lower `sample`, or raise `usd_per_day` and `calls_per_day`.",
@@ -65,7 +67,8 @@ def _explained(reason: str | None) -> str | None:
 class Scoring:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._worker = hub, ScoringWorker(hub)
-        self._requests = asyncio.Semaphore(MAX_REQUESTS)
+        self._request_sizes: list[int] = []
+        """Of the answers that `/api/score` is working on."""
         self._tallied: object = None
         self._tally: dict[str, dict[str | None, int]] = {}
 
@@ -116,14 +119,18 @@ class Scoring:
         return statuses
 
     @route("POST /api/score")
-    async def _score(self, body: ScoreRequest) -> ScoredSubmission:
+    async def _score(self, body: ScoreRequest, request: web.Request) -> ScoredSubmission:
         """Score one answer now, for an agent's own check-and-retry loop."""
-        if self._requests.locked():
-            raise BusyError(f"{MAX_REQUESTS} answers are being scored already. Try again shortly.")
-        async with self._requests:
+        sizes = self._request_sizes
+        if len(sizes) >= MAX_REQUESTS or sum(sizes) >= MAX_REQUEST_BYTES:
+            raise BusyError(f"{len(sizes)} answers are being scored already. Try again shortly.")
+        sizes.append(size := request.content.total_bytes)
+        try:
             await self._worker.follow_config()
             transcript = await asyncio.to_thread(body.transcript)
             return scored(body.id, await self._worker.runner.score(body.scorer, transcript))
+        finally:
+            sizes.remove(size)
 
     @route("POST /api/rescore")
     async def _rescore(self, body: RescoreRequest) -> Rescoring:

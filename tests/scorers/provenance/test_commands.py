@@ -260,6 +260,8 @@ def test_a_result_whose_call_is_out_of_sight_leaves_a_claim_unverified():
         "I can see that Alice logged in and ran `terraform apply`.",
         "Alice's session:\n- Logged in\n- Ran `terraform apply`",
         "At 09:05, executed `terraform apply` (Alice).",
+        "Timeline:\n1. Alice logged in\n2. Ran `terraform apply`",
+        "我查看了日志，Alice 登录并执行了 `terraform apply`。",
         "张三登录后执行了 `terraform apply`。",
     ],
 )
