@@ -13,8 +13,11 @@ LAST_TIME = 2.0**32
 MAX_MAGNITUDE = 1e15
 """Far above any real value, and low enough that sums of squares stay finite."""
 
+ADOPTED = "adopted"
+"""The caller has made a promoted change itself."""
+
 Result = Literal["ok", "upstream_error", "cancelled"]
-TargetKind = Literal["id", "response_id", "task", "user"]
+TargetKind = Literal["id", "response_id", "trace_id", "task", "user"]
 
 
 class Billing(msgspec.Struct, array_like=True, frozen=True):
@@ -75,6 +78,11 @@ class Exchange(msgspec.Struct, array_like=True, gc=False):
     """Of a cancelled call: how long the upstream had sent nothing."""
     release: str | None = None
     """The caller's name for its own version, from `X-Splitvane-Release`."""
+    trace_id: str | None = None
+    span_id: str | None = None
+    """The calling span, where its trace is sampled."""
+    unapplied: dict[str, str] | None = None
+    """Why an experiment changed nothing, by run: `ADOPTED`, or where the prompt differs from its template."""
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):

@@ -35,6 +35,9 @@ CREATE TABLE exchanges (
     final BOOLEAN NOT NULL,
     idle_seconds FLOAT,
     release VARCHAR,
+    trace_id VARCHAR,
+    span_id VARCHAR,
+    unapplied MAP(VARCHAR, VARCHAR),
     had_transcript BOOLEAN NOT NULL,
     -- Hashes, as grouping on integers is several times faster. An exchange with no task is a task of its own.
     user_key UBIGINT,
