@@ -91,8 +91,13 @@ class Config(ConfigTable):
         "body:safety_identifier",
         "body:user",
         "body:metadata.user_id",
+        "baggage:splitvane.user",
+        "baggage:user.id",
+        "baggage:enduser.id",
     )
     """Where a request names its user. The first that is present wins."""
+    trace_url: Annotated[str, Field(pattern=r"^https?://.*\{trace_id\}")] | None = None
+    """Your trace viewer's address for one trace, with `{trace_id}` in it. Each answer in the dashboard links there."""
     experiments: dict[Name, ExperimentConfig] = {}
     metrics: dict[Name, MetricConfig] = {}
     scorers: Scorers = {}
@@ -123,8 +128,8 @@ class Config(ConfigTable):
     def _check_user_from(cls, places: tuple[str, ...]) -> tuple[str, ...]:
         for place in places:
             kind, _, name = place.partition(":")
-            if kind not in ("header", "body") or not name:
-                raise ValueError(f'holds "{place}". Write "header:NAME" or "body:dotted.path".')
+            if kind not in ("header", "body", "baggage") or not name:
+                raise ValueError(f'holds "{place}". Write "header:NAME", "body:dotted.path" or "baggage:KEY".')
         return places
 
     @field_validator("redis")
