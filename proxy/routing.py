@@ -10,6 +10,7 @@ from multidict import CIMultiDictProxy, istr
 
 from splitvane.config.conflicts import overwritten
 from splitvane.plan import Change, Experiment, Plan, Upstream
+from splitvane.protocols import trace_context
 from splitvane.protocols.api import Api
 from splitvane.protocols.identity import named, user_named
 from splitvane.protocols.reply import CACHE_WARMING
@@ -18,7 +19,13 @@ from splitvane.protocols.values import UNREADABLE, identifier
 from splitvane.proxy import assignment, ids
 from splitvane.proxy import headers as names
 from splitvane.proxy.assignment import assign
-from splitvane.records import Billing, Exchange
+from splitvane.records import ADOPTED, Billing, Exchange
+
+_TRACEPARENT, _BAGGAGE = istr("traceparent"), istr("baggage")
+
+
+def _baggage(headers: CIMultiDictProxy[str]) -> dict[str, str]:
+    return trace_context.baggage(headers.getall(_BAGGAGE, ()))
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str] | None:
@@ -43,9 +50,10 @@ class Target:
         self._tools = match.tools
         self._needs_prompt = any(arm.change.edits_prompt for arm in experiment.compared)
         self.templates = experiment.templates
+        held = experiment.arm(experiment.held or experiment.control)
+        self.promoted = held.change if experiment.held and held.version else None
 
-    def holds(self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None) -> bool:
-        """Every condition but `templates`."""
+    def is_addressed(self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None) -> bool:
         if self._paths and not _fits(self._paths, path):
             return False
         if self._models and not _fits(self._models, request.model):
@@ -55,6 +63,10 @@ class Target:
         for name, pattern in self._headers:
             if not any(_fits(pattern, identifier(value) or "") for value in headers.getall(name, ())):
                 return False
+        return True
+
+    def holds(self, request: Request) -> bool:
+        """Whether the body has all that the arms change, `templates` aside."""
         if self._tools and not request.declares(self._tools):
             return False
         if self._passages:
@@ -102,19 +114,23 @@ class Router:
             for place, experiment in enumerate(plan.experiments)
         ]
         places = (place.partition(":") for place in plan.user_from)
-        self._user_places = [istr(name) if kind == "header" else name.split(".") for kind, _, name in places]
+        self._user_places = [(kind, istr(name), name.split(".")) for kind, _, name in places]
 
     def route(self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
         record = Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name)
         record.task = named(headers.get(names.TASK))
         record.segment = identifier(headers.get(names.SEGMENT))
+        if traceparent := headers.get(_TRACEPARENT):
+            record.trace_id, record.span_id = trace_context.trace_ids(traceparent)
         try:
             request = Request(api, body or b"", target)
             own_user, own_task = api.caller(body or b"")
             record.user_id = self._user(headers, request, user_named(own_user))
             record.task = record.task or named(own_task)
+            if not record.task and _BAGGAGE in headers:
+                record.task = next(filter(None, map(named, map(_baggage(headers).get, trace_context.TASK_KEYS))), None)
             record.model = request.model
-            route = self._serve(request, record, self._eligible(request, headers, record.segment))
+            route = self._serve(request, record, self._eligible(request, headers, record))
         except Exception as error:  # Whatever the fault, the request itself can still go as it came.
             if not isinstance(error, UNREADABLE):
                 log.exception("routing_failed")
@@ -138,25 +154,31 @@ class Router:
 
     def _user(self, headers: CIMultiDictProxy[str], request: Request | None, own: str | None) -> str | None:
         """The first user named. An agent's `own` place stands before the other places in the body."""
-        for place in self._user_places:
-            if isinstance(place, str):
-                user = user_named(headers.get(place))
+        for kind, name, place in self._user_places:
+            if kind == "header":
+                user = user_named(headers.get(name))
+            elif kind == "baggage":
+                user = user_named(_baggage(headers).get(name))
             else:
                 user = own or (request.user_at(place) if request else None)
             if user:
                 return user
         return own
 
-    def _eligible(self, request: Request, headers: CIMultiDictProxy[str], segment: str | None) -> list[Experiment]:
+    def _eligible(self, request: Request, headers: CIMultiDictProxy[str], record: Exchange) -> list[Experiment]:
         path = request.target.partition("?")[0]
         eligible: dict[str, Experiment] = {}
         for entry in self._entries:
-            if (
-                entry.yields_to.isdisjoint(eligible)
-                and entry.target.holds(request, path, headers, segment)
-                and not any(map(request.misfit, entry.target.templates))
-            ):
-                eligible[entry.experiment.name] = entry.experiment
+            experiment, target = entry.experiment, entry.target
+            if entry.yields_to & eligible.keys() or not target.is_addressed(request, path, headers, record.segment):
+                continue
+            holds = target.holds(request)
+            misfit = next(filter(None, map(request.misfit, target.templates)), None) if holds else None
+            if holds and not misfit:
+                eligible[experiment.name] = experiment
+            is_adopted = target.promoted is not None and request.unmade(target.promoted) == Change()
+            if is_adopted or misfit:
+                record.unapplied = (record.unapplied or {}) | {experiment.run: ADOPTED if is_adopted else str(misfit)}
         return list(eligible.values())
 
     def _serve(self, request: Request, record: Exchange, experiments: list[Experiment]) -> Route:
