@@ -1,4 +1,4 @@
-# A proxy, the hub, Redis, Prometheus, Alertmanager and Grafana. Every port is published on loopback only.
+# A proxy, the hub, a scorer, Redis, Prometheus, Alertmanager and Grafana. Every port is published on loopback only.
 #
 #   export SPLITVANE_API_KEY=... SPLITVANE_ADMIN_TOKEN=... SPLITVANE_METRICS_TOKEN=...
 #   export REDIS_PASSWORD=... GRAFANA_PASSWORD=...
@@ -39,6 +39,17 @@ services:
     ports: ["127.0.0.1:8081:8081"]
     volumes: ["./config:/etc/splitvane:ro", "store:/data"]
     stop_grace_period: 60s
+
+  # Optional, as the hub scores by itself when there is none. For more, add `--scale scorer=4`.
+  scorer:
+    <<: *splitvane
+    command: [serve, --role, scorer]
+    environment:
+      REDIS_PASSWORD: ${REDIS_PASSWORD:?Set it to a new password for Redis}
+    volumes: ["./config:/etc/splitvane:ro"]
+    # It has no port for the image's health check to ask.
+    healthcheck: {disable: true}
+    stop_grace_period: 40s
 
   # It holds no only copy of anything, so it keeps nothing on disk.
   redis:

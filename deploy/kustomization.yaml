@@ -9,6 +9,7 @@ namespace: splitvane
 resources:
   - kubernetes/proxy.yaml
   - kubernetes/hub.yaml
+  - kubernetes/scorer.yaml
   - kubernetes/redis.yaml
 images:
   # Build deploy/Dockerfile, push it, and name it here.

@@ -106,8 +106,7 @@ def _named(text: str) -> Iterator[Sensitive]:
 
 def _in_field(field: str, value: str) -> Kind | None:
     """The kind of a value that fills a JSON field or a table's cell."""
-    sentence = f"{field}: {json.dumps(value, ensure_ascii=False)}"
-    found = _named(sentence) if _FIELD.search(field) else ()
+    found = _named(f"{field}: {json.dumps(value, ensure_ascii=False)}") if _FIELD.search(f'{field}: "') else ()
     return next((item.kind for item in found if item.start <= len(field) + 3 < item.end), None)
 
 

@@ -18,7 +18,7 @@ from splitvane.config.ports import claim
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 
-Role = Literal["all", "proxy", "hub"]
+Role = Literal["all", "proxy", "hub", "scorer"]
 
 
 def serve(path: Path, config: Config, role: Role, workers: int, ready: Callable[[], None]) -> None:
@@ -27,6 +27,9 @@ def serve(path: Path, config: Config, role: Role, workers: int, ready: Callable[
     os.umask(0o077)
     preflight.allow_more_open_files()
     secrets.redis_password(config)
+    if role == "scorer":
+        asyncio.run(_run_scorer(path, config, ready))
+        return
     if role != "hub":
         preflight.check_proxy(path, config)
     if role != "proxy":
@@ -91,3 +94,10 @@ async def _run_hub_alone(path: Path, config: Config, ready: Callable[[], None]) 
     from splitvane.hub.service import run_hub
 
     await run_hub(path, config, stop, ready=ready)
+
+
+async def _run_scorer(path: Path, config: Config, ready: Callable[[], None]) -> None:
+    stop = _stop_on_signal()
+    from splitvane.app.scorer import run_scorer
+
+    await run_scorer(path, config, stop, ready)

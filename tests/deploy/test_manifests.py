@@ -7,7 +7,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from splitvane.app.roles import DRAIN_SECONDS, FLUSH_SECONDS
+from splitvane.app import scorer
+from splitvane.app.supervision import DRAIN_SECONDS, FLUSH_SECONDS
 from splitvane.config.loading import load
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -63,3 +64,10 @@ def test_the_image_runs_as_the_user_that_the_pods_name():
     pods = (MANIFESTS[f"StatefulSet/{role}"]["spec"]["template"]["spec"] for role in ("proxy", "hub"))
 
     assert {pod["securityContext"]["runAsUser"] for pod in pods} == {int(user)} != {0}
+
+
+def test_a_scorer_has_time_to_finish_the_work_that_it_took():
+    pod = MANIFESTS["Deployment/scorer"]["spec"]["template"]["spec"]
+
+    assert pod["terminationGracePeriodSeconds"] > scorer.DRAIN_SECONDS
+    assert int(COMPOSE["services"]["scorer"]["stop_grace_period"].removesuffix("s")) > scorer.DRAIN_SECONDS

@@ -21,10 +21,10 @@ log = structlog.get_logger()
 @config_option
 @click.option(
     "--role",
-    type=click.Choice(["all", "proxy", "hub"]),
+    type=click.Choice(["all", "proxy", "hub", "scorer"]),
     default="all",
     show_default=True,
-    help="With replicas, run any number of proxies and one hub, joined by Redis.",
+    help="With replicas, run one hub and any number of proxies and scorers, joined by Redis.",
 )
 @click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True, help="Proxy processes.")
 @click.option(
@@ -52,6 +52,9 @@ def restart(config_path: Path, timeout: float) -> None:
 
 
 def _announce(config: Config, role: roles.Role, workers: int) -> None:
+    if role == "scorer":
+        log.info("serving", role=role, redis=config.redis, scorers=list(config.scorers))
+        return
     if role != "all" and not config.redis:
         log.warning("no_redis", hint="With no `redis` in the config, the proxy and the hub must share one data folder.")
     if sys.stderr.isatty():
