@@ -111,11 +111,15 @@ class ScorerRunner:
             return composite.combine(table, tables, dimensions)
         return await self._call(name, transcript, retry=retry)
 
+    async def grade(self, judge: str, transcript: Transcript, rubric: Rubric) -> Result:
+        """Ask a configured judge another question than its own."""
+        return await self._call(judge, transcript, rubric)
+
     async def covers(self, judge: str, transcript: Transcript, points: Sequence[str]) -> tuple[bool, ...] | Unscored:
         """Whether the answer meets each point, in the opinion of a configured judge."""
         guide = {1: "The reply does not meet the criterion.", 2: "It meets a part of it.", 3: "It meets it."}
         rubrics = (Rubric(dimension="One key point", criteria=(point,), guide=guide) for point in points)
-        results = await asyncio.gather(*(self._call(judge, transcript, rubric) for rubric in rubrics))
+        results = await asyncio.gather(*(self.grade(judge, transcript, rubric) for rubric in rubrics))
         met = tuple(result.value > 0.5 for result in results if isinstance(result, Score))
         return next((result for result in results if isinstance(result, Unscored)), met)
 

@@ -1,9 +1,11 @@
 """The plan: all that a worker needs in order to serve. It names keys by their variables and holds none of them."""
 
 import hashlib
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+
+PairSource = Literal["shadow", "replay"]
 
 
 class Upstream(msgspec.Struct, frozen=True):
@@ -77,6 +79,16 @@ class Match(msgspec.Struct, frozen=True, omit_defaults=True):
     """The request declares all of these, which are the tools that an arm changes."""
 
 
+class ShadowLimits(msgspec.Struct, frozen=True):
+    share: float
+    concurrency: int
+    calls_per_day: int
+    usd_per_day: float
+
+    def is_spent(self, calls: int, usd: float) -> bool:
+        return calls >= self.calls_per_day or usd >= self.usd_per_day
+
+
 class Experiment(msgspec.Struct, frozen=True):
     name: str
     run: str
@@ -89,6 +101,7 @@ class Experiment(msgspec.Struct, frozen=True):
     """Test users and their arms."""
     held: str | None = None
     """After a pause, rollback or promotion: the arm that every eligible request gets, outside any comparison."""
+    shadow: ShadowLimits | None = None
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
@@ -96,6 +109,15 @@ class Experiment(msgspec.Struct, frozen=True):
     @property
     def compared(self) -> list[Arm]:
         return [arm for arm in self.arms if arm.weight]
+
+    @property
+    def mirrored(self) -> list[Arm]:
+        """The challengers that replay and shadow can answer as. A change that the app makes is out of their reach."""
+        return [arm for arm in self.compared if arm.name != self.control and not arm.change.in_app]
+
+    def comparison(self, source: PairSource, arm: Arm) -> str:
+        """The name of a challenger's pairs with control. An edit to either arm starts them afresh."""
+        return f"{source}:{self.name}:{arm.name}:{arm.version}:{self.arm(self.control).version}"
 
     @property
     def templates(self) -> list[Template]:
@@ -118,6 +140,7 @@ class Agent(msgspec.Struct, frozen=True):
     done: str | None = None
     input_tokens: str | None = None
     output_tokens: str | None = None
+    repeatable: bool = False
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -134,6 +157,8 @@ class Plan(msgspec.Struct, frozen=True):
     transcript_share: float = 1.0
     hub_state: str = ""
     """The hub's record of runs and actions, as JSON. Workers ignore it, and a hub that has lost its store reads it."""
+    capped_shadows: dict[str, int] = {}
+    """The experiments whose shadows have reached a daily cap on all workers together, each with that UTC day."""
 
     @property
     def version(self) -> str:

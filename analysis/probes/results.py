@@ -1,6 +1,5 @@
 """Sums up attempts at a case set: by arm and category, and each challenger against control."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from splitvane.analysis.abtest.boundaries import z_above
+from splitvane.analysis.probes.differences import paired_difference
 from splitvane.analysis.probes.status import FailedCase
 from splitvane.analysis.wording import count, listing, percent
 
@@ -156,21 +155,17 @@ def problems(runs: Iterable[CaseRun]) -> dict[str, int]:
 def compare(
     control: Mapping[str, float], challenger: Mapping[str, float], alpha: float = 0.05
 ) -> PairedComparison | None:
-    """Compare pass rates case by case. The case is the unit, as its repeats are far from independent.
-
-    This is the interval for matched proportions of Agresti and Min (2005), with shares in place of passes. Its two
-    added cases, one of them discordant, keep it honest when few cases differ.
-    """
+    """Compare pass rates case by case. The case is the unit, as its repeats are far from independent."""
     gaps = {case: challenger[case] - passed for case, passed in control.items() if case in challenger}
     if not gaps:
         return None
-    size, total, squares = len(gaps) + 2, sum(gaps.values()), 1 + sum(gap**2 for gap in gaps.values())
-    margin = z_above(alpha / 2) * math.sqrt(squares - total**2 / size)
-    low, high = (total - margin) / size, (total + margin) / size
+    passes = [[rates[case] for case in gaps] for rates in (control, challenger)]
+    found = paired_difference(range(len(gaps)), passes[0], passes[1], rho=0)
+    low, high = found.interval(alpha, one_look=True)
     return PairedComparison(
         verdict="better" if low > 0 else "worse" if high < 0 else "no_difference",
         cases=len(gaps),
-        difference=total / len(gaps),
+        difference=fmean(gaps.values()),
         interval=(max(low, -1.0), min(high, 1.0)),
         better_on=tuple(case for case, gap in gaps.items() if gap > 0),
         worse_on=tuple(case for case, gap in gaps.items() if gap < 0),

@@ -121,3 +121,5 @@ class AgentConfig(ConfigTable):
     """JMESPath of the input tokens in the reply."""
     output_tokens: Expression | None = None
     """JMESPath of the output tokens in the reply."""
+    repeatable: bool = False
+    """Allows `replay` and `shadow` to send it a request again. Set it only if that does nothing but answer."""
