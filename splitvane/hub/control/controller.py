@@ -26,6 +26,7 @@ log = structlog.get_logger()
 
 Action = Literal["pause", "resume", "rollback", "promote", "ramp"]
 HUB_ACTOR = "splitvane"
+_SHADOW_NEWS = {True: "The shadow reached its daily cap, and has stopped.", False: "The shadow is under its cap again."}
 
 
 class _Saved(msgspec.Struct, frozen=True):
@@ -41,6 +42,7 @@ class StaleError(UserError):
     """An action was chosen on a state that has passed."""
 
     http_status = 409
+    capped_shadows: dict[str, int] = {}
 
 
 class Control:
@@ -69,6 +71,7 @@ class Control:
         self.plan = msgspec.structs.replace(
             config.planned(self._store.id, saved.revision, self._store.secret),
             experiments=tuple(each.planned for each in self.runs.values()),
+            capped_shadows=saved.capped_shadows,
             hub_state=msgspec.json.encode(saved).decode(),
         )
 
@@ -187,12 +190,23 @@ class Control:
         await self._commit(self.config, self._saved.runs | {name: after}, entries)
         return after
 
+    async def cap_shadows(self, days: dict[str, int]) -> None:
+        """Stop these experiments' shadows for the rest of their day, and let any others go on."""
+        if (before := self._saved.capped_shadows) != days:
+            entries = [
+                AuditEntry(self._now(), HUB_ACTOR, "shadow", _SHADOW_NEWS[name in days], name)
+                for name in sorted(before.keys() | days.keys())
+                if before.get(name) != days.get(name)
+            ]
+            self._saved = msgspec.structs.replace(self._saved, capped_shadows=days, plan_digest="")
+            await self._commit(self.config, self._saved.runs, entries)
+
     async def _commit(self, config: Config, states: Mapping[str, RunState], entries: Sequence[AuditEntry]) -> None:
         plan_digest = digest([config.planned(), states])
         changed = plan_digest != self._saved.plan_digest
         revision, before = self._saved.revision + changed, self._saved
         changed_in = before.changed_in | {name: revision for name in states if states[name] != before.runs.get(name)}
-        saved = _Saved(revision, plan_digest, dict(states), changed_in)
+        saved = _Saved(revision, plan_digest, dict(states), changed_in, before.capped_shadows)
         # Workers get it first: a rollback must not wait behind a long write, or fail on a full disk.
         self._adopt(config, saved)
         self._announce()
