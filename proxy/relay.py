@@ -127,36 +127,38 @@ class Relay:
         added: dict[str, str] = {headers.ID: record.id} if capture else {}
         if record.arms:
             added[headers.ARM] = arms_text(record.arms)
-        outgoing = Outgoing(router.plan.upstream, "POST", route.target, headers.to_upstream(request.headers), sent, api)
+        outgoing = Outgoing.of(route, router.plan.upstream, request.headers, sent, plain, api)
         outgoing.headers.update(added)
-        if route.body is not None and plain is not None:
-            if route.body is not plain:
-                outgoing.change_body(route.body)
-            if capture and record.draw < router.plan.transcript_share:
-                capture.keep(plain, route.changes)
-        for change in route.changes:
-            outgoing.upstream = change.upstream or outgoing.upstream
-            if change.headers:
-                outgoing.headers.update(change.headers)
+        if capture and route.body is not None and plain is not None and record.draw < router.plan.transcript_share:
+            capture.keep(plain, route.changes)
         return outgoing, ResponseWriter(request, added), capture
+
+    async def _send(self, outgoing: Outgoing, *, may_repair: bool = True) -> tuple[UpstreamReply, bytes]:
+        """The reply, and what has been read of its body."""
+        reply, first = await self._upstreams.send(outgoing), b""
+        try:
+            while outgoing.fallback and reply.status in (400, 404, 405):
+                reply.close()
+                outgoing = outgoing.fallback
+                reply = await self._upstreams.send(outgoing)
+            if may_repair and reply.status == 400 and outgoing.api and outgoing.api.repairs:
+                first = await reply.read_up_to(MAX_REFUSAL_BYTES)
+                if await self._budget.run_large(_repair, outgoing, first, reply.coding, self._request_limit):
+                    self._recorder.count("thinking_retry")
+                    reply.close()
+                    reply, first = await self._upstreams.send(outgoing), b""
+        except BaseException:
+            reply.close()
+            raise
+        outgoing.body = None  # The reply may flow for minutes.
+        return reply, first
 
     async def _carry(
         self, request: web.BaseRequest, outgoing: Outgoing, writer: ResponseWriter, capture: Capture | None
     ) -> web.StreamResponse:
         reply: UpstreamReply | None = None
         try:
-            reply, first = await self._upstreams.send(outgoing), b""
-            while outgoing.fallback and reply.status in (400, 404, 405):
-                reply.close()
-                outgoing = outgoing.fallback
-                reply = await self._upstreams.send(outgoing)
-            if capture and reply.status == 400 and outgoing.api and outgoing.api.repairs:
-                first = await reply.read_up_to(MAX_REFUSAL_BYTES)
-                if await self._budget.run_large(_repair, outgoing, first, reply.coding, self._request_limit):
-                    self._recorder.count("thinking_retry")
-                    reply.close()
-                    reply, first = await self._upstreams.send(outgoing), b""
-            outgoing.body = None  # The reply may flow for minutes.
+            reply, first = await self._send(outgoing, may_repair=capture is not None)
             if capture:
                 capture.begin(reply.status, reply.coding, is_whole=reply.complete)
             elif reply.is_tunnel and reply.connection and request.transport:

@@ -3,9 +3,10 @@
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from typing import Self
 
 from aiohttp import hdrs
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from splitvane.config.http import HttpConfig
 from splitvane.errors import UserError
@@ -15,10 +16,11 @@ from splitvane.protocols.outbound import address
 from splitvane.protocols.request import can_act
 from splitvane.protocols.signing import Signer, is_signed
 from splitvane.proxy.connection import Body, Connection, UpstreamReply
-from splitvane.proxy.headers import BODY_DESCRIPTIONS
+from splitvane.proxy.headers import BODY_DESCRIPTIONS, to_upstream
 from splitvane.proxy.memory import LARGE_BYTES
 from splitvane.proxy.pool import ConnectionPool, Origin
 from splitvane.proxy.reply_parser import UpstreamError
+from splitvane.proxy.routing import Route
 
 STALE_WITHIN_SECONDS = 0.4
 """A connection that was already dead fails within a round trip. A later failure may follow real work."""
@@ -37,6 +39,20 @@ class Outgoing:
     api: Api | None = None
     fallback: "Outgoing | None" = None
     """What to send instead, if this upstream does not know the stored reply that is asked for."""
+
+    @classmethod
+    def of(
+        cls, route: Route, upstream: Upstream, given: CIMultiDictProxy[str], sent: bytes, plain: bytes | None, api: Api
+    ) -> Self:
+        """A model or agent request as its arms have it. `sent` is the caller's body, and `plain` that decompressed."""
+        outgoing = cls(upstream, "POST", route.target, to_upstream(given), sent, api)
+        if route.body is not None and plain is not None and route.body is not plain:
+            outgoing.change_body(route.body)
+        for change in route.changes:
+            outgoing.upstream = change.upstream or outgoing.upstream
+            if change.headers:
+                outgoing.headers.update(change.headers)
+        return outgoing
 
     def change_body(self, body: bytes) -> None:
         self.body = body

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from splitvane.analysis.metrics import Interval, Metric, Movement
+from splitvane.analysis.probes.pairs import PairedResult
 
 Verdict = Literal["keep_running", "ship", "roll_back", "no_difference", "invalid"]
 State = Literal["running", "paused", "rolled_back", "promoted"]
@@ -73,6 +74,9 @@ class ArmResult(msgspec.Struct, frozen=True):
     cost_per_success_usd: float | None = None
     monthly_cost_usd: float | None = None
     """For 30 days with all matching traffic in this arm. It is known after a day."""
+    replay: PairedResult | None = None
+    shadow: PairedResult | None = None
+    """This challenger against control on the same requests, which no user saw. Neither enters the verdict."""
 
 
 class Forecast(msgspec.Struct, frozen=True):

@@ -106,6 +106,12 @@ class PairedResult(msgspec.Struct, frozen=True, kw_only=True):
     summary: str = ""
     notes: tuple[str, ...] = ()
 
+    def figures(self) -> list[tuple[str, Metric, PairedMetric]]:
+        """Every difference with its title, in the order in which they are shown."""
+        preferences = {"the judge's preference": self.preference, "people's preference": self.corrected_preference}
+        chosen = [(title, PREFERENCE, figure) for title, figure in preferences.items() if figure]
+        return chosen + [(wording.label(name), metric_named(name), figure) for name, figure in self.metrics.items()]
+
 
 def metric_named(name: str) -> Metric:
     return MEASURED.get(name) or Metric(name, "rule")
@@ -204,9 +210,12 @@ def compare_pairs(
 
 
 def _concluded(result: PairedResult, control: str, arm: str) -> PairedResult:
-    quality = {wording.label(name): figure for name, figure in result.metrics.items() if name not in _COSTS}
-    if preference := result.corrected_preference or result.preference:
-        quality["people's preference" if result.corrected_preference else "the judge's preference"] = preference
+    overruled = result.preference if result.corrected_preference else None
+    quality = {
+        title: figure
+        for title, metric, figure in result.figures()
+        if metric.name not in _COSTS and figure is not overruled
+    }
 
     def moved(way: Movement) -> str:
         return wording.listing(

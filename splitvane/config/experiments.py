@@ -31,7 +31,7 @@ from splitvane.config.base import (
 )
 from splitvane.config.templates import TemplateConfig, placeholder_in
 from splitvane.errors import choices
-from splitvane.plan import Arm, Change, Experiment, Match, ToolChange, Upstream
+from splitvane.plan import Arm, Change, Experiment, Match, ShadowLimits, ToolChange, Upstream
 
 
 def _listed(given: object) -> object:
@@ -211,6 +211,14 @@ class ExperimentConfig(ConfigTable):
     """The arm that the others are compared with, and that is served when in doubt. The default is the first."""
     traffic: Share = 1.0
     """The share of users enrolled. The rest get control."""
+    shadow: Share = 0.0
+    """The share of the requests that control answers which are also sent, unseen, to each challenger."""
+    shadow_usd_per_day: Positive = 10
+    """Shadow calls stop for the rest of the UTC day once they have cost this much."""
+    shadow_calls_per_day: int = Field(10_000, ge=1)
+    """They also stop at this many, which bounds a model with no known price."""
+    shadow_concurrency: int = Field(16, ge=1, le=1024)
+    """Shadow calls at once, in each worker. A request that finds them all taken is not shadowed."""
     goal: str = "thumbs"
     """The metric that decides."""
     mde: Positive = 0.03
@@ -255,6 +263,10 @@ class ExperimentConfig(ConfigTable):
                 raise SettingError(key, f'is "{name}", which is not one of the arms. {choices(name, self.arms)}')
         if not self.arms[self.control_name].weight:
             raise SettingError(f"arms.{self.control_name}.weight", "is 0, but this is the control. Give it a weight.")
+        if self.shadow and not self.planned("").mirrored:
+            raise SettingError(
+                "shadow", "needs a challenger that the proxy makes, and that has a weight. Add one, or remove `shadow`."
+            )
         if self.match is None and any(arm.change.prompt for arm in self.arms.values()):
             raise SettingError(
                 "match",
@@ -282,6 +294,7 @@ class ExperimentConfig(ConfigTable):
         # An arm for testers alone neither narrows the experiment nor moves any user.
         compared = [arm for arm in arms if arm.weight]
         passages = {passage for arm in compared for passage in arm.change.swaps} | {match.prompt_contains or ""}
+        limits = ShadowLimits(self.shadow, self.shadow_concurrency, self.shadow_calls_per_day, self.shadow_usd_per_day)
         return Experiment(
             name=name,
             run=run,
@@ -298,4 +311,5 @@ class ExperimentConfig(ConfigTable):
             ),
             traffic=self.traffic,
             pins=self.pin,
+            shadow=limits if self.shadow else None,
         )

@@ -10,6 +10,7 @@ from splitvane.analysis import wording
 from splitvane.analysis.abtest.results import ExperimentResult, Gate, MetricResult, Verdict
 from splitvane.analysis.degradation.alerts import SeriesStatus
 from splitvane.analysis.metrics import Metric, parent_of
+from splitvane.analysis.probes.pairs import PairedResult
 from splitvane.analysis.report import Report, ScorerStatus
 
 _GATES = {"cleared": "cleared", "pending": "not yet cleared", "harmed": "harmed", "too_little_data": "too little data"}
@@ -102,6 +103,8 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
     yield Line(_standing(result, live))
     challengers = [arm for arm in result.arms if arm != result.control]
     for arm in challengers:
+        for source, paired in (("replay", result.arms[arm].replay), ("shadow", result.arms[arm].shadow)):
+            yield from pair_blocks(source, result.control, arm, paired) if paired else ()
         yield from _tables(result, arm, by_segment, "exchanges" if live else "rows")
         yield from (Line(_gate(result, gate), "item") for gate in result.arms[arm].gates)
         if len(challengers) > 1 and not result.ratio_flagged:
@@ -114,6 +117,30 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
         yield Line(outlook)
     yield from (Line(sentence, "item") for sentence in wording.plan(result))
     yield Line(result.reason, result.verdict)
+
+
+def pair_blocks(source: str, control: str, arm: str, result: PairedResult) -> Iterator[Block]:
+    """One challenger's results from replay or shadow."""
+    rows = [
+        _counts("pairs", result.pairs, result.pairs),
+        GridRow(_counts("users", result.users, result.users).cells, "detail"),
+    ]
+    rows.append(GridRow(("wins", f"{result.losses:,}", f"{result.wins:,}", wording.count(result.ties, "tie"))))
+    for title, metric, figure in result.figures():
+        change = wording.difference(metric, figure.difference)
+        change += f" ({wording.interval(metric, figure.interval)})" if figure.interval else ""
+        levels = [wording.value(metric, level) for level in (figure.baseline, figure.challenger)]
+        relative = wording.relative(figure.difference / figure.baseline) if figure.baseline else ""
+        cells, movement = (title, *levels, change, relative), figure.movement
+        rows.append(
+            GridRow((*cells, movement or ""), movement if movement == "better" or movement == "worse" else "plain")
+        )
+    if result.tools_differ:
+        rows.append(GridRow(("other tools chosen", "", wording.percent(result.tools_differ))))
+    if result.pairs:
+        yield Grid((source, control, arm, "difference (interval)", "relative", ""), rows)
+    yield from (Line(note, "warning") for note in result.notes)
+    yield Line(f"{source.capitalize()}: {result.summary}", "warning" if result.finding == "worse" else "plain")
 
 
 def _outlook(result: ExperimentResult) -> Iterator[str]:

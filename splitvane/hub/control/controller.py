@@ -36,13 +36,13 @@ class _Saved(msgspec.Struct, frozen=True):
     """Includes experiments that have left the config, so that putting one back does not undo its rollback."""
     changed_in: dict[str, int] = {}
     """The revision in which each experiment last changed."""
+    capped_shadows: dict[str, int] = {}
 
 
 class StaleError(UserError):
     """An action was chosen on a state that has passed."""
 
     http_status = 409
-    capped_shadows: dict[str, int] = {}
 
 
 class Control:

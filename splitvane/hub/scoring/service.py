@@ -19,6 +19,7 @@ from splitvane.hub.scoring.submissions import ScoredSubmission, Submission, scor
 from splitvane.hub.scoring.worker import ScoringWorker
 from splitvane.scorers import registry
 from splitvane.scorers.remote import RemoteScorers
+from splitvane.scorers.runner import ScorerRunner
 from splitvane.store import score_queue, scores
 from splitvane.store.score_queue import ScoringBacklog
 
@@ -94,6 +95,11 @@ class Scoring:
 
     async def close(self) -> None:
         await self._worker.close()
+
+    async def runner(self) -> ScorerRunner:
+        """The one that scores live answers, so that other work counts against the same budgets."""
+        await self._worker.follow_config()
+        return self._worker.runner
 
     async def status(self) -> dict[str, ScorerStatus]:
         await self._worker.follow_config()
