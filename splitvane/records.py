@@ -190,6 +190,7 @@ EVENTS = {
     "store_damaged": "times that the store was found damaged, and rebuilt from what could be read",
     "store_replaced": "times that the store was lost, and replaced by an empty one",
     "store_behind": "times that the store had gone back to an earlier state, as after a restore",
+    "texts_damaged": "transcripts and other texts that were damaged, and have been removed",
     "rows_lost": "stored rows that damage had made unreadable",
 }
 """Everything that is counted without being a record."""

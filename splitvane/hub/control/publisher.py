@@ -136,7 +136,7 @@ class PlanPublisher:
         if self._serves_folder and not plan_versions(config.data):
             if self._plans.read() != plan:
                 rollout.behind[LOCAL] = f"has an earlier plan, as {config.data} cannot be written"
-            elif self._replicas.live().get(LOCAL) is None and await readiness.is_listening(config.listen_address):
+            elif await readiness.is_listening(config.listen_address):
                 rollout.behind[config.listen] = f"has workers that do not use {config.data}. Restart them"
         return rollout
 

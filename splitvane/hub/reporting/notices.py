@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.report import Notice, Report
+from splitvane.clock import DAY, HOUR
+from splitvane.config.root import Config
 from splitvane.records import EVENTS
 from splitvane.store.aggregates import Recent
 
@@ -22,17 +24,47 @@ _ADVICE = {
     "unparsed": "They are in no comparison. Check that they are JSON in the form that their path implies.",
     "unsupported": "They are in no comparison. Use one of the APIs that it reads, or add an [agents] table for them.",
     "unsigned": 'Install "splitvane[aws]" and give the proxy AWS credentials, or use a Bedrock API key.',
-    "too_large": "The limit is 64 MB after decompression.",
+    "too_large": "The limit is {request_limit}, after decompression.",
     "websocket": "Use HTTP for the calls that should take part.",
     "transcripts_dropped": "Keep the hub running, or raise journal.max_megabytes.",
     "exchanges_dropped": "Keep the hub running, or raise journal.max_megabytes.",
     "records_invalid": "Check the clock of each replica.",
-    "batches_lost": "This follows from restoring a backup, and nothing more needs doing.",
+    "overloaded": "Add workers, or raise http.memory_mb.",
+    "batches_lost": "Results lack the exchanges and feedback in them. A restore, a lost store or damage does this.",
+    "journal_damaged": "Check the disk of each replica.",
+    "store_damaged": "Check the hub's disk. The damaged file is `store.damaged`, in the data folder.",
+    "rows_lost": "This is the most that it can be. Results lack them, unless you restore a backup.",
+    "texts_damaged": "Their exchanges still count, unscored.",
+    "store_replaced": "Results lack all that came before, unless you restore a backup.",
+    "store_behind": "Results lack what was stored in between. Rollbacks and pauses still stand.",
 }
+
+CountHistory = dict[int, dict[str, int]]
+"""By hour since the epoch, the totals as that hour left them."""
+
+
+def totals(report: Report) -> dict[str, int]:
+    """Of all that a notice counts, over the store's life."""
+    feedback = {"unmatched_feedback": report.feedback.unmatched, "ambiguous_feedback": report.feedback.ambiguous}
+    return {name: count for name, count in (feedback | {n: report.events.get(n, 0) for n in _ADVICE}).items() if count}
+
+
+def advance(history: CountHistory, counts: dict[str, int], now: float) -> tuple[CountHistory, Counter[str]]:
+    """The history with the present totals in it, and how far they have grown in the last day."""
+    first = max((hour for hour in history if hour < (now - DAY) // HOUR), default=0)
+    kept = {hour: each for hour, each in history.items() if hour >= first}
+    if not kept or kept[max(kept)] != counts:
+        kept[int(now // HOUR)] = counts
+    return kept, Counter(counts) - Counter(kept.get(first, {}))
 
 
 def notices(
-    report: Report, requests_seen: Mapping[str, int], recent: Sequence[Recent], config_problem: str | None
+    report: Report,
+    requests_seen: Mapping[str, int],
+    recent: Sequence[Recent],
+    last_day: Mapping[str, int],
+    config: Config,
+    config_problem: str | None,
 ) -> tuple[Notice, ...]:
     """`requests_seen` is the number of exchanges of any kind since each run began."""
     found = [Notice("config", config_problem)] if config_problem else []
@@ -41,24 +73,24 @@ def notices(
     for name, result in report.experiments.items():
         if result.state == "running":
             found += _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
-    if report.feedback.unmatched:
+    if count := last_day.get("unmatched_feedback"):
         advice = "It counts once its exchange arrives. If none does, check the ids and task names that you send."
         found.append(
-            Notice("unmatched_feedback", f"Feedback that matches nothing: {report.feedback.unmatched:,}. {advice}")
+            Notice("unmatched_feedback", f"Feedback that matches nothing: {count:,} in the last day. {advice}")
         )
-    if report.feedback.ambiguous:
+    if count := last_day.get("ambiguous_feedback"):
         advice = (
             "Its task or reply id is shared, so it is not counted. Send `user` beside `task`, or use X-Splitvane-Id."
         )
-        found.append(Notice("ambiguous_feedback", f"Ambiguous feedback: {report.feedback.ambiguous:,}. {advice}"))
+        found.append(Notice("ambiguous_feedback", f"Ambiguous feedback: {count:,} in the last day. {advice}"))
     for name, scorer in report.scorers.items():
         if scorer.failing:
             message = f"The scorer {name} is failing ({scorer.failing}). Check its settings under [scorers.{name}]."
             found.append(Notice("scorer_failing", message))
     for event, advice in _ADVICE.items():
-        if count := report.events.get(event):
-            what = EVENTS[event]
-            found.append(Notice(event, f"{what[0].upper()}{what[1:]}: {count:,}. {advice}"))
+        if count := last_day.get(event):
+            what, advice = EVENTS[event], advice.format(request_limit=config.http.request_limit_text)
+            found.append(Notice(event, f"{what[0].upper()}{what[1:]}: {count:,} in the last day. {advice}"))
     return tuple(found)
 
 

@@ -13,7 +13,7 @@ from splitvane.analysis.abtest.comparison import decide
 from splitvane.analysis.abtest.design import RunMemory
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.report import FeedbackCounts, Report
-from splitvane.clock import HOUR, utc
+from splitvane.clock import DAY, HOUR, utc
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.alerting.daily_probes import Probing
@@ -21,7 +21,7 @@ from splitvane.hub.alerting.monitor import Monitor
 from splitvane.hub.context import Hub
 from splitvane.hub.control.runs import RunState
 from splitvane.hub.ingest.service import Ingest
-from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, notices
+from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, totals
 from splitvane.hub.reporting.summaries import RunData, design_of, summarise_run
 from splitvane.hub.scoring import Scoring
 from splitvane.records import EVENTS
@@ -113,7 +113,8 @@ class Reporter:
             )
             seen = {run: each.data.requests_seen for run, each in self._runs.items()}
             recent = await hub.store.read(aggregates.recent, report.exchanges, RECENT)
-            report = replace(report, notices=notices(report, seen, recent, hub.control.problem))
+            last_day = await self._last_day(totals(report), now)
+            report = replace(report, notices=notices(report, seen, recent, last_day, config, hub.control.problem))
             try:
                 report = await self._monitor.review(report)
             except Exception:
@@ -123,9 +124,21 @@ class Reporter:
                 report = replace(
                     report, alerts=last.alerts, watches=last.watches, notices=told, generated_at=last.generated_at
                 )
-            hub.report = replace(report, experiments=self._as_planned(report.experiments))
+            hub.report = replace(
+                report, experiments=self._as_planned(report.experiments), revision=hub.control.plan.revision
+            )
             if _is_large(report) and not hub.store.read_only:
                 await hub.store.write(state.save, "report", report)
+
+    async def _last_day(self, counts: dict[str, int], now: float) -> Mapping[str, int]:
+        store = self._hub.store
+        saved = await store.read(state.load, "notice_counts", CountHistory, {})
+        # An upgraded store cannot say when its totals grew.
+        is_undated = not saved and any(run.started_at < now - DAY for run in await store.read(history.runs))
+        kept, last_day = advance({0: counts} if is_undated else saved, counts, now)
+        if kept != saved and not store.read_only:
+            await store.write(state.save, "notice_counts", kept)
+        return last_day
 
     async def _look_at(self, config: Config, run_state: RunState, now: float) -> ExperimentResult:
         store, key = self._hub.store, run_state.planned.run

@@ -17,6 +17,7 @@ from splitvane.records import Batch, Exchange
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.needs import eventually
 from tests.support.serving import redis_server
+from tests.support.upstream import mock_upstream
 
 
 @pytest.fixture(autouse=True)
@@ -162,6 +163,11 @@ async def test_a_replica_that_is_cut_off_counts_across_a_restart_of_the_hub_unti
 
         await replica.shipper.leave()
         assert (await control(local, "rollback"))[0] == 200
+
+
+async def test_a_control_fails_where_the_workers_use_another_data_folder(tmp_path, monkeypatch):
+    async with mock_upstream() as elsewhere, hub_with(tmp_path, f'listen = "{elsewhere.url[7:]}"') as local:
+        assert "do not use" in (await failing_control(local, monkeypatch))["error"]
 
 
 @pytest.mark.parametrize("redis_too", [False, True])
