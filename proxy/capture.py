@@ -1,14 +1,15 @@
 """Watches one exchange pass, and completes its record."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import structlog
 
-from splitvane.plan import Change
-from splitvane.protocols.api import Api
+from splitvane.protocols.api import Api, ModelApi
 from splitvane.protocols.reading import ReplyReader
 from splitvane.proxy.memory import BASE_BYTES, Reservation
+from splitvane.proxy.messages import MessageCache
+from splitvane.proxy.routing import Route
 from splitvane.records import Exchange, Result
 from splitvane.transcript import pack
 
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 
 # After its first token a stream is read this much at a time, which costs far less than event by event.
 BATCH_BYTES = 8192
+WHOLE_BYTES = 2048
 
 
 class Capture:
@@ -31,15 +33,18 @@ class Capture:
         self._api, self._limit, self._save = api, limit, save
         self._started = self._heard = time.perf_counter()
         self._request: bytes | None = None
-        self._changes: Sequence[Change] = ()
         self._reading: ReplyReader | None = None
         self._unread = bytearray()
         self._is_stopped = self._has_facts = False
         record.result = "cancelled"  # What it is, should this process die before `stop`.
 
-    def keep(self, request: bytes, changes: Sequence[Change]) -> None:
+    def keep(self, request: bytes, route: Route, messages: MessageCache) -> None:
         """Make a transcript too."""
-        self._request, self._changes = request, changes
+        self._request, self._messages = request, messages
+        self._changes = route.changes
+        # An agent's own API has no list of messages, and a short request costs less to store than to split.
+        is_split = isinstance(self._api, ModelApi) and len(request) > WHOLE_BYTES
+        self._to_split = route.request if is_split else None
 
     def begin(self, status: int, coding: str | None, *, is_whole: bool) -> None:
         """The reply's head has come. One that `is_whole` is saved only once, with its facts."""
@@ -109,7 +114,12 @@ class Capture:
         record, reading = self.record, self.read_facts()
         if self._request is not None:
             try:
-                record.transcript = pack(reading.transcript(self._api, self._request, self._changes))
+                if self._to_split:
+                    record.transcript = self._messages.split(
+                        record, self._to_split, self._changes, reading, self._limit
+                    )
+                else:
+                    record.transcript = pack(reading.transcript(self._api, self._request, self._changes))
             except Exception:
                 log.exception("transcript_failed")
         return record

@@ -12,6 +12,7 @@ import structlog
 from splitvane.bus.crash_buffer import CrashBuffer, open_crash_buffer
 from splitvane.bus.journal import Admitted, Journal
 from splitvane.errors import UserError
+from splitvane.proxy.messages import MessageCache
 from splitvane.records import Batch, Evidence, Exchange, Observation
 from splitvane.waiting import at_most
 
@@ -35,6 +36,7 @@ class Recorder:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self.messages = MessageCache()
         self._batch = Batch()
         self._counts = Counter[str]()
         self._queued_bytes = 0
@@ -73,7 +75,8 @@ class Recorder:
         if crash_buffer:
             crash_buffer.forget_open(record)
         if record.transcript:
-            if self._queued_bytes < MAX_QUEUED_BYTES and len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES:
+            has_room = self._queued_bytes < MAX_QUEUED_BYTES and len(self._batch.exchanges) < MAX_QUEUED_EXCHANGES
+            if has_room and self.messages.admit(record.transcript):
                 self._queued_bytes += len(record.transcript)
             else:
                 record.transcript = None
@@ -146,6 +149,8 @@ class Recorder:
             with (await self._open()).committing() as origin:
                 taken = await self._journal.run(self._journal.append, batch, origin)
             self._failing = False
+            if not taken.transcripts:
+                self._note_lost_parts()
         except _JOURNAL_FAILURES as error:
             self._note_failure(error)
             self._queue_again(batch)
@@ -153,12 +158,27 @@ class Recorder:
             # Whatever it was might fail every later attempt too.
             log.exception("batch_dropped", exchanges=len(batch.exchanges))
             self.count("exchanges_dropped", len(batch.exchanges))
+            self._note_lost_parts()
         for waiter in waiters:
             with suppress(asyncio.InvalidStateError):
                 waiter.set_result(taken)
 
+    def _note_lost_parts(self) -> None:
+        """A transcript is stored whole or not at all, so those that rely on one that was lost are dropped too."""
+        self.messages.note_loss()
+        for record in self._batch.exchanges:
+            if record.transcript and not self.messages.admit(record.transcript):
+                record.transcript = None
+                self.count("transcripts_dropped")
+
     def _queue_again(self, batch: Batch) -> None:
+        """Before what has been queued since, which may rely on its parts."""
+        since, self._batch.exchanges = self._batch.exchanges, []
+        with_text = [record for record in batch.exchanges if record.transcript]
         for record in batch.exchanges:
             self.exchange(record)
+        self._batch.exchanges += since
+        if not all(record.transcript for record in with_text):
+            self._note_lost_parts()
         for event, number in batch.counts.items():
             self.count(event, number)

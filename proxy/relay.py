@@ -130,7 +130,7 @@ class Relay:
         outgoing = Outgoing.of(route, router.plan.upstream, request.headers, sent, plain, api)
         outgoing.headers.update(added)
         if capture and route.body is not None and plain is not None and record.draw < router.plan.transcript_share:
-            capture.keep(plain, route.changes)
+            capture.keep(plain, route, self._recorder.messages)
         return outgoing, ResponseWriter(request, added), capture
 
     async def _send(self, outgoing: Outgoing, *, may_repair: bool = True) -> tuple[UpstreamReply, bytes]:

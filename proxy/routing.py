@@ -98,6 +98,8 @@ class Route:
     """Why it is in no comparison, where that is one of `records.EVENTS`."""
     recorded: bool = True
     """False for a call that asks no model for an answer, and so is no exchange."""
+    request: Request | None = None
+    """As the caller sent it, where it could be read."""
 
 
 class Router:
@@ -124,6 +126,7 @@ class Router:
             record.trace_id, record.span_id = trace_context.trace_ids(traceparent)
         try:
             request = Request(api, body or b"", target)
+            as_sent = request.copy()
             own_user, own_task = api.caller(body or b"")
             record.user_id = self._user(headers, request, user_named(own_user))
             record.task = record.task or named(own_task)
@@ -131,6 +134,7 @@ class Router:
                 record.task = next(filter(None, map(named, map(_baggage(headers).get, trace_context.TASK_KEYS))), None)
             record.model = request.model
             route = self._serve(request, record, self._eligible(request, headers, record))
+            route.request = as_sent
         except Exception as error:  # Whatever the fault, the request itself can still go as it came.
             if not isinstance(error, UNREADABLE):
                 log.exception("routing_failed")

@@ -44,6 +44,7 @@ class ProxyServer:
     def use(self, plan: Plan) -> None:
         """Requests that have begun keep the plan that they began with."""
         self._router, self._upstream = Router(plan), plan.upstream
+        self._recorder.messages.clear()
 
     async def start(self, listening: socket.socket) -> None:
         self._listener.start(listening)

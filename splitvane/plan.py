@@ -159,6 +159,8 @@ class Plan(msgspec.Struct, frozen=True):
     """The hub's record of runs and actions, as JSON. Workers ignore it, and a hub that has lost its store reads it."""
     capped_shadows: dict[str, int] = {}
     """The experiments whose shadows have reached a daily cap on all workers together, each with that UTC day."""
+    parts_epoch: str = ""
+    """Changes whenever the store may lack messages that workers have sent. With any new plan they send all again."""
 
     @property
     def version(self) -> str:

@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -107,6 +108,9 @@ class HistoryItem(msgspec.Struct, omit_defaults=True):
     sources: list[Source] = []
     tools: list[Tool] = []
     unseen: bool = False
+    prompt: str = ""
+    """Only in the stored part that holds the system prompt, as is the next."""
+    caller_prompt: str | None = None
 
 
 def join_history(items: Iterable[HistoryItem]) -> Transcript:
@@ -140,9 +144,73 @@ def join_history(items: Iterable[HistoryItem]) -> Transcript:
     return Transcript(messages=messages, tools=tuple(tools), sources=tuple(sources), unseen=unseen)
 
 
+class Part(msgspec.Struct, array_like=True, gc=False):
+    """A packed `HistoryItem`, or a group of them."""
+
+    key: int
+    body: bytes
+    members: list[int] = []
+
+
+class SplitTranscript(msgspec.Struct, array_like=True, gc=False):
+    """A transcript as a worker sends it: its reply, and the keys of its system prompt, tools and messages."""
+
+    body: bytes
+    """A packed `Transcript` that lacks the parts."""
+    part_keys: list[int] = []
+    part_bytes: int = 0
+    """Uncompressed."""
+    new_parts: list[Part] = []
+    losses_seen: int | None = None
+    """Where it relies on parts that were sent before: how often the worker had lost some by then."""
+
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_decode_split = msgspec.msgpack.Decoder(SplitTranscript).decode
+
+
+def read_split(packed: bytes) -> SplitTranscript:
+    """Any packed text. One that is whole, or too damaged to tell, has no parts."""
+    with suppress(msgspec.DecodeError):
+        if not packed.startswith(_ZSTD_MAGIC):
+            return _decode_split(packed)
+    return SplitTranscript(packed)
+
+
+def join_parts(own: Transcript, parts: Iterable[HistoryItem | None]) -> Transcript:
+    """The whole of a split transcript. None is a part that has been lost."""
+    listed = list(parts)
+    found = [part for part in listed if part is not None]
+    history, is_whole = join_history(found), len(found) == len(listed)
+    prompts = found[0] if found else HistoryItem()
+    return msgspec.structs.replace(
+        own,
+        messages=(*history.messages, *own.messages),
+        prompt=prompts.prompt,
+        caller_prompt=prompts.caller_prompt,
+        tools=history.tools,
+        sources=(*history.sources, *own.sources),
+        unseen=own.unseen or history.unseen or not is_whole,
+        cut=own.cut or not is_whole,
+    )
+
+
+UNREADABLE = (zstd.ZstdError, msgspec.DecodeError)
+"""What unpacking and decoding a damaged text may raise."""
+
+
+def compress(data: bytes) -> bytes:
+    return zstd.compress(data, 1)
+
+
 def pack(text: object) -> bytes:
     """Free text as it is journalled and stored: compressed JSON."""
-    return zstd.compress(msgspec.json.encode(text), 1)
+    return compress(msgspec.json.encode(text))
+
+
+def unpacked_bytes(header: bytes) -> int:
+    """From the first 18 bytes of a packed text."""
+    return zstd.get_frame_info(header).decompressed_size or 0
 
 
 def unpack(packed: bytes) -> bytes:

@@ -38,10 +38,11 @@ _FIRST = "FROM batches ORDER BY position LIMIT 1"
 
 
 class Admitted(NamedTuple):
-    """Which of a batch's acknowledged parts had room."""
+    """Which of a batch's parts had room."""
 
     observations: bool
     evidence: bool
+    transcripts: bool = True
 
 
 class Origin(NamedTuple):
@@ -134,7 +135,7 @@ class Journal:
             )
         if kept is not batch:
             log.warning("journal_full", hint="Records are being shed. Bring the hub back, or raise the limit.")
-        return Admitted(kept.observations == batch.observations, kept.evidence == batch.evidence)
+        return Admitted(kept.observations == batch.observations, kept.evidence == batch.evidence, kept is batch)
 
     @_on_file
     def last_from(self, crash_buffer: str) -> int:

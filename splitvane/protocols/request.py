@@ -118,6 +118,18 @@ class Request:
         """A JSON object with just the fields that declare tools, for `Api.tools`."""
         return self._json({key: self.body[key] for key in self.api.tool_fields if key in self.body})
 
+    def copy(self) -> "Request":
+        """A request that changes to this one leave alone. Make it before anything inside a field has been opened."""
+        twin = Request.__new__(Request)
+        twin.api, twin._data, twin._masked = self.api, self._data, self._masked
+        twin.body = {key: value.copy() if type(value) in (list, dict) else value for key, value in self.body.items()}
+        return twin
+
+    def with_items(self, items: list[Any]) -> bytes:
+        """The body without its tools, and with these items for its conversation."""
+        rest = {key: value for key, value in self.body.items() if key not in self.api.tool_fields}
+        return self._json(rest | {self.api.history_field: items})
+
     def apply(self, changes: Sequence[Change]) -> bytes:
         """The body with these changes made. Where they leave it alone, it is the very bytes that came."""
         changed = change_prompt(self.api, self.body, changes, self._leading, self._fits)

@@ -11,9 +11,10 @@ from splitvane.records import Result
 from splitvane.store import texts
 from splitvane.store.database import Connection, literal, scalar
 from splitvane.store.scores import current as current_scores
-from splitvane.transcript import Transcript
+from splitvane.transcript import Message, ToolCall, Transcript
 
 PAGE_SIZE = 25
+PREVIEW_CHARS = 1000
 MOST_SEGMENTS = 100
 RECENT_SECONDS = 6 * HOUR
 
@@ -51,7 +52,7 @@ class Listed(NamedTuple):
     arms: dict[str, str]
     segment: str | None
     transcript: Transcript | None
-    """None once it has expired."""
+    """The beginnings of its question and its reply. None once it has expired."""
     thumbs: float | None
     commented: bool
     scores: list[ListedScore]
@@ -68,7 +69,8 @@ def page(db: Connection, selection: AnswerFilter, versions: Mapping[str, str]) -
     found = _newest(db, _conditions(selection, current), selection.before)
     ids = [row[0] for row in found[:PAGE_SIZE]]
     listed = texts.one_of("exchange_id", ids)
-    transcripts, scores = texts.transcripts(db, ids), _scores(db, f"{listed} AND {current}")
+    transcripts = {key: _preview(each) for part in texts.a_few_at_a_time(db, ids) for key, each in part.items()}
+    scores = _scores(db, f"{listed} AND {current}")
     thumbs = dict(db.execute(f"SELECT exchange_id, value FROM {_VOTES} AND {listed} ORDER BY observed_at").fetchall())
     commented = {key for (key,) in db.execute(f"SELECT exchange_id FROM {_COMMENTS} AND {listed}").fetchall()}
     return Page(
@@ -77,6 +79,15 @@ def page(db: Connection, selection: AnswerFilter, versions: Mapping[str, str]) -
             for key, at, result, arms, segment in found[:PAGE_SIZE]
         ],
         len(found) > PAGE_SIZE,
+    )
+
+
+def _preview(whole: Transcript) -> Transcript:
+    return Transcript(
+        answer=whole.answer[:PREVIEW_CHARS],
+        messages=(Message("user", whole.question[:PREVIEW_CHARS]),),
+        tool_calls=tuple(ToolCall(call.name) for call in whole.tool_calls),
+        refusal=whole.refusal[:PREVIEW_CHARS],
     )
 
 

@@ -310,8 +310,8 @@ class Store:
 
         await asyncio.get_running_loop().run_in_executor(self._writer, run)
 
-    async def rewrite(self, *then: Step) -> None:
-        """Reopen on a new copy of the file, and run each of `then` before any other read or write.
+    async def rewrite(self, first: Step, then: Step) -> None:
+        """Reopen on a new copy of the file. No other write comes between `first`, the copy and `then`.
 
         DuckDB leaves deleted rows in its file and in what it spills beside it, and this alone removes them.
         """
@@ -319,13 +319,15 @@ class Store:
         def run() -> None:
             fresh = self.scratch / FILE_NAME
             with self._transaction() as db:
+                first(db)
+            with self._transaction() as db:
                 copy_to(db, fresh)
             with self._without_readers():
                 # With the log folded in first, a crash cannot leave the old file's log beside the new file.
                 self._db.execute("FORCE CHECKPOINT store")
                 self._db.close()
                 fresh.replace(self.path)
-                self._open_again(then)
+                self._open_again([then])
             _remove(self.path.with_name(DAMAGED_NAME))
 
         await self._despite_damage(self._writer, run)

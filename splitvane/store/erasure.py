@@ -1,11 +1,11 @@
-"""Erases a user and all that joins to them, and keeps late records from bringing them back."""
+"""Erases a user and all that joins to them, and leaves the hashes by which `late_records` knows them."""
 
 from collections import Counter
 from collections.abc import Collection
 
 import msgspec
 
-from splitvane.records import Batch, Exchange, Observation
+from splitvane.records import Exchange
 from splitvane.store import changes, expiry, feedback_join
 from splitvane.store.database import Connection, as_table, columns_of, scalar
 from splitvane.store.keys import USER_KEY
@@ -32,6 +32,14 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
     return _erase_theirs(db, now, user)
 
 
+def erase_unstored(db: Connection, exchanges: Collection[Exchange], erased_at: float) -> None:
+    """Erase what joins to exchanges that arrived after their user's erasure."""
+    types = dict.fromkeys(("id", "response_id", "task"), "VARCHAR")
+    query, parameters = as_table(columns_of(exchanges, types), types)
+    db.execute(f"CREATE TEMP TABLE theirs AS {query}", parameters)
+    _erase_theirs(db, erased_at)
+
+
 def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[str, int]:
     # Feedback on a task or reply id that others share goes too: it may be theirs, and must not pass to the others.
     db.execute(
@@ -43,6 +51,10 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
             ELSE user_id IS NULL AND target IN (SELECT task FROM theirs) END""",
         {"user": user},
     )
+    if user is None:
+        # What has joined to somebody else since the erasure is that user's.
+        since = "SELECT arrival FROM feedback WHERE accepted_at > ?"
+        db.execute(f"DELETE FROM their_feedback WHERE arrival IN ({since})", [now])
     db.execute(
         f"""INSERT INTO forgotten SELECT DISTINCT {_TOMBSTONE}, ? FROM (
             SELECT unnest(['id:' || id, 'response_id:' || response_id, 'task:' || task]) AS name FROM theirs
@@ -78,7 +90,7 @@ def _delete(db: Connection, table: str, condition: str) -> int:
 
 
 def erased_among(db: Connection, exchange_ids: Collection[str]) -> set[str]:
-    return {name.removeprefix("id:") for name in _erased_at(db, {f"id:{each}" for each in exchange_ids})}
+    return {name.removeprefix("id:") for name in erased_at(db, {f"id:{each}" for each in exchange_ids})}
 
 
 def sweep(db: Connection, now: float) -> None:
@@ -96,59 +108,18 @@ def sweep(db: Connection, now: float) -> None:
 
 
 def last_erasure(db: Connection) -> float | None:
-    erased_at: float | None = scalar(db, "SELECT max(forgotten_at) FROM forgotten")
-    return erased_at
+    latest: float | None = scalar(db, "SELECT max(forgotten_at) FROM forgotten")
+    return latest
 
 
-def _erased_at(db: Connection, names: Collection[str]) -> dict[str, float]:
+def correct_times(db: Connection, now: float) -> None:
+    """An erasure that is dated after `now`, by a clock that was ahead, would drop what its user does until then."""
+    db.execute("UPDATE forgotten SET forgotten_at = $1 WHERE forgotten_at > $1", [now])
+
+
+def erased_at(db: Connection, names: Collection[str]) -> dict[str, float]:
     if not names:
         return {}
     query, parameters = as_table({"name": list(names)}, {"name": "VARCHAR"})
     joined = f"SELECT name, max(forgotten_at) FROM ({query}) JOIN forgotten ON digest = {_TOMBSTONE} GROUP BY name"
     return dict(db.execute(joined, parameters).fetchall())
-
-
-def _owner(exchange: Exchange) -> str:
-    return f"user:{exchange.user_id}" if exchange.user_id else f"task:{exchange.task}"
-
-
-def _names(observation: Observation) -> tuple[str, str]:
-    """Its target, and the user that it names or else the target again."""
-    target = f"{observation.target_kind}:{observation.target}"
-    return target, f"user:{observation.user_id}" if observation.user_id else target
-
-
-def without_forgotten(db: Connection, batch: Batch) -> Batch:
-    """The batch less what erased users did before their erasure, and less all feedback on what was erased.
-
-    What a user does after the erasure is new, and is kept.
-    """
-    latest = last_erasure(db)
-    if latest is None:
-        return batch
-    old = [each for each in batch.exchanges if each.started_at <= latest and (each.user_id or each.task)]
-    owners = _erased_at(db, set(map(_owner, old)))
-    late = {each.id: each for each in old if each.started_at <= owners.get(_owner(each), -1)}
-    if late:
-        types = dict.fromkeys(("id", "response_id", "task"), "VARCHAR")
-        query, parameters = as_table(columns_of(late.values(), types), types)
-        db.execute(f"CREATE TEMP TABLE theirs AS {query}", parameters)
-        _erase_theirs(db, latest)
-    names = {name for each in batch.observations for name in _names(each)}
-    erased = _erased_at(db, names | {f"id:{each.exchange_id}" for each in batch.evidence})
-
-    def stands(observation: Observation) -> bool:
-        target, owner = _names(observation)
-        if owner not in erased:
-            return True
-        return observation.accepted_at > erased[owner] and (observation.target_kind == "user" or target not in erased)
-
-    kept = Batch(
-        [each for each in batch.exchanges if each.id not in late],
-        list(filter(stands, batch.observations)),
-        [each for each in batch.evidence if f"id:{each.exchange_id}" not in erased],
-        dict(batch.counts),
-    )
-    if gone := batch.size - kept.size:
-        kept.counts["records_forgotten"] = gone
-    return kept

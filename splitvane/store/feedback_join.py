@@ -94,15 +94,22 @@ def rejoin(db: Connection, arrivals: str, parameters: object = None) -> None:
     db.execute(
         """CREATE OR REPLACE TEMP TABLE targets AS
             SELECT target_key FROM placed UNION SELECT target_key FROM feedback WHERE arrival IN (FROM affected);
-        CREATE OR REPLACE TEMP TABLE replaced AS SELECT * EXCLUDE (standing) FROM feedback
+        CREATE OR REPLACE TEMP TABLE replaced AS SELECT * EXCLUDE (standing, overruled) FROM feedback
             WHERE rowid IN (SELECT rowid FROM feedback WHERE target_key IN (FROM targets))"""
     )
     changes.delete(db, "feedback", "revision IN (SELECT revision FROM replaced)")
     db.execute(
-        """INSERT INTO feedback BY NAME SELECT *, value IS NOT NULL AND has_value AND 1 = row_number() OVER (
-            PARTITION BY metric, level, target_key ORDER BY has_value DESC, observed_at DESC, arrival DESC) AS standing
-        FROM (FROM placed UNION ALL BY NAME
-            SELECT * EXCLUDE (revision) FROM replaced ANTI JOIN affected USING (arrival))
+        """INSERT INTO feedback BY NAME
+        WITH said AS (
+            FROM placed UNION ALL BY NAME SELECT * EXCLUDE (revision) FROM replaced ANTI JOIN affected USING (arrival)
+        ), checked AS (
+            SELECT *, coalesce(accepted_at > min(overrules_after) OVER later, false) AS overruled FROM said
+            WINDOW later AS (PARTITION BY metric, level, target_key ORDER BY arrival DESC
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+        )
+        SELECT *, value IS NOT NULL AND has_value AND row_number() OVER ranked = 1 AS standing FROM checked
+        WINDOW ranked AS (PARTITION BY metric, level, target_key
+            ORDER BY has_value DESC, overruled, observed_at DESC, arrival DESC)
         ORDER BY arrival"""
     )
 
@@ -131,11 +138,11 @@ def _find_anchors(db: Connection) -> None:
 
 
 def _place(db: Connection, levels: Mapping[str, str]) -> None:
-    """Fill `placed` with the affected observations' new rows, short of `standing`."""
+    """Fill `placed` with the affected observations' new rows, short of `standing` and `overruled`."""
     per_user, per_exchange = (_among({name for name in levels if levels[name] == per}) for per in ("user", "exchange"))
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE placed AS
-        SELECT arrival, metric, value, has_value, has_comment, observed_at, accepted_at,
+        SELECT arrival, metric, value, has_value, has_comment, observed_at, accepted_at, overrules_after,
             CASE WHEN target_kind = 'user' OR ({per_user} AND user_key IS NOT NULL) THEN 'user'
                  WHEN task IS NOT NULL AND (target_kind = 'task' OR NOT {per_exchange}) THEN 'task'
                  ELSE 'exchange' END AS level,

@@ -1,7 +1,7 @@
 """Stores delivered batches exactly once: rows and high-water marks commit together."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import msgspec
 
@@ -17,26 +17,30 @@ from splitvane.records import (
     decode_batch,
     format_of,
 )
-from splitvane.store import erasure, feedback_join, score_queue, state, texts
-from splitvane.store.database import Connection, as_table, column_types, columns_of, insert
+from splitvane.store import expiry, feedback_join, late_records, message_parts, score_queue, state, texts
+from splitvane.store.database import Connection, as_table, column_types, columns_of, insert, scalar
 from splitvane.store.keys import TASK_KEY, USER_KEY
+from splitvane.store.late_records import CLOCK_SKEW_SECONDS
 from splitvane.store.texts import Text
-from splitvane.transcript import pack
+from splitvane.transcript import pack, read_split
 
 Pricer = Callable[[Exchange], float | None]
+
+RECENT_SECONDS = 60
 
 
 def marks(db: Connection) -> dict[str, int]:
     return dict(db.execute("SELECT journal, sequence FROM marks").fetchall())
 
 
-def ingest(db: Connection, deliveries: Sequence[Delivery], price: Pricer) -> dict[str, int]:
+def ingest(db: Connection, deliveries: Sequence[Delivery], price: Pricer, now: float = LAST_TIME) -> dict[str, int]:
     """Store each delivery that is next in its journal, and return every journal's mark.
 
     One that was stored before is skipped. So is one that is early: its journal will send it again.
     """
     before = marks(db)
     after, merged, counts = dict(before), Batch(), Counter[str]()
+    by_journal = defaultdict[str, list[Observation]](list)
     for delivery in sorted(deliveries, key=lambda delivery: (delivery.journal, delivery.sequence)):
         mark = after.get(delivery.journal, 0)
         if lost := max(0, delivery.oldest - 1 - mark):
@@ -48,15 +52,35 @@ def ingest(db: Connection, deliveries: Sequence[Delivery], price: Pricer) -> dic
         batch = _read(delivery)
         merged.exchanges += batch.exchanges
         merged.observations += batch.observations
+        by_journal[delivery.journal] += batch.observations
         merged.evidence += batch.evidence
         counts.update(batch.counts)
     merged.counts = counts
-    store_batch(db, merged, price)
     for journal, sequence in after.items() - before.items():
         # An upsert takes three times as long, and this runs with every delivery.
         known = "UPDATE marks SET sequence = $2 WHERE journal = $1"
-        db.execute(known if journal in before else "INSERT INTO marks VALUES ($1, $2)", [journal, sequence])
+        db.execute(known if journal in before else "INSERT INTO marks VALUES ($1, $2, 0)", [journal, sequence])
+    store_batch(db, merged, price, _present_times(db, by_journal, now))
     return after
+
+
+def _present_times(db: Connection, by_journal: Mapping[str, list[Observation]], now: float) -> dict[str, float]:
+    """For each observation that says it happened now, by id: the latest time at which an earlier one can have come.
+
+    A stored one that is dated later was dated by a clock that was ahead or has gone back, and must not outrank it.
+    """
+    found = {}
+    for journal, observations in by_journal.items():
+        if not observations:
+            continue
+        latest = scalar(db, "SELECT latest_accepted_at FROM marks WHERE journal = ?", [journal])
+        for each in observations:
+            if each.has_value and each.observed_at >= each.accepted_at - RECENT_SECONDS:
+                # One journal holds its records in the order of their acceptance, whatever their times say.
+                found[each.id] = each.accepted_at if each.accepted_at < latest else now + CLOCK_SKEW_SECONDS
+            latest = max(latest, each.accepted_at)
+        db.execute("UPDATE marks SET latest_accepted_at = ? WHERE journal = ?", [latest, journal])
+    return found
 
 
 def _read(delivery: Delivery) -> Batch:
@@ -84,8 +108,10 @@ def _without_invalid(batch: Batch) -> Batch:
     return kept
 
 
-def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
-    batch = erasure.without_forgotten(db, _without_invalid(batch))
+def store_batch(db: Connection, batch: Batch, price: Pricer, present: Mapping[str, float] | None = None) -> None:
+    given, batch = batch.exchanges, late_records.without_forgotten(db, _without_invalid(batch))
+    if len(given) > len(batch.exchanges):
+        _keep_parts_of_dropped(db, given, {each.id for each in batch.exchanges})
     counts = Counter(batch.counts)
     for (arms, result), number in Counter((tuple(e.arms.items()), e.result) for e in batch.exchanges).items():
         counts["exchanges"] += number
@@ -94,7 +120,7 @@ def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
     state.count(db, counts)
     if batch.exchanges:
         _add_exchanges(db, batch.exchanges, price)
-    _add_observations(db, batch.observations)
+    _add_observations(db, batch.observations, present or {})
     feedback_join.admit(db, batch.exchanges, len(batch.observations))
     texts.add(
         db,
@@ -107,9 +133,18 @@ def store_batch(db: Connection, batch: Batch, price: Pricer) -> None:
     score_queue.admit(db, batch)
 
 
-def _add_observations(db: Connection, observations: Sequence[Observation]) -> None:
+def _keep_parts_of_dropped(db: Connection, given: Sequence[Exchange], kept: Container[str]) -> None:
+    """Later transcripts may rely on them. The next rewrite, which is due at once, removes those that none does."""
+    dropped = (each.transcript for each in given if each.transcript and each.id not in kept)
+    if parts := [part for each in dropped for part in read_split(each).new_parts]:
+        message_parts.add(db, parts)
+        expiry.rewrite_by(db, 0)
+
+
+def _add_observations(db: Connection, observations: Sequence[Observation], present: Mapping[str, float]) -> None:
     columns = columns_of(observations, Observation.__struct_fields__)
     columns["has_comment"] = list(map(bool, columns.pop("comment")))
+    columns["overrules_after"] = [present.get(each.id) for each in observations]
     insert(db, "observations", columns)
 
 

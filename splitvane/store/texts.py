@@ -1,7 +1,7 @@
 """Free text: writing it, and reading transcripts back with their evidence."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -9,10 +9,14 @@ import msgspec
 import numpy as np
 
 from splitvane.records import Evidence
+from splitvane.store import message_parts
 from splitvane.store.database import Connection, literal
-from splitvane.transcript import Message, Transcript, unpack, zstd
+from splitvane.transcript import UNREADABLE, Message, Transcript, join_parts, read_split, unpack, unpacked_bytes
 
 Kind = Literal["transcript", "evidence", "comment", "score", "probe"]
+
+PART_BYTES = 16 * 2**20
+"""Of uncompressed transcripts, read at once by whatever goes through many."""
 
 
 class Text(NamedTuple):
@@ -21,25 +25,31 @@ class Text(NamedTuple):
     ref: str | None
     created_at: float
     body: bytes
-    """From `transcript.pack`."""
+    """From `transcript.pack`, or an encoded `SplitTranscript`."""
 
 
 def add(db: Connection, texts: Sequence[Text]) -> None:
     if not texts:
         return
+    kinds, exchange_ids, refs, times, packed = zip(*texts, strict=True)
+    splits = list(map(read_split, packed))
+    message_parts.add(db, [part for each in splits for part in each.new_parts])
     # DuckDB reads arrays where they lie, and would copy a parameter a dozen times. It guesses a column's type from a
     # sample, so none may hold None.
-    kinds, exchange_ids, refs, times, bodies = zip(*texts, strict=True)
     new_texts = {  # noqa: F841 - DuckDB finds it by its name.
         "kind": np.array(kinds, object),
         "exchange_id": np.array([each or "" for each in exchange_ids], object),
         "ref": np.array([each or "" for each in refs], object),
         "created_at": np.array(times, float),
-        "body": np.array(bodies, object),
+        "body": np.array([each.body for each in splits], object),
+        "part_keys": np.array([str(each.part_keys) for each in splits], object),
+        "part_bytes": np.array([each.part_bytes for each in splits], np.int64),
     }
     db.execute(
-        """INSERT INTO texts
-        SELECT kind, nullif(exchange_id, ''), nullif(ref, ''), created_at, octet_length(body), body FROM new_texts"""
+        """INSERT INTO texts BY NAME SELECT kind, nullif(exchange_id, '') AS exchange_id, nullif(ref, '') AS ref,
+            created_at, body, new_texts.part_keys::UBIGINT[] AS part_keys, part_bytes,
+            octet_length(body) + 8 * len(new_texts.part_keys::UBIGINT[]) AS size
+        FROM new_texts"""
     )
 
 
@@ -61,27 +71,48 @@ def with_evidence(transcript: Transcript, evidence: Iterable[Evidence]) -> Trans
     )
 
 
+def _of_exchanges(columns: str, exchange_ids: Sequence[str]) -> str:
+    which = f"{one_of('exchange_id', exchange_ids)} AND kind IN ('transcript', 'evidence')"
+    return f"SELECT {columns} FROM texts WHERE rowid IN (SELECT rowid FROM texts WHERE {which})"
+
+
 def transcripts(db: Connection, exchange_ids: Sequence[str]) -> dict[str, Transcript]:
-    """Those of these exchanges' transcripts that are still stored."""
+    """Those of these exchanges' transcripts that are still stored, whole. One that is damaged counts as missing."""
+    query = _of_exchanges("created_at, exchange_id, kind, body, part_keys", exchange_ids)
+    stored = sorted(db.execute(query).fetchall(), key=lambda row: row[0])
+    parts = message_parts.read(db, {key for *_, keys in stored for key in keys or ()})
     found: dict[str, Transcript] = {}
-    evidence = defaultdict[str, list[Evidence]](list)
-    for exchange_id, kind, body in db.execute(
-        f"""SELECT exchange_id, kind, body FROM texts
-        WHERE {one_of("exchange_id", exchange_ids)} AND kind IN ('transcript', 'evidence') ORDER BY created_at"""
-    ).fetchall():
-        if kind == "transcript":
-            found[exchange_id] = msgspec.json.decode(unpack(body), type=Transcript)
-        else:
-            evidence[exchange_id].append(msgspec.json.decode(unpack(body), type=Evidence))
-    return {key: with_evidence(transcript, evidence[key]) for key, transcript in found.items()}
+    evidence, damaged = defaultdict[str, list[Evidence]](list), set[str]()
+    for _, exchange_id, kind, body, keys in stored:
+        try:
+            if kind == "transcript":
+                own = msgspec.json.decode(unpack(body), type=Transcript)
+                found[exchange_id] = join_parts(own, message_parts.in_order(keys, parts)) if keys else own
+            else:
+                evidence[exchange_id].append(msgspec.json.decode(unpack(body), type=Evidence))
+        except UNREADABLE:
+            damaged.add(exchange_id)
+    return {key: with_evidence(each, evidence[key]) for key, each in found.items() if key not in damaged}
 
 
 def sizes(db: Connection, exchange_ids: Sequence[str]) -> dict[str, int]:
-    """The uncompressed bytes of each stored transcript with its evidence, which its frames' headers give."""
+    """About the uncompressed bytes of each stored transcript with its evidence."""
     found = defaultdict[str, int](int)
-    query = f"""SELECT exchange_id, body[:18] FROM texts
-        WHERE {one_of("exchange_id", exchange_ids)} AND kind IN ('transcript', 'evidence')"""
-    for exchange_id, header in db.execute(query).fetchall():
-        with suppress(zstd.ZstdError):
-            found[exchange_id] += zstd.get_frame_info(header).decompressed_size or 0
+    query = _of_exchanges("exchange_id, body[:18], coalesce(part_bytes, 0)", exchange_ids)
+    for exchange_id, header, part_bytes in db.execute(query).fetchall():
+        with suppress(*UNREADABLE):
+            found[exchange_id] += unpacked_bytes(header) + part_bytes
     return dict(found)
+
+
+def a_few_at_a_time(db: Connection, exchange_ids: Sequence[str]) -> Iterator[dict[str, Transcript]]:
+    """Like `transcripts`, in bounded memory: each dictionary holds one, or several that total under `PART_BYTES`."""
+    known, ids, total = sizes(db, exchange_ids), list[str](), 0
+    for exchange_id in filter(known.__contains__, exchange_ids):
+        if ids and total + known[exchange_id] > PART_BYTES:
+            yield transcripts(db, ids)
+            ids, total = [], 0
+        ids.append(exchange_id)
+        total += known[exchange_id]
+    if ids:
+        yield transcripts(db, ids)

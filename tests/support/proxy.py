@@ -12,9 +12,11 @@ from aiohttp import web
 
 from splitvane.config.loading import load
 from splitvane.plan import Plan
+from splitvane.proxy.messages import MessageCache
 from splitvane.proxy.server import ProxyServer
 from splitvane.records import Exchange
-from splitvane.transcript import Transcript, unpack
+from splitvane.store.message_parts import in_order
+from splitvane.transcript import HistoryItem, Transcript, join_parts, read_split, unpack
 from tests.support.needs import eventually
 from tests.support.upstream import mock_upstream
 
@@ -43,13 +45,18 @@ def plan_of(config):
 
 
 def transcript_in(record):
-    return msgspec.json.decode(unpack(record.transcript), type=Transcript)
+    """Of a record that relies on no earlier one."""
+    split = read_split(record.transcript)
+    parts = {p.key: p.members or msgspec.json.decode(unpack(p.body), type=HistoryItem) for p in split.new_parts}
+    own = msgspec.json.decode(unpack(split.body), type=Transcript)
+    return join_parts(own, in_order(split.part_keys, parts)) if split.part_keys else own
 
 
 @dataclass
 class Records:
     exchanges: dict = field(default_factory=dict)
     counts: Counter = field(default_factory=Counter)
+    messages: MessageCache = field(default_factory=MessageCache)
 
     def exchange(self, record):
         # Through the wire format, so that a record which could not travel fails the test.

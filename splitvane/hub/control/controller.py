@@ -1,6 +1,7 @@
 """Folds the config and operators' overrides into the plan, and keeps the audit trail."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, Self
@@ -54,6 +55,7 @@ class Control:
         """Why the config file, as it now stands, is not wholly in force."""
         self._unsaved: list[tuple[_Saved, Sequence[AuditEntry]]] = []
         self._store_is_new = not saved.revision
+        self._parts_epoch = secrets.token_hex(4)
         self._adopt(config, saved)
 
     @classmethod
@@ -73,7 +75,14 @@ class Control:
             experiments=tuple(each.planned for each in self.runs.values()),
             capped_shadows=saved.capped_shadows,
             hub_state=msgspec.json.encode(saved).decode(),
+            parts_epoch=self._parts_epoch,
         )
+
+    def ask_for_all_parts(self) -> None:
+        """Have workers send again the messages that they have sent before. The plan's version stays the same."""
+        self._parts_epoch = secrets.token_hex(4)
+        self._adopt(self.config, self._saved)
+        self._announce()
 
     def run_of(self, name: str) -> RunState:
         require_experiment(name, self.runs)

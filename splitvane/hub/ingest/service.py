@@ -79,7 +79,7 @@ class Ingest:
             return {}
         if self._prices.overrides is not self._hub.config.prices:
             self._prices = Prices(self._hub.config.prices)
-        marks = await self._hub.store.write(ingest, deliveries, self._prices)
+        marks = await self._hub.store.write(ingest, deliveries, self._prices, self._hub.now())
         return {each.journal: marks[each.journal] for each in deliveries if each.journal in marks}
 
     async def _checkpoint(self) -> float:

@@ -14,15 +14,16 @@ import structlog
 from aiohttp import web
 
 from splitvane.bus.folder import replace
-from splitvane.clock import HOUR
+from splitvane.clock import DAY, HOUR
 from splitvane.errors import NotFoundError, UserError, choices
-from splitvane.hub.api.probe_cases import case_file
 from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting.reporter import Reporter
+from splitvane.hub.retention.expiry_clock import ExpiryClock
+from splitvane.probes.cases import case_file
 from splitvane.protocols.values import identifier
-from splitvane.store import changes, erasure, expiry, export, history
+from splitvane.store import changes, erasure, expiry, export, history, late_records, message_parts, state
 from splitvane.store.database import Connection, copy_to, scalar
 
 log = structlog.get_logger()
@@ -32,6 +33,9 @@ RETRY_SECONDS = 300
 """A rewrite that fails for want of disk would otherwise keep filling what is left of it."""
 SWEEP_SECONDS = HOUR
 """For this long after an erasure, work that was under way may still write about it."""
+LOCAL_RESEND_SECONDS = 0.6
+RESEND_SECONDS = 2.0
+"""For workers to read a new plan, and for what they recorded before it to reach the hub: here, and through Redis."""
 
 _CASE_ID = re.compile(rb'"id"\s*:\s*"([0-9a-f]{32})"')
 
@@ -58,6 +62,8 @@ class Retention:
     def __init__(self, hub: Hub, reporter: Reporter, ingest: Ingest) -> None:
         self._hub, self._reporter, self._ingest = hub, reporter, ingest
         self._scrubbing = asyncio.Lock()
+        self._clock = ExpiryClock()
+        self._batches_lost = 0
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as jobs:
@@ -74,22 +80,39 @@ class Retention:
         return POLL_SECONDS
 
     async def expire(self) -> float:
-        store, limits, now = self._hub.store, self._hub.config.transcripts, self._hub.now()
-        max_bytes = limits.max_megabytes * 2**20
-        if gone := await store.write(lambda db: expiry.expire(db, now, limits.keep_days, max_bytes, store.disk_bytes)):
-            log.info("text_expired", bytes=gone)
-        if now - (await store.read(erasure.last_erasure) or 0) < SWEEP_SECONDS:
-            await store.write(erasure.sweep, now)
+        if gone := await self._hub.store.write(self._expire, self._hub.now()):
+            log.info("text_expired", texts=gone)
+        if (lost := (await self._hub.store.read(state.counters)).get("batches_lost", 0)) > self._batches_lost:
+            self._batches_lost = lost
+            self._hub.control.ask_for_all_parts()
         await self._scrub()
         return POLL_SECONDS
+
+    def _expire(self, db: Connection, now: float) -> int:
+        limits, believed = self._hub.config.transcripts, self._clock.read(db, now)
+        if now - (erasure.last_erasure(db) or 0) < SWEEP_SECONDS:
+            erasure.correct_times(db, now)
+            erasure.sweep(db, now)
+        late_records.expire_held(db, believed)
+        oldest, max_bytes = believed - limits.keep_days * DAY, limits.max_megabytes * 2**20
+        return expiry.expire(db, now, oldest, max_bytes, self._hub.store.disk_bytes)
 
     async def _scrub(self) -> None:
         store = self._hub.store
         # One rewrite serves all who waited for it.
         async with self._scrubbing:
             await store.write(changes.purge)
-            if await store.read(expiry.rewrite_due_at) <= self._hub.now():
-                await store.rewrite(lambda db: expiry.rewritten(db, store.disk_bytes))
+            if await store.read(expiry.is_rewrite_due, self._hub.now()):
+                await self._wait_for_resending()
+                await store.rewrite(message_parts.delete_unused, lambda db: expiry.rewritten(db, store.disk_bytes))
+                self._hub.control.ask_for_all_parts()
+
+    async def _wait_for_resending(self) -> None:
+        """Workers leave out the messages that they have sent before. None may rely on one that is about to go."""
+        if await self._hub.store.read(message_parts.any_stored):
+            self._hub.control.ask_for_all_parts()
+            await asyncio.sleep(RESEND_SECONDS if self._hub.config.redis else LOCAL_RESEND_SECONDS)
+            await self._ingest.drain()
 
     @route("POST /api/forget")
     async def _forget(self, body: ForgetBody) -> Erased:

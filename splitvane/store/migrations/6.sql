@@ -48,6 +48,23 @@ CREATE TABLE exchanges (
 ALTER TABLE scores ADD COLUMN revision BIGINT DEFAULT 0;
 ALTER TABLE scores ALTER COLUMN revision SET DEFAULT nextval('revisions');
 
+-- An observation overrules those on its target that arrived before it and yet are dated after this time.
+ALTER TABLE observations ADD COLUMN overrules_after DOUBLE;
+ALTER TABLE marks ADD COLUMN latest_accepted_at DOUBLE DEFAULT 0;
+
+-- Feedback on an erased task or reply id, without that id or any text. See late_records.py.
+CREATE TABLE held_observations (digest UBIGINT NOT NULL, accepted_at DOUBLE NOT NULL, body VARCHAR NOT NULL);
+
+-- The fields of transcript.SplitTranscript and transcript.Part. A transcript with no part_keys is whole in its body.
+ALTER TABLE texts ADD COLUMN part_keys UBIGINT[];
+ALTER TABLE texts ADD COLUMN part_bytes BIGINT;
+CREATE TABLE message_parts (
+    key UBIGINT NOT NULL,
+    members UBIGINT[] NOT NULL,
+    size INTEGER NOT NULL,
+    body BLOB NOT NULL USING COMPRESSION uncompressed
+);
+
 -- Each observation that has found its target, with the exchange that stands for the target. See feedback_join.py.
 CREATE TABLE feedback (
     arrival BIGINT NOT NULL,
@@ -57,6 +74,8 @@ CREATE TABLE feedback (
     has_comment BOOLEAN NOT NULL,
     observed_at DOUBLE NOT NULL,
     accepted_at DOUBLE NOT NULL,
+    overrules_after DOUBLE,
+    overruled BOOLEAN NOT NULL,
     -- exchange, task or user, and the hash of that exchange's id, the task_key or the user_key.
     level VARCHAR NOT NULL,
     target_key UBIGINT NOT NULL,

@@ -10,7 +10,8 @@ import duckdb
 import pytest
 
 from splitvane.clock import DAY
-from splitvane.hub.api.probe_cases import case_file
+from splitvane.hub.retention import expiry_clock
+from splitvane.probes.cases import case_file
 from splitvane.records import Evidence
 from splitvane.store import database, erasure, probes
 from splitvane.store.database import scalar
@@ -19,7 +20,8 @@ from tests.support.hub import TWO_ARMS, local_hub
 
 
 @pytest.fixture
-async def local(tmp_path):
+async def local(tmp_path, monkeypatch):
+    monkeypatch.setattr(expiry_clock, "CONFIRM_SECONDS", 0)
     async with local_hub(tmp_path, TWO_ARMS + "[transcripts]\nmax_megabytes = 0.1") as running:
         yield running
 
