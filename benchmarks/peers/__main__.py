@@ -14,7 +14,7 @@ from statistics import median
 
 import uvloop
 
-from benchmarks.peers.contenders import CONTENDERS, Contender
+from benchmarks.peers.contenders import CONTENDERS, TLS, Contender
 from benchmarks.peers.load import Endpoint
 from benchmarks.peers.measures import Running, percentiles_ms, run
 from benchmarks.peers.tables import NAMES, Figures
@@ -75,19 +75,22 @@ async def main(chosen: argparse.Namespace) -> None:
     figures = Figures(chosen.peers)
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        port = free_port()
-        command = [sys.executable, "-m", "benchmarks.peers.mock", str(port)]
+        port, tls_port = free_port(), free_port()
+        command = [sys.executable, "-m", "benchmarks.peers.mock", str(port), str(tls_port)]
         mock = await stack.enter_async_context(run(Contender(command, Endpoint(port)), scratch, own_core))
         proxies = {}
         for name in chosen.peers:
             progress(f"starting {name}")
             (folder := scratch / name).mkdir()
-            contender = CONTENDERS[name](folder, f"http://127.0.0.1:{port}")
+            upstream = f"https://127.0.0.1:{tls_port}" if name.endswith(TLS) else f"http://127.0.0.1:{port}"
+            contender = CONTENDERS[name](folder, upstream)
             proxies[name] = await stack.enter_async_context(run(contender, folder, proxy_core))
             proxies[name].unpin_hub(cores)
         os.sched_setaffinity(0, cores - {proxy_core} or cores)
         gc.freeze()
         await measure_throughput(proxies, chosen, figures)
+        for name, proxy in proxies.items():
+            figures.dropped[name] = await proxy.dropped()
         if "latency" not in chosen.skip and SMALL.name in chosen.workloads:
             await measure_latency(proxies, mock, chosen.seconds, figures)
         for name, proxy in proxies.items():

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
 
 from benchmarks.peers.load import Endpoint
@@ -16,6 +17,8 @@ from benchmarks.peers.workloads import OPENING, PROMPTS
 from tests.support.needs import free_port
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "splitvane-benchmarks"
+TLS = "+tls"
+"""Ends the name of a contender that reaches the mock over TLS."""
 PACKAGES = {
     "tensorzero": ("tensorzero==2026.6.0", "openai"),
     "litellm": ("litellm[proxy]==1.108.22",),
@@ -46,18 +49,25 @@ def installed(name: str) -> Path:
     return folder / "bin"
 
 
-def splitvane(folder: Path, mock: str, transcripts: float = 0.05, scores: bool = False) -> Contender:
+def _authority(folder: Path) -> Path:
+    """The mock runs in the folder above each proxy's."""
+    return folder.parent / "ca.pem"
+
+
+def splitvane(folder: Path, mock: str, *, scores: bool = False) -> Contender:
+    """At default settings. With `scores`, it has the scorers that `splitvane init` writes."""
     port, admin = free_port(), free_port()
+    starter = files("splitvane.cli").joinpath("starter.toml").read_text()
     (config := folder / "splitvane.toml").write_text(f"""
         upstream = "{mock}"
         listen = "127.0.0.1:{port}"
         admin = "127.0.0.1:{admin}"
-        transcripts.sample = {transcripts}
+        {f'http.ca_file = "{_authority(folder)}"' if mock.startswith("https") else ""}
         [experiments.benchmark]
         match.prompt_contains = "{OPENING}"
         arms.a.prompt = "{PROMPTS["A"]}"
         arms.b.prompt = "{PROMPTS["B"]}"
-        {"[scorers.provenance]" if scores else ""}
+        {starter[starter.index("[scorers.") :] if scores else ""}
     """)
     command = [sys.executable, "-m", "splitvane", "serve", "-c", str(config)]
     return Contender(command, Endpoint(port, versions="AB"), admin_port=admin, scores=scores)
@@ -89,7 +99,8 @@ signal.pause()
     return Contender(
         [str(installed("tensorzero") / "python"), "-c", script],
         Endpoint(0, "/openai", "tensorzero::function_name::agent", "AB"),
-        {"TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS": "1", "RUST_LOG": "error"},
+        {"TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS": "1", "RUST_LOG": "error"}
+        | ({"SSL_CERT_FILE": str(_authority(folder))} if mock.startswith("https") else {}),
     )
 
 
@@ -144,9 +155,10 @@ def nginx(folder: Path, mock: str) -> Contender:
 
 CONTENDERS: dict[str, Callable[[Path, str], Contender]] = {
     "splitvane": splitvane,
-    "splitvane+transcripts": partial(splitvane, transcripts=1.0),
-    "splitvane+provenance": partial(splitvane, scores=True),
+    f"splitvane{TLS}": splitvane,
+    "splitvane+scorers": partial(splitvane, scores=True),
     "tensorzero": tensorzero,
+    f"tensorzero{TLS}": tensorzero,
     "litellm": litellm,
     "vllm-router": vllm_router,
     "nginx": nginx,

@@ -2,19 +2,22 @@
 
 import asyncio
 import itertools
+import random
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from benchmarks.peers.workloads import CHUNK_SECONDS, CHUNKS, PATHS, Workload, answer_pieces
+from benchmarks.peers.workloads import CHUNK_SECONDS, CHUNKS, PATHS, Workload, answer_pieces, conversation
 
 USERS = 5000
 MAX_CONNECTIONS = 512
 _LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Request = tuple[bytes, bytes]
+"""A head and a body."""
 
 
 class WrongReplyError(Exception):
@@ -34,18 +37,18 @@ class Endpoint:
 class Load:
     def __init__(self, endpoint: Endpoint, workload: Workload) -> None:
         self._port, self._workload = endpoint.port, workload
-        self._body = workload.body(endpoint.model)
+        self._forms = workload.forms(endpoint.model)
         self._head = (
             f"POST {endpoint.prefix}{PATHS[workload.api][workload.stream]} HTTP/1.1\r\n"
             f"Host: 127.0.0.1:{endpoint.port}\r\n"
             f"Accept: application/json\r\nAuthorization: Bearer {endpoint.key}\r\nUser-Agent: benchmark\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(self._body)}\r\nX-User-Id: user-%d\r\n\r\n"
+            "Content-Type: application/json\r\nContent-Length: %d\r\nX-User-Id: user-%d\r\n%b\r\n"
         ).encode()
         self._answers = {"".join(answer_pieces(version, stream=workload.stream)) for version in endpoint.versions}
         self._users = itertools.cycle(range(USERS))
 
     async def flat_out(self, connections: int, seconds: float) -> int:
-        """Keep this many requests open, and count the replies."""
+        """Keep this many conversations going, and count the replies. Each that has begun is finished."""
         end = time.monotonic() + seconds
 
         async def caller(number: int) -> int:
@@ -54,8 +57,9 @@ class Load:
             connection, replies = await self._connect(), 0
             last_start = end - CHUNKS * CHUNK_SECONDS / 2 if self._workload.stream else end
             while not replies or time.monotonic() < last_start:
-                self._check(await self._call(connection))
-                replies += 1
+                for request in self._conversation():
+                    self._check(await self._call(connection, request))
+                    replies += 1
             connection[1].close()
             return replies
 
@@ -67,10 +71,11 @@ class Load:
         room = asyncio.Semaphore(MAX_CONNECTIONS)
 
         async def one() -> None:
+            (request,) = self._conversation()
             started = time.perf_counter()
             async with room:
                 connection = idle.pop() if idle else await self._connect()
-                body = await self._call(connection)
+                body = await self._call(connection, request)
             latencies.append(time.perf_counter() - started)
             idle.append(connection)
             self._check(body)
@@ -94,7 +99,7 @@ class Load:
             async with opening:
                 connection = await self._connect()
                 held.append(connection[1])
-                await self._send(connection)
+                await self._send(connection, next(self._conversation()))
                 await connection[0].readuntil(b'"content"')
 
         try:
@@ -104,19 +109,24 @@ class Load:
             for writer in held:
                 writer.transport.abort()
 
+    def _conversation(self) -> Iterator[Request]:
+        user = next(self._users)
+        task = b"X-Splitvane-Task: %032x\r\n" % random.getrandbits(128) if self._workload.large else b""
+        return ((self._head % (len(body), user, task), body) for body in conversation(self._forms))
+
     async def _connect(self) -> Connection:
         return await asyncio.open_connection("127.0.0.1", self._port, limit=2**20)
 
-    async def _send(self, connection: Connection) -> bytes:
+    async def _send(self, connection: Connection, request: Request) -> bytes:
         reader, writer = connection
-        writer.writelines((self._head % next(self._users), self._body))
+        writer.writelines(request)
         head = await reader.readuntil(b"\r\n\r\n")
         if not head.startswith(b"HTTP/1.1 200"):
             raise WrongReplyError(head + await reader.read(500))
         return head
 
-    async def _call(self, connection: Connection) -> bytes:
-        if length := _LENGTH.search(await self._send(connection)):
+    async def _call(self, connection: Connection, request: Request) -> bytes:
+        if length := _LENGTH.search(await self._send(connection, request)):
             return await connection[0].readexactly(int(length[1]))
         return _unchunked(await connection[0].readuntil(b"\r\n0\r\n\r\n"))
 

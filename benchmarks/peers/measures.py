@@ -1,6 +1,7 @@
 """Runs one proxy's processes, and takes its figures."""
 
 import asyncio
+import json
 import os
 import statistics
 import subprocess
@@ -19,7 +20,7 @@ from benchmarks.peers.workloads import OPEN_STREAMS, Workload
 
 CONNECTIONS = 32
 START_SECONDS = 180
-SETTLE_SECONDS = 60
+SETTLE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def percentiles_ms(latencies: list[float]) -> tuple[float, float]:
 
 
 def _cpu_seconds(processes: list[psutil.Process]) -> float:
+    """With the children that they have waited for."""
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
@@ -85,7 +87,7 @@ class Running:
         elapsed = time.monotonic() - began
         self.sent += replies
         await self._settle()
-        return Sample(replies, elapsed, _cpu_seconds(tree) - before, _cpu_seconds(workers) - workers_before)
+        return Sample(replies, elapsed, _cpu_seconds(self.tree) - before, _cpu_seconds(workers) - workers_before)
 
     async def latencies(self, workload: Workload, per_second: float, seconds: float) -> list[float]:
         reading = asyncio.create_task(self._read_reports())
@@ -104,6 +106,13 @@ class Running:
             tree, workers = (sum(each.memory_info().rss for each in group) for group in (self.tree, self.workers))
         self.sent += streams
         return tree / 2**20, workers / 2**20
+
+    async def dropped(self) -> int:
+        """Transcripts and exchanges that splitvane shed, which would make it look cheaper than it is."""
+        if not self.contender.admin_port:
+            return 0
+        status = json.loads(await self._get(self.endpoint.port, "/splitvane/status"))
+        return int(status["transcripts_dropped"] + status["exchanges_dropped"])
 
     async def _settle(self) -> None:
         """Wait until splitvane has stored a record of every reply and scored its sample. Peers have nothing to do."""

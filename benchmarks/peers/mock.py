@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+import ssl
 import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import trustme
 import uvloop
 
 from benchmarks.peers.workloads import CHUNK_SECONDS, CHUNKS, HOLD, PATHS, answer_pieces, encode
@@ -122,10 +124,15 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
     writer.close()
 
 
-async def main(port: int) -> None:
-    server = await asyncio.start_server(_serve, "127.0.0.1", port, backlog=4096, limit=2**20)
-    await server.serve_forever()
+async def main(port: int, tls_port: int) -> None:
+    """The authority to trust on the second port is left in `ca.pem`, in the working folder."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    async with await asyncio.start_server(_serve, "127.0.0.1", tls_port, ssl=tls, backlog=4096, limit=2**20):
+        server = await asyncio.start_server(_serve, "127.0.0.1", port, backlog=4096, limit=2**20)
+        await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(main(int(sys.argv[1])))
+    uvloop.run(main(*map(int, sys.argv[1:])))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
+from benchmarks.peers.contenders import TLS
 from benchmarks.peers.measures import Sample
 from benchmarks.peers.workloads import OTHER_APIS, WORKLOADS
 
@@ -24,6 +25,7 @@ class Figures:
     added_ms: dict[str, tuple[float, float, float]] = field(default_factory=dict)
     """Requests a second, and the p50 and p99 that are added."""
     memory_mb: dict[str, tuple[float, float]] = field(default_factory=dict)
+    dropped: dict[str, int] = field(default_factory=dict)
 
     def rates(self, proxy: str, workload: str) -> list[float]:
         return [sample.replies / max(sample.cpu_seconds, 0.01) for sample in self.samples[proxy, workload]]
@@ -31,7 +33,8 @@ class Figures:
     def markdown(self) -> str:
         names = [name for name in NAMES if self.samples[self.proxies[0], name]]
         ours = [proxy for proxy in self.proxies if proxy.startswith("splitvane")]
-        peers = [proxy for proxy in self.proxies if proxy not in ours and "splitvane" in ours]
+        peers = [proxy for proxy in self.proxies if proxy not in ours]
+        pairs = [(own, peer) for peer in peers for own in ours if own.endswith(TLS) == peer.endswith(TLS)]
         apis = [api for api in OTHER_APIS if self.samples["splitvane", f"{names[0]}/{api}"]]
         return "".join(
             (
@@ -43,17 +46,25 @@ class Figures:
                 _table(
                     "splitvane over each peer: the median of the rounds' ratios.",
                     [*names, "geometric mean"],
-                    ([peer, *_with_mean([self._ratio(name, peer, name) for name in names])] for peer in peers),
+                    (
+                        [f"{own} over {peer}", *_with_mean([self._ratio((own, n), (peer, n)) for n in names])]
+                        for own, peer in pairs
+                    ),
                 ),
                 _table(
                     "splitvane's other APIs, over Chat.",
                     names,
-                    ([api, *(f"{self._ratio(f'{n}/{api}', 'splitvane', n):.2f}x" for n in names)] for api in apis),
+                    ([api, *(self._over_chat(api, name) for name in names)] for api in apis),
                 ),
                 _table(
-                    "The workers' share of the CPU. The rest is the hub's.",
+                    "Microseconds of CPU for each reply: in the workers + in the hub.",
                     names,
-                    ([proxy, *(self._worker_share(proxy, name) for name in names)] for proxy in ours),
+                    ([proxy, *(self._microseconds(proxy, name) for name in names)] for proxy in ours),
+                ),
+                _table(
+                    "Records were shed, so these figures leave out a part of the work.",
+                    ["transcripts and exchanges"],
+                    ([proxy, f"{number:,}"] for proxy, number in self.dropped.items() if number),
                 ),
                 _table(
                     "Latency added to small requests at half of each one's full load, over calling the mock directly.",
@@ -75,13 +86,18 @@ class Figures:
         rates = self.rates(proxy, workload)
         return f"{median(rates):,.0f} ({min(rates):,.0f}-{max(rates):,.0f})"
 
-    def _ratio(self, our_workload: str, proxy: str, workload: str) -> float:
-        pairs = zip(self.rates("splitvane", our_workload), self.rates(proxy, workload), strict=True)
-        return median(ours / theirs for ours, theirs in pairs)
+    def _ratio(self, first: tuple[str, str], second: tuple[str, str]) -> float:
+        """Each is a proxy and a workload."""
+        return median(ours / theirs for ours, theirs in zip(self.rates(*first), self.rates(*second), strict=True))
 
-    def _worker_share(self, proxy: str, workload: str) -> str:
+    def _over_chat(self, api: str, workload: str) -> str:
+        return f"{self._ratio(('splitvane', f'{workload}/{api}'), ('splitvane', workload)):.2f}x"
+
+    def _microseconds(self, proxy: str, workload: str) -> str:
         samples = self.samples[proxy, workload]
-        return f"{sum(each.worker_cpu_seconds for each in samples) / sum(each.cpu_seconds for each in samples):.0%}"
+        whole = median(each.cpu_seconds / each.replies for each in samples) * 1e6
+        workers = median(each.worker_cpu_seconds / each.replies for each in samples) * 1e6
+        return f"{workers:,.0f} + {whole - workers:,.0f}"
 
 
 def _with_mean(ratios: list[float]) -> list[str]:

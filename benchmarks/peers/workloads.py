@@ -1,7 +1,10 @@
 """The requests that are sent, the mock's replies, and how a reply's answer is read back, for each API."""
 
 import random
+import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -22,6 +25,11 @@ PATHS = {
 """For a plain reply, and for a stream."""
 OTHER_APIS = list(PATHS)[1:]
 HOLD = "keep-this-stream-open"
+CALLS = 25
+"""In an agent's conversation. Each adds a tool result of 6 KB, so that they average 100 KB."""
+ROWS = 31
+_NAME = "<conversation>"
+_GAP = "<text of its own>"
 
 _VOCABULARY = """order refund account invoice shipped pending customer address payment status delivery balance ticket
 policy return warehouse item quantity total approved the of and to for with your has been was is on"""
@@ -56,10 +64,12 @@ class Workload:
     def label(self) -> str:
         return self.name if self.api == "chat" else f"{self.name}/{self.api}"
 
-    def body(self, model: str) -> bytes:
-        question = f"{HOLD} " * self.hold + prose("question", 400)
+    def forms(self, model: str) -> list[list[bytes]]:
+        """Each call of a conversation, cut at the places for its question and its tool results."""
         named = {"model": model, "stream": self.stream} if len(set(PATHS[self.api])) == 1 else {}
-        return encode(named | _REQUESTS[self.api](question, 19 if self.large else 0))
+        steps = [CALLS // 2 + 1] if self.hold else range(1, CALLS + 1) if self.large else [0]
+        bodies = (named | _REQUESTS[self.api](f"{HOLD} " * self.hold + _GAP, count) for count in steps)
+        return [encode(body).split(_GAP.encode()) for body in bodies]
 
     def answer_in(self, body: bytes) -> str:
         if not self.stream:
@@ -75,17 +85,27 @@ WORKLOADS = (Workload("small"), Workload("agent", large=True), Workload("stream"
 OPEN_STREAMS = Workload("open", large=True, stream=True, hold=True)
 
 
+@cache
+def _sentences() -> list[bytes]:
+    text = prose("sentences", 170 * 5000).encode()
+    return [text[start : start + 170] for start in range(0, len(text), 170)]
+
+
+def conversation(forms: list[list[bytes]]) -> Iterator[bytes]:
+    """The bodies of a new conversation. No message in it but the system prompt has been sent before."""
+    name = secrets.token_hex(8).encode()
+    texts = [b"Ticket %b: %b %b" % (name, *random.choices(_sentences(), k=2))]
+    for form in forms:
+        while len(texts) < len(form) - 1:
+            notes = enumerate(random.choices(_sentences(), k=ROWS))
+            texts.append(b"[%b]" % b",".join([rb"{\"id\":%d,\"note\":\"%b\"}" % row for row in notes]))
+        named = (part.replace(_NAME.encode(), name) for part in form)
+        yield b"".join([part for pair in zip(named, [*texts, b""], strict=True) for part in pair])
+
+
 def _steps(count: int) -> list[tuple[str, str, dict[str, Any], str]]:
     """An agent's earlier tool calls: id, name, arguments and result."""
-    return [
-        (
-            f"call_{step}",
-            f"tool_{step}",
-            {"field_0": prose(step, 60)},
-            encode([{"id": row, "note": prose((step, row), 170)} for row in range(20)]).decode(),
-        )
-        for step in range(count)
-    ]
+    return [(f"call_{step}_{_NAME}", f"tool_{step % 20}", {"field_0": prose(step, 60)}, _GAP) for step in range(count)]
 
 
 def _tools(steps: int, schema_key: str = "parameters") -> list[dict[str, Any]]:
