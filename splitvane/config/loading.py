@@ -37,7 +37,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise UserError(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise UserError(f"{path}: it is not valid TOML: {error}. {_advice(text, str(error))}") from None
+        # The key that it quotes may be a pinned user's id.
+        fault = re.sub(r"(?<='pin'), '.*'|(?<=inline table key) '.*'", "", str(error))
+        raise UserError(f"{path}: it is not valid TOML: {fault}. {_advice(text, fault)}") from None
     except RecursionError:
         raise UserError(f"{path}: its tables are nested too deeply. Flatten them.") from None
 
@@ -101,6 +103,12 @@ def describe(model: type[BaseModel], fault: ErrorDetails) -> str:
     key, valid = _locate(model, fault["loc"])
     context, given = fault.get("ctx", {}), fault["input"]
     cause = context.get("error")
+    # A fault is sent to webhooks, so it names no pinned user and shows no header's value.
+    whole_key = f"{key}.{cause.key}" if isinstance(cause, SettingError) else key
+    if pins := re.match(r"(experiments\.(?:(?!\.arms\.).)+?\.pin)\.", whole_key):
+        return f'{pins[1]} has an entry that names none of the arms. Write each as "USER" = "ARM", both in quotes.'
+    if re.search(r"\.headers?\.", key) and fault["type"] == "string_type":
+        return f"{key} must be text, in quotes."
     if isinstance(cause, SettingError):
         return f"{key}.{cause.key} {cause}".removeprefix(".")
     if cause:

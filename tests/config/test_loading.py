@@ -166,3 +166,25 @@ def test_a_final_newline_moves_nobody(read):
 
 def test_a_segment_that_is_named_twice_is_one_segment(read):
     assert read(TWO_ARMS + '[experiments.tone]\nsegments = ["a", "b", "a"]').experiments["tone"].segments == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'pin.ada-4471 = "candidat"',
+        'pin.candidate = "ada-4471"',
+        "pin.ada-4471 = 1",
+        'pin.ada-4471.com = "candidate"',
+        'pin = { ada-4471 = "a", ada-4471 = "a" }',
+        'pin.ada-4471 = "a"\n[experiments.tone.pin.ada-4471]',
+        "arms.c.headers.X-Tenant = 4471",
+    ],
+)
+def test_a_fault_names_no_pinned_user_and_no_header_value(tmp_path, line):
+    path = tmp_path / "splitvane.toml"
+    path.write_text(f'{TOP}[experiments.tone]\narms.a = {{}}\narms.candidate.append = "Hi."\n{line}')
+
+    with pytest.raises(UserError) as refused:
+        load(path)
+
+    assert "4471" not in str(refused.value).removeprefix(str(path))

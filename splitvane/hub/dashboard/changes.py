@@ -12,6 +12,7 @@ from splitvane.protocols.chat import CHAT
 from splitvane.protocols.prompt import joined
 from splitvane.protocols.request import Request
 from splitvane.protocols.templates import example_prompt
+from splitvane.scorers.masking import Masker
 
 CONTEXT_LINES = 2
 MOST_WORDS = 3000
@@ -36,7 +37,8 @@ class Changes(NamedTuple):
     """Each that differs, in control and in the arm. None is as the caller sent it."""
 
 
-def changes(control: Change, arm: Change, callers_prompt: str | None) -> Changes:
+def changes(control: Change, arm: Change, callers_prompt: str | None, *, masked: bool = False) -> Changes:
+    """`masked` is for a page that leaves the hub. It hides secrets, personal data and the values of headers."""
     templates = [change.template for change in (control, arm) if change.template]
     if callers_prompt is None or templates:
         callers_prompt = example_prompt(
@@ -44,10 +46,13 @@ def changes(control: Change, arm: Change, callers_prompt: str | None) -> Changes
         )
     before, after = (_served(change, callers_prompt) for change in (control, arm))
     old, new = _settings(control), _settings(arm)
-    return Changes(
-        [] if before == after else list(_blocks(before.splitlines(), after.splitlines())),
-        {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)},
-    )
+    settings = {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
+    if masked:
+        before, after, settings = Masker()((before, after, settings))
+        for name, (first, second) in settings.items():
+            if name.startswith("headers."):
+                settings[name] = (first and "(not shown)", second and "(not shown)")
+    return Changes([] if before == after else list(_blocks(before.splitlines(), after.splitlines())), settings)
 
 
 def _served(change: Change, prompt: str) -> str:

@@ -59,7 +59,7 @@ def run_view(db: Connection, name: str, live: ExperimentResult, run: str, *, fro
         curves={
             arm.name: _curve(goal, [look for look in looks if look.arm == arm.name], events) for arm in challengers
         },
-        changes={arm.name: changes(control, arm.change, prompt) for arm in challengers},
+        changes={arm.name: changes(control, arm.change, prompt, masked=not from_traffic) for arm in challengers},
         others=[
             OtherRun(key, each.started_at, each.closed_at, results[key]) for key, each in runs.items() if key != run
         ],

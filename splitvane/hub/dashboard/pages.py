@@ -123,7 +123,16 @@ class Dashboard:
         report, only = await self._reporter.latest(fresh=True), request.query.get("experiment")
         runs = [await self._run(name, from_traffic=False) for name in ([only] if only else report.experiments)]
         health = None if only else await health_view(self._hub)
-        return self._renderer.document("report.html", **self._context(), runs=runs, health=health)
+        # A fault of the config may quote any of its values.
+        context = self._context() | {
+            "report": msgspec.structs.replace(
+                report, notices=tuple(each for each in report.notices if each.name != "config")
+            ),
+            "firing": [
+                each for each in report.alerts if not (each.resolved_at or each.name in ("verdict", "config_rejected"))
+            ],
+        }
+        return self._renderer.document("report.html", **context, runs=runs, health=health)
 
 
 def _constant(text: str, content_type: str) -> Handler:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import html
 import re
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -12,10 +13,12 @@ from aiohttp import web
 from splitvane.analysis import wording
 from splitvane.clock import utc
 from splitvane.hub.dashboard.comparing import comparisons
+from splitvane.scorers.masking import Masker
 
 _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
 _PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
 _ASIDES = re.compile(r"(\([^()]*\))")
+_SHOWN_TEXT = re.compile(r'(?<=>)[^<>]+|(?:(?<= title=")|(?<= aria-label="))[^"]+')
 _STYLE_SHEETS = ("base.css", "results.css", "conversations.css")
 
 
@@ -55,10 +58,15 @@ class Renderer:
         return self._html(template, _PAGE_POLICY, status, context)
 
     def document(self, template: str, /, **context: object) -> web.Response:
-        """A page that stands alone: it holds its style and its policy, and has no script."""
+        """A page that stands alone: it holds its style and its policy, and has no script. Its text is masked."""
         digest = _base64(hashlib.sha256(self.style.encode()).digest())
         policy = f"{_NOTHING_ELSE}; style-src 'sha256-{digest}'; form-action 'none'"
-        return self._html(template, policy, 200, context | {"style": self.style, "policy": policy})
+        page = self._html(template, policy, 200, context | {"style": self.style, "policy": policy})
+        head, mark, body = (page.text or "").partition("</head>")
+        texts = [html.unescape(text) for text in _SHOWN_TEXT.findall(body)]
+        masked = map(html.escape, Masker()(texts))
+        page.text = head + mark + _SHOWN_TEXT.sub(lambda _: next(masked), body)
+        return page
 
     def _html(self, template: str, policy: str, status: int, context: dict[str, object]) -> web.Response:
         headers = {
