@@ -9,28 +9,32 @@ sequential boundary on the ratio of sums, given our minimum sample and `min_days
 """
 
 import argparse
+import dataclasses
 import time
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
+from benchmarks.misleading_store import recount, scratch_store
 from benchmarks.misleading_traffic import SCENARIOS, START, Scenario, voting
 from benchmarks.verdicts import growthbook_boundary
 from splitvane.analysis.abtest import verdict
 from splitvane.analysis.abtest.comparison import decide, look
 from splitvane.analysis.abtest.covariates import history_column
-from splitvane.analysis.abtest.design import ArmMemory, Design, RunMemory
+from splitvane.analysis.abtest.design import ArmMemory, RunMemory
 from splitvane.analysis.abtest.estimates import MIN_USERS, RHO, Moments
 from splitvane.analysis.abtest.observations import Observations, as_of
-from splitvane.analysis.metrics import BUILT_IN
 from splitvane.clock import DAY
-from splitvane.config.experiments import DEFAULT_GUARDRAILS
+from splitvane.config.loading import validate
+from splitvane.config.root import Config
+from splitvane.hub.control import runs
+from splitvane.hub.reporting.summaries import RunData, design_of
 
 ARMS = ("a", "b")
-MIN_DAYS = 7
 
 
 def look_times(days):
@@ -55,23 +59,26 @@ def observations(scenario, tasks):
     return Observations.of(tasks.user, times, np.ones(len(tasks)), values, reported, tasks.time >= 0)
 
 
-def design_of(scenario, arms):
-    guardrails = {"gave_up_waiting": DEFAULT_GUARDRAILS["gave_up_waiting"]} | scenario.guardrails
+def experiment(scenario):
+    """Its config, its run, and the design that the hub would make of them, cut down to the metrics that decide."""
+    settings = {name: getattr(scenario, name) for name in ("goal", "mde", "guardrails", "min_days")}
+    tables = {"upstream": "http://127.0.0.1:9", "experiments": {"e": settings | {"arms": {"a": {}, "b": {}}}}}
+    judge = {"judge": {"kind": "judge", "base_url": "http://127.0.0.1:9", "model": "never-called"}}
+    config = validate(Config, tables | {"scorers": judge if scenario.judged else {}}, Path("splitvane.toml"))
+    run = runs.follow(None, "e", config.experiments["e"], START)
+    design = design_of(config, run, RunData(), START)
+    guardrails = {name: margin for name, margin in design.guardrails.items() if name != "errors"}
     covariates = {"history": "history"} if scenario.history_days else {}
-    return Design(
-        control="a",
-        weights=dict.fromkeys(ARMS, 1),
-        metrics={name: BUILT_IN[name] for name in (scenario.goal, *guardrails)},
-        goal=scenario.goal,
-        mde=scenario.mde,
-        guardrails=guardrails,
-        min_days=MIN_DAYS,
-        started_at=min(arm.times[0] for arm in arms.values()),
-        covariates=covariates | ({} if np.isnan(arms["a"].values["judge"][0]) else {"judge": "score"}),
-    )
+    covariates |= {"judge": "score"} if scenario.judged else {}
+    metrics = {name: design.metrics[name] for name in (design.goal, *guardrails)}
+    return config, run, replace(design, metrics=metrics, guardrails=guardrails, covariates=covariates)
 
 
-@dataclass(frozen=True)
+def _begun(design, arms):
+    return replace(design, started_at=min(arm.times[0] for arm in arms.values()))
+
+
+@dataclasses.dataclass(frozen=True)
 class Ending:
     verdict: str
     at: float
@@ -109,16 +116,17 @@ def growthbook(design, arms, days):
     return Ending("keep_running", now)
 
 
-def endings(name, runs, recount=None):
+def endings(name, count, store=None):
     """For each run: ours, GrowthBook's, and whether the store agreed."""
     scenario, rng = SCENARIOS[name], np.random.default_rng(zlib.crc32(name.encode()))
-    for _ in range(runs):
+    config, run, design = experiment(scenario)
+    for _ in range(count):
         tasks = dict(zip(ARMS, scenario.draw(rng), strict=True))
         arms = {arm: observations(scenario, each) for arm, each in tasks.items()}
-        design = design_of(scenario, arms)
-        ours = watch(design, arms, scenario.days)
-        stored = recount(scenario, tasks, ours) if recount else ours
-        yield stored, growthbook(design, arms, scenario.days), stored.verdict == ours.verdict
+        ours = watch(_begun(design, arms), arms, scenario.days)
+        stored = recount(config, run, tasks, ours.at, ours.memory, store).verdict if store else ours.verdict
+        theirs = growthbook(_begun(design, arms), arms, scenario.days)
+        yield dataclasses.replace(ours, verdict=stored), theirs, stored == ours.verdict
 
 
 def _summary(scenario, found):
@@ -129,13 +137,14 @@ def _summary(scenario, found):
     return f"wrong {wrong:.1%}; {', '.join(parts)}; median day {days:g}" + f"; {caveats} with a caveat" * bool(caveats)
 
 
-def forecasts(runs, pool_days, votes, mde, days=400):
-    """The share of runs whose range on day 3 holds the day on which the data is complete, and the medians."""
-    scenario = Scenario("", (), both=(voting(votes),) * (votes < 1), sessions_per_day=200, pool_days=pool_days, mde=mde)
-    scenario, rng, found = Scenario(**vars(scenario) | {"days": days}), np.random.default_rng(0), []
-    for _ in range(runs):
+def forecasts(count, pool_days, votes, mde, days):
+    """The share of runs whose range on day 3 holds the day on which the data is complete, and the median days."""
+    traffic = {"both": (voting(votes),) * (votes < 1), "sessions_per_day": 200, "pool_days": pool_days, "days": days}
+    scenario, rng, found = Scenario("", (), mde=mde, min_days=0, **traffic), np.random.default_rng(0), []
+    planned = experiment(scenario)[2]
+    for _ in range(count):
         arms = {arm: observations(scenario, tasks) for arm, tasks in zip(ARMS, scenario.draw(rng), strict=True)}
-        design, memory = replace(design_of(scenario, arms), min_days=0), RunMemory()
+        design, memory = _begun(planned, arms), RunMemory()
         for now in design.started_at + DAY * np.arange(0.25, 3.1, 0.25):
             result, memory = decide(*as_of(design, arms, RHO, now), memory, now)
         if result.forecast:
@@ -158,28 +167,30 @@ FORECASTS = {
 }
 
 
+def report(name, count, store):
+    if name == "dates":
+        for title, settings in FORECASTS.items():
+            share, (truth, *days), given = forecasts(count, *settings)
+            said = "day {1:.0f} ({0:.0f} to {2:.0f})".format(*days)
+            print(f"dates, {title}: held in {share:.0%} of {given} runs; {said} for day {truth:.0f}", flush=True)
+        return
+    scenario, began = SCENARIOS[name], time.process_time()
+    ours, theirs, agreed = zip(*endings(name, count, store), strict=True)
+    print(f"{name}: {scenario.title}; {count} runs in {time.process_time() - began:.0f} CPU-seconds")
+    print(f"  splitvane: {_summary(scenario, ours)}" + f"; the store agreed in {sum(agreed)}" * bool(store))
+    print(f"  growthbook: {_summary(scenario, theirs)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="SCENARIO", help=", ".join([*SCENARIOS, "dates"]))
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--store", action="store_true")
-    arguments, recount = parser.parse_args(), None
-    if arguments.store:
-        from benchmarks.misleading_store import Recount
-
-        recount = Recount()
-    for name in arguments.names or [*SCENARIOS, "dates"]:
-        if name == "dates":
-            for title, settings in FORECASTS.items():
-                share, (truth, *days), given = forecasts(arguments.runs, *settings)
-                said = "day {1:.0f} ({0:.0f} to {2:.0f})".format(*days)
-                print(f"dates, {title}: held in {share:.0%} of {given} runs; {said} for day {truth:.0f}", flush=True)
-            continue
-        scenario, began = SCENARIOS[name], time.process_time()
-        ours, theirs, agreed = zip(*endings(name, arguments.runs, recount), strict=True)
-        print(f"{name}: {scenario.title}; {arguments.runs} runs in {time.process_time() - began:.0f} CPU-seconds")
-        print(f"  splitvane: {_summary(scenario, ours)}" + f"; the store agreed in {sum(agreed)}" * bool(recount))
-        print(f"  growthbook: {_summary(scenario, theirs)}", flush=True)
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        store = scratch_store(stack) if arguments.store else None
+        for name in arguments.names or [*SCENARIOS, "dates"]:
+            report(name, arguments.runs, store)
 
 
 if __name__ == "__main__":

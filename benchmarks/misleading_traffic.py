@@ -206,6 +206,8 @@ class Scenario:
     """Of traffic before the run."""
     pool_days: float = 20
     mde: float = 0.03
+    min_days: float = 7
+    judged: bool = False
 
     def draw(self, rng):
         """Control's tasks and the challenger's. Those before the run have negative times, and are alike in both."""
@@ -223,6 +225,10 @@ def _in_run(tasks):
 
 def _first_days(tasks):
     return tasks.time < 3 * DAY
+
+
+def _users_first_days(tasks):
+    return tasks.time < tasks.time[np.searchsorted(tasks.user, tasks.user)] + 3 * DAY
 
 
 def _users_first_tasks(tasks):
@@ -335,6 +341,12 @@ MORE = {
         guardrails=_COST,
         days=14,
     ),
+    "own-novelty": Scenario(
+        "8 points better in each user's first three days, then 1 worse",
+        NOT_BETTER,
+        (),
+        (better(9, _users_first_days), better(-1)),
+    ),
     "outage": Scenario(
         "Equal; both arms lose 60 points on day 3", EQUAL, both=(better(-60, lambda tasks: tasks.time // DAY == 2),)
     ),
@@ -349,7 +361,7 @@ HONEST = {
     "gain-retries": Scenario("8 points better, so users retry less", BETTER, (), (better(8),), (retry_failures,)),
     "gain-cost": Scenario("5 points better, under a cost guardrail", BETTER, (), (better(5),), guardrails=_COST),
 }
-_THIN = {"goal": "thumbs", "sessions_per_day": 200}
+_THIN = {"goal": "thumbs", "sessions_per_day": 200, "min_days": 0}
 THIN = {
     "thin-loss": Scenario(
         "15 points worse; 200 sessions a day; 3% vote", WORSE, (), (better(-15),), (voting(0.03),), days=90, **_THIN
@@ -366,6 +378,7 @@ THIN = {
         (),
         (better(10),),
         (asked(0.2), judged(0.5)),
+        judged=True,
         days=60,
         mde=0.1,
         **_THIN,
@@ -378,6 +391,8 @@ THIN = {
         (asked(0.2),),
         goal="thumbs",
         mde=0.05,
+        min_days=0,
+        judged=True,
     ),
     "same-history": Scenario("Identical, with 28 days of history", EQUAL, history_days=28),
     "gain-history": Scenario(
