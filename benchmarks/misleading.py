@@ -45,7 +45,7 @@ def look_times(days):
     yield START + days * DAY
 
 
-def observations(scenario, tasks):
+def observations(scenario, tasks, late=False):
     """One row a task. `errors` is left out, as there are none and `gave_up_waiting` clears at the same look."""
     outcome = np.where(tasks.reported, tasks.success, np.nan)
     values = {scenario.goal: outcome, "gave_up_waiting": tasks.hung * 1.0, "cost_usd": tasks.cost * tasks.calls}
@@ -55,7 +55,7 @@ def observations(scenario, tasks):
         before = tuple(np.bincount(tasks.user[earlier], each[earlier], size) for each in (np.ones(len(tasks)), outcome))
         values["history"] = history_column(np.ones(size), before, 0.8)[1][tasks.user]
     times = START + tasks.time
-    reported = {scenario.goal: times + tasks.delay} if tasks.delay.any() else {}
+    reported = {scenario.goal: times + tasks.delay} if late else {}
     return Observations.of(tasks.user, times, np.ones(len(tasks)), values, reported, tasks.time >= 0)
 
 
@@ -122,7 +122,8 @@ def endings(name, count, store=None):
     config, run, design = experiment(scenario)
     for _ in range(count):
         tasks = dict(zip(ARMS, scenario.draw(rng), strict=True))
-        arms = {arm: observations(scenario, each) for arm, each in tasks.items()}
+        late = any(each.delay.any() for each in tasks.values())
+        arms = {arm: observations(scenario, each, late) for arm, each in tasks.items()}
         ours = watch(_begun(design, arms), arms, scenario.days)
         stored = recount(config, run, tasks, ours.at, ours.memory, store).verdict if store else ours.verdict
         theirs = growthbook(_begun(design, arms), arms, scenario.days)

@@ -14,12 +14,15 @@ from splitvane.analysis.abtest.results import MetricResult
 from splitvane.analysis.metrics import DERIVED, Metric
 
 _COVERAGE = Metric("coverage")
-# These checks only put a verdict off, and are made again at each look, so they ask for less than proof. In standard
-# errors: a gap in coverage; the fall in activity that holds back a win, and `no_difference`; and the fall in a gain.
+# These checks only put a verdict off, and are made again at each look, so they ask for less than proof. Each figure is
+# in standard errors, and weighs wrong verdicts against honest wins held back: see benchmarks/misleading.py.
 _GAP_Z = 2.0
+_BEYOND_GAP_Z = 3.0
+"""What a lead must have left once a proven gap in coverage is allowed for."""
 _LEAVING_Z = 2.0
-_LEAVING_Z_NO_DIFFERENCE = 1.5
+_LEAVING_Z_NO_DIFFERENCE = 1.2
 _FADING_Z = 2.0
+_FADING_Z_RETURNING = 1.5
 _MOVED_Z = 2.0
 _LEAST_LATER_SHARE = 0.3
 _STRAGGLERS = 0.02
@@ -92,10 +95,12 @@ def _could_account_for(gap: Gap, goal: GoalTest) -> bool:
     if not gap.metric.bounds:
         return lead_coverage < trail_coverage or gap.metric.source == "people"
     worst, best = gap.metric.bounds[:: gap.metric.sign]
-    ratio, slack = lead_coverage / trail_coverage, 2 * goal.pair.std_error
-    if ratio < 1:
-        return abs(lead - worst) * ratio <= abs(trail - worst) + slack
-    return abs(lead - best) * ratio >= abs(trail - best) - slack
+    ratio = lead_coverage / trail_coverage
+    # What is compared is the good reports per target where the leader has fewer reports, and the bad ones where more.
+    leaders, trailers = (abs(mean - (worst if ratio < 1 else best)) for mean in (lead, trail))
+    excess = (leaders * ratio - trailers) * (1 if ratio < 1 else -1)
+    error = math.hypot(goal.pair.std_error * math.sqrt(ratio), leaders * gap.covered.std_error / trail_coverage)
+    return excess <= (_BEYOND_GAP_Z * error if gap.proven else _GAP_Z * goal.pair.std_error)
 
 
 def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> str | None:
@@ -128,8 +133,8 @@ def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> s
     """
     metric, pair = design.metrics[design.goal], goal.pair
 
-    def lacks_gain(difference: float, variance: float) -> bool:
-        fell = metric.sign * (pair.difference - difference) > _FADING_Z * math.sqrt(variance - pair.variance)
+    def lacks_gain(difference: float, variance: float, z: float) -> bool:
+        fell = metric.sign * (pair.difference - difference) > z * math.sqrt(variance - pair.variance)
         return fell and metric.sign * difference < math.sqrt(variance)
 
     if goal.outcome <= 0:
@@ -138,14 +143,14 @@ def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> s
         share = 1 - pair.variance / earlier.variance
         if share >= _LEAST_LATER_SHARE:
             later = earlier.difference - (earlier.difference - pair.difference) / share
-            if lacks_gain(later, pair.variance / share):
+            if lacks_gain(later, pair.variance / share, _FADING_Z):
                 before, since = wording.difference(metric, earlier.difference), wording.difference(metric, later)
                 return f"the gain was {before} at first and has been {since} since, so wait to see whether it lasts"
     used = contrast(metric, control.returning, arm.returning)
     if (
         used.ready
         and used.variance > pair.variance / (1 - _LEAST_LATER_SHARE)
-        and lacks_gain(used.difference, used.variance)
+        and lacks_gain(used.difference, used.variance, _FADING_Z_RETURNING)
     ):
         return (
             f"it is {wording.difference(metric, used.difference)} once users have had it for "
