@@ -44,7 +44,7 @@ def _verified(exchange_id: str, plan: Plan) -> str:
     if not ids.verify(plan.secret, exchange_id := exchange_id.lower()):
         raise FieldError(
             "id",
-            "id was not issued here. Send the X-Splitvane-Id header as id, or the provider's id as response_id.",
+            "id was not issued here. Send the X-Splitvane-Id header as id, or name the task and its user.",
         )
     return exchange_id
 
@@ -103,5 +103,5 @@ def is_public(given: object) -> bool:
     return (
         isinstance(given, dict)
         and given.get("metric", "thumbs") == "thumbs"
-        and all(given.get(kind) is None for kind in ("response_id", "task", "user"))
+        and all(given.get(kind) is None for kind in ("response_id", "trace_id", "task", "user"))
     )

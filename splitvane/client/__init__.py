@@ -54,10 +54,11 @@ class Task(NamedTuple):
 
 
 class Details(TypedDict, total=False):
-    """What feedback is about: one of `id`, `response_id`, `task` or `user`. `user` may also say whose `task`."""
+    """What feedback is about: one of `id`, `response_id`, `trace_id`, `task` (with its `user`) or `user`."""
 
     id: str
     response_id: str
+    trace_id: str
     task: str
     user: str
     comment: str | None

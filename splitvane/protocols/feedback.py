@@ -15,7 +15,7 @@ from splitvane.words import YES_NO
 
 MAX_COMMENT_CHARS = 10_000
 
-TARGETS: tuple[TargetKind, ...] = ("id", "response_id", "task", "user")
+TARGETS: tuple[TargetKind, ...] = ("id", "response_id", "trace_id", "task", "user")
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?")
 
@@ -61,6 +61,12 @@ def _time(given: object) -> float:
     return float(given)
 
 
+def _trace_id(given: str) -> str:
+    if not re.fullmatch("[0-9a-f]{32}", trace_id := given.lower().replace("-", "").removeprefix("0x")):
+        raise ValueError("must be a trace's 32 hexadecimal digits, as in the second part of `traceparent`.")
+    return trace_id
+
+
 def _short(comment: str) -> str:
     if len(comment) > MAX_COMMENT_CHARS:
         raise ValueError(f"is longer than {MAX_COMMENT_CHARS:,} characters. Shorten it.")
@@ -89,6 +95,8 @@ class FeedbackBody(_Posted):
     """The exchange, by its `X-Splitvane-Id`."""
     response_id: Name | None = None
     """The exchange, by the provider's id of the reply."""
+    trace_id: Annotated[Name, AfterValidator(_trace_id)] | None = None
+    """The last exchange of a trace, by the trace id in its `traceparent`."""
     task: Name | None = None
     """The task, by its `X-Splitvane-Task`."""
     user: Annotated[Name, AfterValidator(lambda name: user_named(name) or name)] | None = None
@@ -113,7 +121,7 @@ class FeedbackBody(_Posted):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (targets := self.targets):
-            raise SettingError("id", "is missing. Name the target by one of id, response_id, task or user.")
+            raise SettingError("id", "is missing. Name the target by one of id, response_id, trace_id, task or user.")
         if len(targets) > 1 and targets != ["task", "user"]:
             raise SettingError(
                 targets[1], f"and {targets[0]} both name a target. Send one; only task may go with user."

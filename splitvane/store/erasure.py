@@ -18,13 +18,13 @@ _TOMBSTONE = "md5_number_lower(name)"
 def forget(db: Connection, user: str, now: float) -> dict[str, int]:
     """Delete the rows, and return how many went from each table. Their bytes stay until `Store.rewrite`."""
     db.execute(
-        f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, task FROM exchanges
+        f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, trace_id, task FROM exchanges
         WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)) AND user_id = $user""",
         {"user": user},
     )
     # An agent's inner calls may name the task alone, and they hold the same conversation.
     db.execute(
-        """INSERT INTO theirs SELECT id, response_id, task FROM exchanges WHERE user_id IS NULL AND task IN (
+        """INSERT INTO theirs SELECT id, response_id, trace_id, task FROM exchanges WHERE user_id IS NULL AND task IN (
             SELECT task FROM exchanges SEMI JOIN theirs USING (task) GROUP BY task HAVING min(user_key) = max(user_key)
         )"""
     )
@@ -34,7 +34,7 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
 
 def erase_unstored(db: Connection, exchanges: Collection[Exchange], erased_at: float) -> None:
     """Erase what joins to exchanges that arrived after their user's erasure."""
-    types = dict.fromkeys(("id", "response_id", "task"), "VARCHAR")
+    types = dict.fromkeys(("id", "response_id", "trace_id", "task"), "VARCHAR")
     query, parameters = as_table(columns_of(exchanges, types), types)
     db.execute(f"CREATE TEMP TABLE theirs AS {query}", parameters)
     _erase_theirs(db, erased_at)
@@ -48,6 +48,7 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
             WHEN 'user' THEN target = $user
             WHEN 'id' THEN target IN (SELECT id FROM theirs)
             WHEN 'response_id' THEN target IN (SELECT response_id FROM theirs)
+            WHEN 'trace_id' THEN target IN (SELECT trace_id FROM theirs)
             ELSE user_id IS NULL AND target IN (SELECT task FROM theirs) END""",
         {"user": user},
     )
@@ -57,7 +58,8 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
         db.execute(f"DELETE FROM their_feedback WHERE arrival IN ({since})", [now])
     db.execute(
         f"""INSERT INTO forgotten SELECT DISTINCT {_TOMBSTONE}, ? FROM (
-            SELECT unnest(['id:' || id, 'response_id:' || response_id, 'task:' || task]) AS name FROM theirs
+            SELECT unnest(['id:' || id, 'response_id:' || response_id, 'trace_id:' || trace_id, 'task:' || task]) AS name
+            FROM theirs
         ) WHERE name IS NOT NULL""",
         [now],
     )

@@ -48,6 +48,7 @@ class ExchangeDetail(msgspec.Struct, frozen=True):
     protocol: str
     model: str | None
     response_id: str | None
+    trace_id: str | None
     status: int | None
     latency_seconds: float | None
     first_token_seconds: float | None

@@ -41,6 +41,7 @@ _ADDRESS = "if(target_kind = 'task' AND user_id IS NOT NULL, 'user_task', target
 _ADDRESSES = {
     "id": _Address("target", "id"),
     "response_id": _Address("target", "response_id", "count(*) > 1"),
+    "trace_id": _Address("target", "trace_id", "coalesce(min(user_key) <> max(user_key), false)"),
     "task": _Address("target", "task", "coalesce(min(user_key) <> max(user_key), false)"),
     "user_task": _Address(f"(SELECT {TASK_KEY} FROM (SELECT target AS task))", "task_key"),
     "user": _Address(f"(SELECT {USER_KEY} FROM (SELECT target AS user_id))", "user_key"),
@@ -73,7 +74,7 @@ def admit(db: Connection, exchanges: Sequence[Exchange], new_observations: int) 
     last_before = scalar(db, "SELECT currval('arrivals')") - new_observations if new_observations else 2**62
     affected = f"SELECT arrival FROM observations WHERE arrival > {last_before}"
     if exchanges and stored > new_observations:
-        names = {name for each in exchanges for name in (each.id, each.response_id, each.task, each.user_id) if name}
+        names = {name for e in exchanges for name in (e.id, e.response_id, e.trace_id, e.task, e.user_id) if name}
         query, parameters = as_table({"name": list(names)}, {"name": "VARCHAR"})
         rejoin(db, f"{affected} UNION SELECT arrival FROM observations WHERE target IN ({query})", parameters)
     elif new_observations:
