@@ -30,6 +30,7 @@ from splitvane.hub.dashboard.pages import Dashboard
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting import prometheus, sizing
 from splitvane.hub.reporting.reporter import Reporter
+from splitvane.hub.reporting.traces import TraceExport
 from splitvane.hub.retention.service import Retention
 from splitvane.hub.scoring import Scoring, labels
 from splitvane.store import feedback_join
@@ -132,6 +133,7 @@ async def run_hub(
             service.monitor,
             service.reporter,
             service.retention,
+            TraceExport(service.hub),
             reloader,
         )
         async with asyncio.TaskGroup() as group:

@@ -112,7 +112,7 @@ class Dashboard:
         case = None
         with suppress(UserError):
             case = await self._hub.store.read(draft, exchange.id, self._hub.config)
-        return self._page("answer.html", view=answer_view(exchange), draft=case)
+        return self._page("answer.html", view=answer_view(exchange), draft=case, trace_url=self._hub.config.trace_url)
 
     async def _label(self, request: web.Request) -> web.Response:
         return self._page("labelling.html", view=await self._labelling.view(request))
