@@ -24,7 +24,8 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
     )
     # An agent's inner calls may name the task alone, and they hold the same conversation.
     db.execute(
-        """INSERT INTO theirs SELECT id, response_id, trace_id, task FROM exchanges WHERE user_id IS NULL AND task IN (
+        """INSERT INTO theirs SELECT id, response_id, trace_id, task FROM exchanges
+        WHERE user_id IS NULL AND task IN (
             SELECT task FROM exchanges SEMI JOIN theirs USING (task) GROUP BY task HAVING min(user_key) = max(user_key)
         )"""
     )
@@ -58,7 +59,8 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
         db.execute(f"DELETE FROM their_feedback WHERE arrival IN ({since})", [now])
     db.execute(
         f"""INSERT INTO forgotten SELECT DISTINCT {_TOMBSTONE}, ? FROM (
-            SELECT unnest(['id:' || id, 'response_id:' || response_id, 'trace_id:' || trace_id, 'task:' || task]) AS name
+            SELECT unnest(['id:' || id, 'response_id:' || response_id,
+                'trace_id:' || trace_id, 'task:' || task]) AS name
             FROM theirs
         ) WHERE name IS NOT NULL""",
         [now],
