@@ -1,12 +1,17 @@
 """How values, differences and names are written, so that every interface reads alike. All of it is plain text."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Forecast
 from splitvane.analysis.metrics import BUILT_IN, Interval, Metric
 from splitvane.clock import DAY, HOUR
+
+if TYPE_CHECKING:  # Results word themselves with this module.
+    from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Forecast
 
 UNKNOWN = "–"
 VERDICTS = {
