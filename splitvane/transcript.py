@@ -195,7 +195,7 @@ def join_parts(own: Transcript, parts: Iterable[HistoryItem | None]) -> Transcri
     )
 
 
-UNREADABLE = (zstd.ZstdError, msgspec.DecodeError)
+UNREADABLE = (zstd.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
 """What unpacking and decoding a damaged text may raise."""
 
 

@@ -1,7 +1,6 @@
 """Opens and migrates the store, and runs queries off the event loop."""
 
 import asyncio
-import math
 import os
 import secrets
 import shutil
@@ -29,7 +28,6 @@ T = TypeVar("T")
 FILE_NAME = "store.duckdb"
 DAMAGED_NAME = "store.damaged"
 """What a damaged file is kept as. It holds users' text, so the next rewrite deletes it."""
-TEXT_CHECK_SECONDS = 600
 READERS = 4
 PATIENCE_SECONDS = 60
 """How long a hub waits for a command that is reading the file."""
@@ -117,8 +115,7 @@ class Store:
         self._readers = ThreadPoolExecutor(READERS, "store-read")
         self._reading = threading.Semaphore(READERS)
         self._turnstile = threading.Lock()
-        self._repairs = 0
-        self._texts_checked_at = -math.inf
+        self._salvages = 0
         try:
             try:
                 self._open()
@@ -147,7 +144,7 @@ class Store:
             self.id, self.secret = db.execute("SELECT id, secret FROM identity").fetchall()[0]
 
     def _refusal(self, error: Exception) -> UserError:
-        if salvage.is_damage(error) or isinstance(error, salvage.TEXT_ERRORS):
+        if salvage.is_damage(error):
             return UserError(f"{self.path} is damaged. Restore a backup, or run `splitvane serve` to salvage it.")
         return UserError(f"{self.path} cannot be opened: {error}. It was left as it is.")
 
@@ -185,37 +182,30 @@ class Store:
 
     async def _despite_damage(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         """Do `work`. Where it meets damage, remove what is damaged, and do it again."""
-        loop, repairs = asyncio.get_running_loop(), self._repairs
-        try:
-            return await loop.run_in_executor(threads, work)
-        except (duckdb.Error, *salvage.TEXT_ERRORS) as error:
-            if isinstance(error, duckdb.Error) and not salvage.is_damage(error):
-                raise
-            if self.read_only and not isinstance(error, msgspec.ValidationError):
-                raise self._refusal(error) from None
-            if self.read_only or not await loop.run_in_executor(self._writer, self._repair, error, repairs):
-                raise
-        return await loop.run_in_executor(threads, work)
+        loop, salvages = asyncio.get_running_loop(), self._salvages
+        is_first_try = True
+        while True:
+            try:
+                return await loop.run_in_executor(threads, work)
+            except salvage.DamagedTextError as error:
+                await self.write(salvage.delete_damaged_text, error.rows)
+            except duckdb.Error as error:
+                if not (is_first_try and salvage.is_damage(error)):
+                    raise
+                if self.read_only:
+                    raise self._refusal(error) from None
+                is_first_try = False
+                await loop.run_in_executor(self._writer, self._salvage_while_open, salvages)
 
-    def _repair(self, error: Exception, repairs: int) -> bool:
-        """Whether anything has been repaired since there had been this many repairs."""
-        if self._repairs != repairs:
-            return True
-        if salvage.is_damage(error):
+    def _salvage_while_open(self, salvages: int) -> None:
+        # Several queries may have met the same damage.
+        if self._salvages == salvages:
             with self._without_readers():
                 try:
                     self._salvage()
                 finally:
                     self._attach()
-            self._repairs += 1
-        # Other documents fail to decode too, as after an upgrade, and reading every text takes a while.
-        elif time.monotonic() - self._texts_checked_at > TEXT_CHECK_SECONDS:
-            with self._transaction() as db:
-                if salvage.drop_unreadable_texts(db):
-                    self._repairs += 1
-                else:
-                    self._texts_checked_at = time.monotonic()
-        return self._repairs != repairs
+            self._salvages += 1
 
     def _attach(self) -> None:
         """Commands that read soon let go of the file, so they are waited for. Another hub is not."""

@@ -88,7 +88,7 @@ def _read(delivery: Delivery) -> Batch:
         if format_of(delivery.payload) > FORMAT:
             raise UserError(f"Journal {delivery.journal} holds records of a newer splitvane. Upgrade the hub.")
         return decode_batch(delivery.payload)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         # Waiting would hold up everything behind a batch that can never be read.
         return Batch(counts={"batches_lost": 1})
 

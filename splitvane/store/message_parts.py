@@ -1,11 +1,11 @@
 """The messages, system prompts and tool lists of transcripts, each stored once and kept while a transcript has it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 
 import msgspec
 import numpy as np
 
+from splitvane.store import salvage
 from splitvane.store.database import Connection, as_table, scalar
 from splitvane.transcript import UNREADABLE, HistoryItem, Part, unpack
 
@@ -51,8 +51,10 @@ def read(db: Connection, keys: Collection[int]) -> Stored:
         members = set[int]()
         for key, group, body in db.execute(query, parameters).fetchall():
             members.update(group)
-            with suppress(*UNREADABLE):
+            try:
                 found[key] = group or msgspec.json.decode(unpack(body), type=HistoryItem)
+            except UNREADABLE as error:
+                salvage.report_damaged_text(db, error, f"message_parts WHERE key = {key}")
         keys = members - found.keys()
     return found
 

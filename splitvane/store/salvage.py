@@ -8,20 +8,14 @@ import duckdb
 import msgspec
 import structlog
 
-from splitvane.records import Evidence
 from splitvane.store import upgrade
-from splitvane.transcript import Transcript, unpack, zstd
 
 log = structlog.get_logger()
 
 PART_ROWS = 2048
 """DuckDB reads this many rows at once, so one bad block costs them all."""
-TEXT_ROWS = 64
-
-TEXT_ERRORS = (zstd.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
 
 _DAMAGE = ("Corrupt database", "not a valid DuckDB", "Could not read enough bytes", "Could not read all", "Corrupt WAL")
-_SHAPES = {"transcript": Transcript, "evidence": Evidence}
 
 
 def is_damage(error: Exception) -> bool:
@@ -43,24 +37,28 @@ def read_last_rows(db: duckdb.DuckDBPyConnection) -> None:
         db.execute(f"SELECT max(hash({columns})) FROM {table} WHERE rowid >= {size - size % PART_ROWS}").fetchall()
 
 
-def drop_unreadable_texts(db: duckdb.DuckDBPyConnection) -> int:
-    """Text can be damaged before it is stored, where DuckDB's checksums cannot see it. Returns how many went."""
-    unreadable = []
-    end = db.execute("SELECT coalesce(max(rowid), -1) + 1 FROM texts").fetchall()[0][0]
-    for first in range(0, end, TEXT_ROWS):
-        part = db.execute(
-            f"SELECT rowid, kind, body FROM texts WHERE rowid BETWEEN {first} AND {first + TEXT_ROWS - 1}"
-        )
-        for row, kind, body in part.fetchall():
-            try:
-                msgspec.json.decode(unpack(body), type=_SHAPES.get(kind, Any))
-            except TEXT_ERRORS:
-                unreadable.append(row)
-    if unreadable:
-        db.execute("DELETE FROM texts WHERE rowid IN (SELECT unnest(?))", [unreadable])
-        count(db, {"texts_damaged": len(unreadable)})
-        log.error("texts_damaged", texts=len(unreadable), hint="They were removed. Their exchanges still count.")
-    return len(unreadable)
+class DamagedTextError(Exception):
+    """Text can be damaged before it is stored, where DuckDB's checksums cannot see it."""
+
+    def __init__(self, rows: str) -> None:
+        self.rows = rows
+        """A table and its `WHERE` clause."""
+
+
+def report_damaged_text(db: duckdb.DuckDBPyConnection, error: Exception, rows: str) -> None:
+    """Have the store delete and count these rows, and repeat the query. Where it cannot, the query goes on."""
+    # JSON of another shape is whole, and rows that are not yet committed would only come back.
+    with db.cursor() as committed:
+        is_writable = "SELECT NOT readonly FROM duckdb_databases() WHERE database_name = 'store'"
+        found = committed.execute(f"SELECT 1 FROM store.{rows} AND ({is_writable})").fetchall()
+    if found and not isinstance(error, msgspec.ValidationError):
+        raise DamagedTextError(rows)
+
+
+def delete_damaged_text(db: duckdb.DuckDBPyConnection, rows: str) -> None:
+    if deleted := db.execute(f"DELETE FROM {rows}").fetchall()[0][0]:
+        count(db, {"texts_damaged": deleted})
+        log.error("texts_damaged", texts=deleted, hint="They were removed. Their exchanges still count.")
 
 
 def copy_readable(damaged: str, fresh: str, settings: dict[str, Any], options: str) -> bool:

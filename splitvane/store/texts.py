@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from splitvane.records import Evidence
-from splitvane.store import message_parts
+from splitvane.store import message_parts, salvage
 from splitvane.store.database import Connection, literal
 from splitvane.transcript import UNREADABLE, Message, Transcript, join_parts, read_split, unpack, unpacked_bytes
 
@@ -90,8 +90,10 @@ def transcripts(db: Connection, exchange_ids: Sequence[str]) -> dict[str, Transc
                 found[exchange_id] = join_parts(own, message_parts.in_order(keys, parts)) if keys else own
             else:
                 evidence[exchange_id].append(msgspec.json.decode(unpack(body), type=Evidence))
-        except UNREADABLE:
+        except UNREADABLE as error:
             damaged.add(exchange_id)
+            rows = f"texts WHERE exchange_id = {literal(exchange_id)} AND kind = {literal(kind)}"
+            salvage.report_damaged_text(db, error, rows)
     return {key: with_evidence(each, evidence[key]) for key, each in found.items() if key not in damaged}
 
 

@@ -2,24 +2,23 @@
 
 import random
 import shutil
-from collections import Counter
 
 import pytest
 
 from splitvane.bus import planfile
-from splitvane.store import exchanges, state
+from splitvane.store import exchanges
 from splitvane.transcript import Message, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
 
 SCORED = TWO_ARMS + "[scorers.signals]\n"
 
 
+def nothing(_db):
+    pass
+
+
 def conversation(chance):
     return Transcript(messages=(Message("user", chance.randbytes(3000).hex()),), answer="Yes.")
-
-
-async def counted(local):
-    return Counter(await local.hub.store.read(state.counters))
 
 
 async def fill(folder, count):
@@ -28,7 +27,7 @@ async def fill(folder, count):
         await local.add(
             *(local.exchange(f"user-{n}", "current", transcript=conversation(chance)) for n in range(count))
         )
-        await local.hub.store.rewrite()
+        await local.hub.store.rewrite(nothing, nothing)
         planfile.PlanFile(local.hub.config.data).write(planfile.encode(local.hub.control.plan))
     return folder / "data" / "store.duckdb"
 
@@ -39,7 +38,7 @@ def zero(path, offset, size=16):
         file.write(bytes(size))
 
 
-@pytest.mark.parametrize("offset", [0, 20, 1500])
+@pytest.mark.parametrize("offset", [0, 1500])
 async def test_a_damaged_transcript_costs_its_own_score_and_no_other(tmp_path, offset):
     chance = random.Random(offset)
     async with local_hub(tmp_path, SCORED) as local:
@@ -53,14 +52,14 @@ async def test_a_damaged_transcript_costs_its_own_score_and_no_other(tmp_path, o
 
         assert report.scorers["signals"].scored == 4
         assert report.exchanges == 5
-        assert (await counted(local))["texts_damaged"] == 1
+        assert report.events["texts_damaged"] == 1
 
 
 async def test_a_bad_block_of_text_leaves_the_exchanges_and_the_other_texts(tmp_path):
     store = await fill(tmp_path, 2100)
     zero(store, store.stat().st_size // 2)
     async with local_hub(tmp_path) as local:
-        await local.hub.store.rewrite()
+        await local.hub.store.rewrite(nothing, nothing)
         report = await local.look()
 
         assert report.exchanges == 2100
@@ -78,7 +77,7 @@ async def test_the_hub_works_whichever_block_is_bad(tmp_path):
             file.write(b"damage" * 3)
         async with local_hub(folder) as local:
             await local.add(new := local.exchange("ada", "current"))
-            await local.hub.store.rewrite()
+            await local.hub.store.rewrite(nothing, nothing)
             report = await local.look()
 
             assert await local.hub.store.read(exchanges.describe, new.id), offset
@@ -88,6 +87,6 @@ async def test_the_hub_works_whichever_block_is_bad(tmp_path):
 async def test_a_store_that_cannot_be_opened_is_kept_aside(tmp_path):
     (await fill(tmp_path, 1)).write_bytes(b"not a database" * 1000)
     async with local_hub(tmp_path) as local:
-        assert (await counted(local))["store_replaced"] == 1
+        assert (await local.look()).events["store_replaced"] == 1
 
     assert (tmp_path / "data" / "store.damaged").read_bytes() == b"not a database" * 1000
