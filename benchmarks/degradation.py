@@ -21,7 +21,7 @@ WINDOWS = (100, 200, 400, 800, 1600, 3200, 6400, 12800)
 
 def delay(detector: Detector, series: Series, onset: float) -> float:
     """Observations from the onset to the alert. NaN where a false alarm was already open."""
-    for incident in detector.replay(series).incidents:
+    for incident in detector.after(series).incidents:
         if incident.fired_at >= onset:
             return float(np.count_nonzero((series.times >= onset) & (series.times <= incident.fired_at)))
         if incident.resolved_at is None or incident.resolved_at >= onset:
@@ -41,19 +41,19 @@ class Study:
 
     def add(self, traffic: Traffic, series: Series, rng: np.random.Generator, among: int = 1) -> None:
         detector, frozen_at = Detector(LossScale(), int(series.strata.max()) + 1, among=among), learned_by(series)
-        fired = [each.fired_at for each in detector.replay(series, frozen_at).incidents]
+        fired = [each.fired_at for each in detector.after(series).incidents]
         self.runs += 1
         self.learning_alarms += sum(time < frozen_at for time in fired)
         self.alarms += sum(time >= frozen_at for time in fired)
 
         onset = frozen_at + rng.uniform(0, 7) * DAY
-        detector.replay(series.before(onset), onset)
+        detector = [day for day in detector.day_by_day(series.before(onset)) if day.until <= onset][-1]
         around = series.since(onset - DAY).before(onset + horizon(traffic))
         for share, delays in self.delays.items():
             worse = degraded(around, onset, share, rng, evenly=traffic.continuous)
             delays.append(delay(detector, worse, onset))
             if share == SLIDE:
-                self.resolved_early += any(each.fired_at >= onset for each in detector.replay(worse).resolved)
+                self.resolved_early += any(each.fired_at >= onset for each in detector.after(worse).resolved)
 
     def row(self, name: str) -> str:
         rate, error = self.alarms / self.runs, math.sqrt(self.alarms) / self.runs
@@ -114,9 +114,9 @@ def install(scale: float, rng: np.random.Generator) -> None:
     monitors, runs = [(1, 0.16), (0.1, 0.2), (0.05, 0.08), *signals] * 2, int(150 * scale)
     alarms = 0
     for number, (share, failure) in enumerate(monitors):
-        traffic = Traffic(int(1000 * share), failure, wobble=failure / 32)
+        traffic = Traffic(int(1000 * share), failure, daily_sd=failure / 32)
         for series in months(traffic, runs, rng):
-            alarms += len(Detector(LossScale(), among=len(monitors) if number else 1).replay(series).incidents)
+            alarms += len(Detector(LossScale(), among=len(monitors) if number else 1).after(series).incidents)
     rate = alarms / runs * MONTH / (LEARNING + MONTH)
     print(f"\n{len(monitors)} monitors, from their first day: {rate:.3f} false alarms per 30 days ({runs} runs).")
 
@@ -126,9 +126,9 @@ def hard_cases(scale: float, rng: np.random.Generator) -> None:
     for name, traffic, runs, among in (
         ("2,000 a day, one of 30 monitors", Traffic(2000), 200, 30),
         ("2,000 a day, continuous scores", Traffic(2000, continuous=True), 200, 1),
-        ("2,000 a day, 99% success", Traffic(2000, 0.01, wobble=0.0003), 200, 1),
+        ("2,000 a day, 99% success", Traffic(2000, 0.01, daily_sd=0.0003), 200, 1),
         ("30 a day", Traffic(30), 400, 1),
-        ("20,000 a day, 1.5-point daily wobble", Traffic(20_000, wobble=0.015), 100, 1),
+        ("20,000 a day, 1.5-point daily standard deviation", Traffic(20_000, daily_sd=0.015), 100, 1),
     ):
         print(study(traffic, int(runs * scale), rng, among).row(name), flush=True)
 
@@ -160,8 +160,8 @@ def ideas(scale: float, rng: np.random.Generator) -> None:
     alarms, runs = np.zeros(2), int(100 * scale)
     for series in months(Traffic(4000, hard_share=0.3), runs, rng):
         shifted = series[(series.times < learned_by(series)) | (series.strata == 1) | (series.units % 4 == 0)]
-        alarms[0] += bool(Detector(LossScale()).replay(shifted.unstratified()).incidents)
-        alarms[1] += bool(Detector(LossScale(), 2).replay(shifted).incidents)
+        alarms[0] += bool(Detector(LossScale()).after(shifted.unstratified()).incidents)
+        alarms[1] += bool(Detector(LossScale(), 2).after(shifted).incidents)
     print("\nThe easy segment shrinks to a quarter: {:.0%} of runs alarm without, {:.0%} with.".format(*alarms / runs))
 
 

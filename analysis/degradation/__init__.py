@@ -1,6 +1,7 @@
-"""Catches a drop in quality that raises no error.
+"""Drift detection: finds a drop in quality that raises no error.
 
-`series` holds one metric's observations in order. `baseline` learns from them what is normal, and `detector` gathers
-the evidence of a drop. A `panel` runs the detectors of one served version, and `incidents` makes one alert of the drops
-that belong together. `backtest` does all this to a history, as the hub does to live traffic.
+`series` holds one metric's observations, in the order of their exchanges. `baseline` learns their normal level, and
+`delays` how late good and bad outcomes are reported. A `detector` runs CUSUM tests on one series, and a `monitor` runs
+the detectors of one metric. `incidents` groups related drops into the `alerts` that every interface shows. `backtest`
+does all this to a recorded history, as the hub does to live traffic.
 """

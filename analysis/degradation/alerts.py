@@ -1,4 +1,4 @@
-"""Alerts, and the state of what is watched, as every interface shows them. Levels are in the metric's own units."""
+"""Alerts, and the state of each monitored series, as interfaces show them. Levels are in the metric's own units."""
 
 from datetime import datetime
 from typing import Literal
@@ -14,18 +14,20 @@ AlertName = Literal[
     "sample_ratio",
     "verdict",
     "rollback",
+    "calls_abandoned",
     "traffic_stopped",
     "feedback_stopped",
     "scorer_failing",
     "scorer_lagging",
     "records_dropped",
     "config_rejected",
+    "replica_outdated",
 ]
 Resolution = Literal["recovered", "accepted", "no longer watched"]
 
 
 class Drop(msgspec.Struct, frozen=True, kw_only=True):
-    """One watched series that got worse."""
+    """One monitored series that got worse."""
 
     metric: str
     version: str = ""
@@ -39,6 +41,8 @@ class Drop(msgspec.Struct, frozen=True, kw_only=True):
     fired_at: datetime
     resolved_at: datetime | None = None
     resolution: Resolution | None = None
+    unclear_arms: tuple[str, ...] = ()
+    """The other arms of its experiments that are not shown to have held steady meanwhile."""
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,7 +59,7 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     """The same from firing to resolution."""
     experiment: str | None = None
     arms: tuple[str, ...] = ()
-    """As `experiment=arm`."""
+    """As `experiment=arm`. A degradation names arms only once each other arm has fallen too, or held steady."""
     segments: tuple[str, ...] = ()
     baseline: float | None = None
     current: float | None = None
@@ -66,10 +70,14 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     """Changes to the plan near the onset."""
     examples: tuple[str, ...] = ()
     """The exchange ids of the worst recent answers."""
+    update: int = 0
+    """How often it has been sent again while firing, because the arms that it names changed."""
+    finding: str | None = None
+    """The top finding of `explain`. It may quote users' words, so it is never stored."""
 
 
 class DailyPoint(msgspec.Struct, frozen=True):
-    """One day of a watched series, from `at`."""
+    """One day of a monitored series, from `at`."""
 
     at: datetime
     count: int
@@ -94,9 +102,9 @@ class SeriesStatus(msgspec.Struct, frozen=True, kw_only=True):
     tolerance: float | None = None
     """How far from the baseline is still normal."""
     current: float | None = None
-    """The level over the last 24 hours."""
+    """The level of the values that arrived in the last 24 hours."""
     count: int = 0
-    """Observations in the last 24 hours."""
+    """How many those are."""
     users: int = 0
     evidence: float = 0.0
     """Of a drop, from 0 to 1. It fires at 1."""
@@ -107,6 +115,11 @@ class SeriesStatus(msgspec.Struct, frozen=True, kw_only=True):
 def stamped(subject: str, fired_at: datetime) -> str:
     """An alert's id: what it is about, and when it fired."""
     return f"{subject}@{round(fired_at.timestamp() * 1000)}"
+
+
+def experiment_of(arm: str) -> str:
+    """Of an arm that is written as `experiment=arm`."""
+    return arm.rpartition("=")[0]
 
 
 def subject_of(alert: Alert) -> str:

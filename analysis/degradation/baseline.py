@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import ALIKE, Floats, Integers, Series
+from splitvane.analysis.degradation.series import USER_ICC, Floats, Integers, Series
 from splitvane.clock import DAY, HOUR
 
 BIN = 4 * HOUR
@@ -16,20 +16,23 @@ _CELLS = (2, 6)
 _SEGMENT, _KIND_OF_DAY, _BIN_OF_DAY = range(3)
 
 DROPS = np.array([0.05, 0.15])
-"""The sizes of drop that are bet on. The first is the smallest that is found quickly."""
+"""The sizes of drop that the CUSUM tests are tuned for. The first is the smallest that is found quickly."""
 LEAST_TOLERANCE = 0.01
 _FIRST_DAY_TOLERANCE = 0.03
-_WOBBLES = 2.5
+_NORMAL_SDS = 2.5
 """How many standard deviations of the daily means are normal."""
 _UNSEEN_HOURS_TOLERANCE = 0.03
 _LEAST_VARIANCE = 0.01
-"""A series that has never failed has none, and would stake everything on its first failure."""
+"""A series that has never failed has no variance. Without this floor, its first failure would fire the alert."""
 _LEAST_SPREAD = 0.65
 """The least variance of a continuous score, as a share of that of a rate with the same mean."""
 # The weight at which a cell's own level counts for half.
 _CYCLE_PRIOR, _SEGMENT_PRIOR = 300, 30
 # Calibrated by benchmarks/degradation.py, not proven.
 _FALSE_ALARMS = 0.05
+RISE_DAYS = (7, 14)
+"""A rise becomes the new normal once it is proven over one of these numbers of days."""
+_LEAST_RISE, _RISE_Z = 0.02, 3.3
 
 
 def cells(series: Series) -> Integers:
@@ -42,7 +45,7 @@ def cells(series: Series) -> Integers:
 
 @dataclass(frozen=True)
 class DailySums:
-    """The weighted sums of up to 24 hours. It says nothing of any user."""
+    """The weighted sums of up to 24 hours. It holds nothing about any single user."""
 
     start: float
     weights: Floats
@@ -51,7 +54,7 @@ class DailySums:
     values: float
     variance: float
     user_variance: float
-    """The variance when each user's observations are taken together. It is the larger where they are much alike."""
+    """The variance clustered by user. It is the larger one where a user's observations are correlated."""
 
     @classmethod
     def of(cls, start: float, series: Series, weights: Floats, losses: Floats, strata: int) -> Self:
@@ -87,12 +90,15 @@ class Baseline:
     """In the metric's own units. The rest are losses."""
     weight: float
     tolerance: float
+    variance: float
+    expected: Floats
+    """By cell, the mean loss."""
     limits: Floats
     """By cell, the highest mean loss that is normal."""
-    stakes: Floats
-    """What is bet on each of `DROPS`, by cell."""
+    bet_fractions: Floats
+    """For each of `DROPS` and each cell, the factor b in the test's step ln(1 + b (loss - limit))."""
     recovery_limits: Floats
-    recovery_stakes: Floats
+    recovery_bet_fractions: Floats
     threshold: float
 
     @classmethod
@@ -102,49 +108,65 @@ class Baseline:
         mean, expected = float(losses.sum()) / total, _expected(weights.sum(0), losses.sum(0), weekly)
         plain, variance = _variances(days, mean)
 
-        # A few stray observations make a day too, and it must not pass for a whole one.
+        # A day with only a few observations counts as a fraction of a day.
         whole_days = total / max(day.weight for day in days)
-        wobble = _wobble(weights, losses - weights * expected, days[0].start, variance, 1 + weekly)
-        budget = max(LEAST_TOLERANCE, _WOBBLES * wobble, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
-        # The baseline may itself be off, and one learned from very little by more than the bets would forgive.
+        daily_sd = _daily_sd(weights, losses - weights * expected, days[0].start, variance, 1 + weekly)
+        allowance = max(LEAST_TOLERANCE, _NORMAL_SDS * daily_sd, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
+        # Allow for the baseline's own sampling error, and for more of it where the history is very short.
         std_error = math.sqrt(2 * variance / total)
-        doubt = max(0.75 * std_error, 1.5 * (std_error - 0.01))
-        # Through the variance, a bet gains only on drops of over half its size. Where stakes are set for a greater
-        # variance than single values have, the limit makes up for that.
+        se_margin = max(0.75 * std_error, 1.5 * (std_error - 0.01))
+        # A test gains evidence only on drops of over half the size that it is tuned for. That no longer holds when it
+        # is tuned for a greater variance than single values have, so the limit is raised to make up for it.
         slack = DROPS[0] / 2 * (1 - plain / variance) if variance > _LEAST_VARIANCE else 0.0
         unseen = _UNSEEN_HOURS_TOLERANCE * (weights.sum((0, 1, 2)) == 0) * (not weekly)
         normal = (expected + slack + unseen).ravel()
-        limits = normal + math.hypot(doubt, budget)
+        limits = normal + math.hypot(se_margin, allowance)
 
         variance = max(variance, _LEAST_VARIANCE)
         tests_a_month = 30 * total / len(days) * DROPS[0] ** 2 / (2 * variance)
         threshold = math.log(max(tests_a_month, 10) / _FALSE_ALARMS)
         # Where failure is likelier, as in a hard segment, losses vary more.
         spread = np.maximum(1, (expected * (1 - expected)).ravel() / max(mean * (1 - mean), _LEAST_VARIANCE))
-        stakes = np.minimum(DROPS[:, None] / (variance * spread), 0.9 / limits.max())
+        bet_fractions = np.minimum(DROPS[:, None] / (variance * spread), 0.9 / limits.max())
         return cls(
             level=sum(day.values for day in days) / total,
             weight=total,
-            tolerance=math.hypot(doubt, budget) + slack,
+            tolerance=math.hypot(se_margin, allowance) + slack,
+            variance=variance,
+            expected=expected.ravel(),
             limits=limits,
-            # One user who hates everything, on both sides of the day's end, stays short of the threshold.
-            stakes=np.minimum(stakes, math.expm1(threshold * ALIKE / 2.2)),
+            # Capped, so that one user who rates everything badly cannot reach the threshold, even across two days.
+            bet_fractions=np.minimum(bet_fractions, math.expm1(threshold * USER_ICC / 2.2)),
             # Held to half the allowance, so that a good day in the middle of an incident does not end it.
-            recovery_limits=normal + math.hypot(doubt, max(LEAST_TOLERANCE, budget / 2)),
-            recovery_stakes=stakes[:1],
+            recovery_limits=normal + math.hypot(se_margin, max(LEAST_TOLERANCE, allowance / 2)),
+            recovery_bet_fractions=bet_fractions[:1],
             threshold=threshold,
         )
 
+    def has_risen(self, days: Sequence[DailySums]) -> bool:
+        """Whether these days were significantly better than the baseline, and at their start, middle and end alike."""
+        weights = np.array([day.weight for day in days])
+        gains = np.array([day.weights.ravel() @ self.expected - day.losses.sum() for day in days])
+        gain = gains.sum() / weights.sum()
+        if gain < _LEAST_RISE:
+            return False
+        # The larger of the sampling variance, doubled for users who return, and the one that the daily means show.
+        scatter = ((gains - gain * weights) ** 2).sum() / weights.sum() ** 2 * len(days) / (len(days) - 1)
+        variance = max(2 * self.variance / weights.sum(), scatter) + self.variance / self.weight
+        thirds = [0, len(days) // 3, len(days) - len(days) // 3]
+        lasting = np.add.reduceat(gains, thirds) >= np.add.reduceat(weights, thirds) * gain / 2
+        return bool(gain > _RISE_Z * math.sqrt(variance) and lasting.all())
+
 
 def _variances(days: Sequence[DailySums], mean: float) -> tuple[float, float]:
-    """Of single losses, and the one to bet by: scores vary less than the conversations that they come from."""
+    """The variance of single losses, and the one to tune the tests for, which allows for correlation within users."""
     parts = [(day.variance, day.user_variance, (day.losses.sum() / day.weight - mean) ** 2) for day in days]
     within, by_user, between = map(float, np.average(parts, axis=0, weights=[day.weight for day in days]))
     return within + between, max(max(within, by_user) + between, _LEAST_SPREAD * mean * (1 - mean))
 
 
 def _expected(weights: Floats, losses: Floats, weekly: bool) -> Floats:
-    """The overall loss, plus a shrunken effect for each side of a cell."""
+    """The overall loss, plus a shrunken effect for the segment, the time of day and the kind of day."""
     expected = np.full(weights.shape, losses.sum() / weights.sum())
     priors = {_SEGMENT: _SEGMENT_PRIOR, _BIN_OF_DAY: _CYCLE_PRIOR} | ({_KIND_OF_DAY: _CYCLE_PRIOR} if weekly else {})
     for side, prior in priors.items():
@@ -154,10 +176,10 @@ def _expected(weights: Floats, losses: Floats, weekly: bool) -> Floats:
     return expected.clip(min=0.0)
 
 
-def _wobble(weights: Floats, unexplained: Floats, start: float, variance: float, levels: int) -> float:
-    """The spread of the daily means, beyond what sampling would give if users tripled its variance.
+def _daily_sd(weights: Floats, unexplained: Floats, start: float, variance: float, levels: int) -> float:
+    """The standard deviation of the daily means, beyond sampling error with a design effect of 3.
 
-    Days that straddle good and bad ones hide it, so days are tried from each bin, and the widest spread is taken.
+    Where a day starts changes the estimate, so each of the six starts is tried, and the largest is taken.
     """
     days = len(weights)
     if days <= levels:

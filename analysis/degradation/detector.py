@@ -1,18 +1,20 @@
 """Gathers the evidence that one series has dropped, and then that it has recovered.
 
-It is a CUSUM (Page, 1954) of bets against the baseline: a loss x with weight w adds w ln(1 + stake (x - limit)), which
-tends downwards whatever the distribution of x in 0..1, so long as its mean is within the limit. A detector is a pure
-function of its series, and holds sums only.
+It is a CUSUM test (Page, 1954) with the steps of a betting martingale (Waudby-Smith and Ramdas, 2024): a loss x with
+weight w adds w ln(1 + b (x - limit)). The sum tends downwards whatever the distribution of x in 0..1, so long as its
+mean is within the limit. A detector is a pure function of its series, and holds sums only.
 """
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from splitvane.analysis.degradation.baseline import BIN, DROPS, Baseline, DailySums, cells
+from splitvane.analysis.degradation.baseline import BIN, DROPS, RISE_DAYS, Baseline, DailySums, cells
+from splitvane.analysis.degradation.delays import COMPLETE, Maturity
 from splitvane.analysis.degradation.series import Floats, LossScale, Series
 from splitvane.clock import DAY
 
@@ -29,8 +31,18 @@ _THIN_DAILY_WEIGHT = 5
 _HISTORY_DAYS = 60
 
 
-class Mark(NamedTuple):
-    """A place in a series, with the running sums up to there."""
+class Restart(NamedTuple):
+    """Where a detector starts afresh, because an operator has accepted a new level as normal."""
+
+    judge_from: float
+    learn_from: float
+
+
+NEVER = Restart(-math.inf, -math.inf)
+
+
+class Position(NamedTuple):
+    """A place in a series, with the running sums up to it."""
 
     time: float = 0.0
     weight: float = 0.0
@@ -46,8 +58,8 @@ class DailyMean(NamedTuple):
 @dataclass(frozen=True)
 class Incident:
     baseline: float
-    onset: Mark
-    peak: Mark
+    onset: Position
+    peak: Position
     """Where the evidence was last at its highest."""
     fired_at: float
     resolved_at: float | None = None
@@ -68,18 +80,22 @@ class _Stretch:
     def __getitem__(self, chosen: slice) -> "_Stretch":
         return _Stretch(self.series[chosen], self.weights[chosen], self.losses[chosen])
 
-    def mark(self, start: Mark, taken: int) -> Mark:
+    def position(self, start: Position, taken: int) -> Position:
         """The place after the first `taken` observations."""
         weights, times = self.weights[:taken], self.series.times
-        return Mark(
+        return Position(
             float(times[min(taken, len(times) - 1)]),
             start.weight + float(weights.sum()),
             start.values + float((weights * self.series.values[:taken]).sum()),
         )
 
-    def steps(self, stakes: Floats, limits: Floats) -> Floats:
+    def steps(self, bet_fractions: Floats, limits: Floats, maturity: Maturity = COMPLETE) -> Floats:
         places = cells(self.series)
-        return self.weights * np.log1p(stakes.take(places, axis=1) * (self.losses - limits[places]))
+        fractions, limits = bet_fractions.take(places, axis=1), limits[places]
+        if self.series.times[-1] >= maturity.unbiased_before:
+            limits = maturity.limits(limits, self.series.times)
+            fractions = np.minimum(fractions, 0.9 / limits)
+        return self.weights * np.log1p(fractions * (self.losses - limits))
 
 
 def _walk(starts: Floats, steps: Floats) -> Floats:
@@ -90,22 +106,26 @@ def _walk(starts: Floats, steps: Floats) -> Floats:
 
 
 class Detector:
-    """Its fields are replaced and never changed in place, so a shallow copy is a checkpoint."""
+    """The state of the tests after some days. `after` returns a new one, and leaves this one as it is."""
 
-    def __init__(self, scale: LossScale, strata: int = 1, *, among: int = 1, quiet_until: float = -math.inf) -> None:
-        """One `among` many needs more evidence. What comes before `quiet_until` is learned from, and not judged."""
+    def __init__(self, scale: LossScale, strata: int = 1, *, among: int = 1, restart: Restart = NEVER) -> None:
+        """One detector `among` many needs more evidence, to correct for multiple testing."""
         self.scale, self.among = scale, among
-        self._strata, self._quiet_until = strata, quiet_until
+        self._strata, self._restart = strata, restart
+        self.until = -math.inf
+        """The end of the last day that it has seen."""
         self.baseline: Baseline | None = None
         self.days_learned = 0
         self.firing: Incident | None = None
         self.resolved: tuple[Incident, ...] = ()
         self.history: tuple[DailyMean, ...] = ()
         self._days: tuple[DailySums, ...] = ()
-        self._until = -math.inf
-        self._end = Mark()
+        self._recent: tuple[DailySums, ...] = ()
+        self._maturity = COMPLETE
+        self._immature_evidence = 0.0
+        self._end = Position()
         self._evidence = np.zeros(len(DROPS))
-        self._onsets = (Mark(),) * len(DROPS)
+        self._onsets = (Position(),) * len(DROPS)
         self._recovery = np.zeros(1)
 
     @property
@@ -123,7 +143,7 @@ class Detector:
             return 0.0
         if self.firing:
             return 1 - float(self._recovery[0]) / self.baseline.threshold
-        return min(1.0, float(self._evidence.max()) / self._threshold(self.baseline))
+        return min(1.0, max(float(self._evidence.max()), self._immature_evidence) / self._threshold(self.baseline))
 
     @property
     def _calm(self) -> bool:
@@ -133,35 +153,55 @@ class Detector:
     def _threshold(self, baseline: Baseline) -> float:
         return baseline.threshold + math.log(self.among)
 
-    def replay(self, series: Series, settled_before: float = -math.inf) -> Self:
-        """A detector that has seen all of `series`.
+    def after(self, series: Series, maturity: Maturity = COMPLETE) -> Self:
+        """A detector that has also seen `series`, less the days that this one has seen."""
+        return [self, *self.day_by_day(series, maturity)][-1]
 
-        This one keeps only the days that ended by `settled_before`, so that next time the rest may have changed. Its
-        days run from the bin of its first observation, and it skips what it has already kept.
-        """
-        latest, series = self, series.since(self._until)
+    def day_by_day(self, series: Series, maturity: Maturity = COMPLETE) -> Iterator[Self]:
+        """The detector after each further day. Days run from the bin of the first observation, or of a restart."""
+        latest, series, relearn_at = self, series.since(self.until), self._restart.learn_from
         while len(series):
-            first = float(series.times[0])
-            start = first - (first % BIN if latest._until == -math.inf else (first - latest._until) % DAY)
-            if latest is self and start + DAY > settled_before:
-                latest = copy.copy(self)
-            latest._live_through(start, series.before(start + DAY))
-            series = series.since(start + DAY)
-        return latest
+            first, latest = float(series.times[0]), copy.copy(latest)
+            afresh = latest.until == -math.inf or latest.until <= relearn_at <= first
+            start = first - (first % BIN if afresh else (first - latest.until) % DAY)
+            latest.until, latest._maturity = min(start + DAY, relearn_at if first < relearn_at else math.inf), maturity
+            latest._add_day(start, series.before(latest.until))
+            yield latest
+            series = series.since(latest.until)
 
-    def _live_through(self, start: float, series: Series) -> None:
+    def _add_day(self, start: float, series: Series) -> None:
+        """Fields are replaced and never changed in place, as earlier detectors share them."""
         today = _Stretch(series, series.weights(), self.scale.losses(series.values))
-        began, incidents = self._end, len(self.resolved)
+        judged = self.until > self._restart.learn_from
+        if mature := self._mature(today):
+            mean = float(today.weights[:mature] @ series.values[:mature] / today.weights[:mature].sum())
+            point = DailyMean(max(start, self._restart.learn_from) if judged else start, mature, mean)
+            self.history = (*self.history[1 - _HISTORY_DAYS :], point)
+        if not judged:
+            return
+        incidents = len(self.resolved)
+        if self._calm:
+            self._adopt_rise()
         cuts = self._learn_overnight(today) if self._calm and not self.frozen else []
         for since, until in zip([0, *cuts], [*cuts, len(series)], strict=True):
             if since and self._calm:
                 self.baseline = Baseline.learned([*self._days, self._summary(start, today[:since])])
             self._judge(today[since:until])
-        if not (self.frozen or self.firing or len(self.resolved) > incidents):
-            self._days += (self._summary(start, today),)
-        mean = (self._end.values - began.values) / (self._end.weight - began.weight)
-        self.history = (*self.history[1 - _HISTORY_DAYS :], DailyMean(start, len(series), mean))
-        self._until = start + DAY
+        if not (self.firing or len(self.resolved) > incidents):
+            sums = self._summary(start, today)
+            self._days += () if self.frozen else (sums,)
+            self._recent = (*self._recent[1 - max(RISE_DAYS) :], sums) if mature == len(series) else self._recent
+
+    def _mature(self, stretch: _Stretch) -> int:
+        """How many of the observations are old enough for good and bad outcomes alike to have arrived."""
+        return int(stretch.series.times.searchsorted(self._maturity.mature_before))
+
+    def _adopt_rise(self) -> None:
+        """Learn the baseline again after a lasting rise, so that a fall back to the old level is a drop."""
+        for count in RISE_DAYS:
+            if self.baseline and len(self._recent) >= count and self.baseline.has_risen(self._recent[-count:]):
+                self._days, self._recent = self._recent[-count:], ()
+                self.baseline, self.days_learned = Baseline.learned(self._days), count
 
     def _summary(self, start: float, stretch: _Stretch) -> DailySums:
         return DailySums.of(start, stretch.series, stretch.weights, stretch.losses, self._strata)
@@ -182,45 +222,52 @@ class Detector:
         return [int(cut) for cut in cuts if cut <= len(today.series)]
 
     def _judge(self, stretch: _Stretch) -> None:
-        quiet = int(stretch.series.times.searchsorted(self._quiet_until))
+        quiet = int(stretch.series.times.searchsorted(self._restart.judge_from))
         while len(stretch.series):
             if quiet or not self.baseline:
                 taken, quiet = quiet or len(stretch.series), 0
             elif self.firing:
-                taken = self._await_recovery(stretch, self.baseline, self.firing)
+                taken = self._test_for_recovery(stretch, self.baseline, self.firing)
             else:
-                taken = self._await_drop(stretch, self.baseline)
-            self._end, stretch = stretch.mark(self._end, taken), stretch[taken:]
+                taken = self._test_for_drop(stretch, self.baseline)
+            self._end, stretch = stretch.position(self._end, taken), stretch[taken:]
 
-    def _await_drop(self, stretch: _Stretch, baseline: Baseline) -> int:
+    def _test_for_drop(self, stretch: _Stretch, baseline: Baseline) -> int:
         """Take observations until it fires, and say how many."""
-        steps, threshold = stretch.steps(baseline.stakes, baseline.limits), self._threshold(baseline)
-        walks = _walk(self._evidence, steps)
+        steps = stretch.steps(baseline.bet_fractions, baseline.limits, self._maturity)
+        walks, threshold = _walk(self._evidence, steps), self._threshold(baseline)
         crossed = np.flatnonzero(walks[:, 1:].max(axis=0) >= threshold) + 1
         if len(crossed) and baseline.weight >= _THIN_DAILY_WEIGHT * self.days_learned:
             crossed = crossed[crossed > _widespread_from(stretch.series, steps[0])]
         taken = int(crossed[0]) if len(crossed) else len(stretch.series)
         zeros = (np.flatnonzero(walk[:taken] == 0) for walk in walks)
         self._onsets = tuple(
-            stretch.mark(self._end, int(at[-1])) if len(at) else onset
+            stretch.position(self._end, int(at[-1])) if len(at) else onset
             for at, onset in zip(zeros, self._onsets, strict=True)
         )
         self._evidence = np.minimum(walks[:, taken], threshold)
+        # While failures are still to come, the latest hours look good. That must not hide the evidence before them.
+        if (mature := self._mature(stretch)) < taken:
+            self._immature_evidence = max(self._immature_evidence, float(walks[:, mature:taken].max()))
         if len(crossed):
             onset, fired_at = self._onsets[walks[:, taken].argmax()], float(stretch.series.times[taken - 1])
-            self.firing = Incident(baseline.level, onset, stretch.mark(self._end, taken), fired_at)
+            self.firing = Incident(baseline.level, onset, stretch.position(self._end, taken), fired_at)
             self._evidence, self._recovery = np.zeros(len(DROPS)), np.zeros(1)
+            self._recent = ()
             kept, recent = self._days[: self.days_learned], self._days[self.days_learned :]
             self._days = (*kept, *(day for day in recent if day.end <= onset.time))
         return taken
 
-    def _await_recovery(self, stretch: _Stretch, baseline: Baseline, incident: Incident) -> int:
-        """Take observations until it resolves, and say how many."""
-        (walk,) = _walk(self._recovery, -stretch.steps(baseline.recovery_stakes, baseline.recovery_limits))
+    def _test_for_recovery(self, stretch: _Stretch, baseline: Baseline, incident: Incident) -> int:
+        """Take observations until it resolves, and say how many. Only mature ones show the level, or a recovery."""
+        if not (mature := self._mature(stretch)):
+            return len(stretch.series)
+        stretch = stretch[:mature]
+        (walk,) = _walk(self._recovery, -stretch.steps(baseline.recovery_bet_fractions, baseline.recovery_limits))
         crossed = np.flatnonzero(walk >= baseline.threshold)
         taken = int(crossed[0]) if len(crossed) else len(stretch.series)
         if len(zeros := np.flatnonzero(walk[: taken + 1] == 0)):
-            incident = replace(incident, peak=stretch.mark(self._end, int(zeros[-1])))
+            incident = replace(incident, peak=stretch.position(self._end, int(zeros[-1])))
         self.firing, self._recovery = incident, np.array([walk[taken]])
         if len(crossed):
             self.resolved += (replace(incident, resolved_at=float(stretch.series.times[taken - 1])),)

@@ -1,4 +1,4 @@
-"""Makes one alert of the drops that belong together, and follows it to its end."""
+"""Groups related drops into one alert, and follows it until it resolves."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from splitvane.analysis import wording
-from splitvane.analysis.degradation.alerts import Alert, Drop, Resolution, SeriesStatus, stamped
-from splitvane.analysis.degradation.panel import Findings
+from splitvane.analysis.degradation.alerts import Alert, Drop, Resolution, SeriesStatus, experiment_of, stamped
+from splitvane.analysis.degradation.monitor import DriftState
 from splitvane.analysis.metrics import Metric
 
 _SAME_INCIDENT = timedelta(days=2)
-"""A fall in another metric that begins later than this is news, though the first alert is still open."""
+"""A fall in another metric that begins later than this gets its own alert, though the first alert is still open."""
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -23,21 +23,39 @@ def _overlap(first: Drop | Alert, second: Drop) -> bool:
     return first.fired_at <= (second.resolved_at or _NEVER) and second.fired_at <= (first.resolved_at or _NEVER)
 
 
-def follow(known: Sequence[Alert], found: Findings, accepted: Mapping[str, datetime], now: datetime) -> list[Alert]:
+def _same(first: Drop, second: Drop) -> bool:
+    """Late reports move the times at which a drop fires and resolves, so it is known by the period that it covers."""
+    ends = (first.resolved_at or _NEVER, second.resolved_at or _NEVER)
+    return _series(first) == _series(second) and max(first.onset, second.onset) <= min(ends)
+
+
+def follow(
+    known: Sequence[Alert],
+    found: DriftState,
+    accepted: Mapping[str, datetime],
+    now: datetime,
+    last_pass: datetime | None = None,
+) -> list[Alert]:
     """The degradation alerts, known ones first. Those that changed are still to be described by `summary`."""
-    watches = {_series(watch): watch for watch in found.watches}
+    statuses = {_series(status): status for status in found.series}
+
+    def noticed(time: datetime) -> datetime:
+        """A detector's times are those of exchanges. What the last pass did not see came with a later report."""
+        return now if last_pass and time < last_pass else time
 
     def followed(drop: Drop) -> Drop:
         if drop.resolved_at:
             return drop
-        if same := [each for each in found.drops if _series(each) == _series(drop) and _overlap(drop, each)]:
-            return replace(same[-1], fired_at=drop.fired_at)
+        if same := [each for each in found.drops if _same(drop, each)]:
+            unclear = tuple(arm for arm in same[-1].unclear_arms if arm in drop.unclear_arms)
+            ended = same[-1].resolved_at and max(noticed(same[-1].resolved_at), drop.fired_at)
+            return replace(same[-1], fired_at=drop.fired_at, resolved_at=ended, unclear_arms=unclear)
         resolution: Resolution = "recovered"
         if drop.metric in accepted and accepted[drop.metric] >= drop.fired_at:
             resolution = "accepted"
-        elif _series(drop) not in watches:
+        elif _series(drop) not in statuses:
             resolution = "no longer watched"
-        elif watches[_series(drop)].evidence >= 0.5:
+        elif statuses[_series(drop)].evidence >= 0.5:
             # Late feedback has moved the evidence just short of firing, which is no recovery.
             return drop
         return replace(drop, resolved_at=max(now, drop.fired_at), resolution=resolution)
@@ -45,18 +63,14 @@ def follow(known: Sequence[Alert], found: Findings, accepted: Mapping[str, datet
     alerts = [alert if alert.resolved_at else _made_of(map(followed, alert.drops), alert) for alert in known]
     closed = {alert.id for alert in known if alert.resolved_at}
     for drop in sorted(found.drops, key=lambda drop: drop.fired_at):
-        told = [
-            each.resolved_at
-            for alert in alerts
-            for each in alert.drops
-            if _series(each) == _series(drop) and _overlap(each, drop)
-        ]
-        if told and (drop.resolved_at or None in told):
+        ends = [each.resolved_at for alert in alerts for each in alert.drops if _same(each, drop)]
+        if ends and (drop.resolved_at or None in ends):
             continue
         # A version that is served again, and is still bad, fires again.
-        _place(replace(drop, fired_at=max([drop.fired_at, *filter(None, told)])), alerts, closed)
-    # An alert that has been told keeps its metric, or Prometheus would take it for another.
-    goal = next((watch.metric for watch in found.watches if watch.primary), None)
+        fired_at = drop.fired_at if drop.resolved_at else noticed(drop.fired_at)
+        _place(replace(drop, fired_at=max([fired_at, *filter(None, ends)])), alerts, closed)
+    # An alert that has been sent keeps its metric, or Prometheus would take it for another.
+    goal = next((status.metric for status in found.series if status.primary), None)
     return alerts[: len(known)] + [_introduced(alert, goal) for alert in alerts[len(known) :]]
 
 
@@ -88,7 +102,7 @@ def _made_of(given: Iterable[Drop], alert: Alert) -> Alert:
     return replace(
         alert,
         drops=drops,
-        arms=tuple(sorted({arm for drop in drops for arm in drop.arms})),
+        arms=_settled_arms(drops),
         segments=tuple(sorted({drop.segment for drop in drops if drop.segment is not None})),
         baseline=headline.baseline,
         current=headline.current,
@@ -98,6 +112,17 @@ def _made_of(given: Iterable[Drop], alert: Alert) -> Alert:
     )
 
 
+def _settled_arms(drops: Sequence[Drop]) -> tuple[str, ...]:
+    """The arms that fell, in the experiments whose other arms have each fallen too, or are shown to have held."""
+    fallen = {arm for drop in drops for arm in drop.arms}
+
+    def settled(experiment: str) -> bool:
+        unclear = [set(drop.unclear_arms) for drop in drops if experiment in map(experiment_of, drop.arms)]
+        return experiment not in map(experiment_of, set.intersection(*unclear) - fallen)
+
+    return tuple(sorted(arm for arm in fallen if settled(experiment_of(arm))))
+
+
 def summary(alert: Alert, metric: Metric) -> str:
     """What fell, from what to what, since when and where. `metric` is the alert's own."""
     before, after = (wording.value(metric, level) for level in (alert.baseline, alert.current))
@@ -105,6 +130,8 @@ def summary(alert: Alert, metric: Metric) -> str:
     sentences = [f"Since {wording.moment(alert.onset)}, {wording.label(metric.name)} {moved} from {before} to {after}."]
     if places := [_named(kind, names) for kind, names in (("arm", alert.arms), ("segment", alert.segments)) if names]:
         sentences.append(f"It shows in {', and in '.join(places)}.")
+    if not alert.arms and any(drop.arms for drop in alert.drops):
+        sentences.append("There is too little data to say whether it affects one arm or all of them.")
     if others := sorted({wording.label(drop.metric) for drop in alert.drops if drop.metric != metric.name}):
         sentences.append(f"Also worse: {wording.listing(others)}.")
     return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""One metric's observations in order of time, the weight of each, and how a value becomes a loss."""
+"""One metric's observations in the order of their exchanges, the weight of each, and how a value becomes a loss."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -8,26 +8,34 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
 
-ALIKE = 0.3
-"""How alike one user's observations within a day are taken to be. All of them together weigh at most 1 / ALIKE."""
+USER_ICC = 0.3
+"""The assumed correlation of one user's observations within a day (ICC). Together they weigh at most 1 / USER_ICC."""
 SCALE_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
 class Series:
     times: Floats
+    """Of the exchanges that were rated."""
     units: Integers
     """Equal for the same user."""
     values: Floats
     strata: Integers
     """Which declared segment, from 1, or 0 for none."""
+    reported: Floats
+    """When each value arrived."""
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, chosen: slice | Integers | NDArray[np.bool_]) -> Self:
-        return type(self)(self.times[chosen], self.units[chosen], self.values[chosen], self.strata[chosen])
+    def __getitem__(self, chosen: slice | Integers | Mask) -> Self:
+        return type(self)(*(column[chosen] for column in vars(self).values()))
+
+    @classmethod
+    def joined(cls, *parts: Self) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def since(self, time: float) -> Self:
         return self[int(self.times.searchsorted(time)) :]
@@ -39,14 +47,14 @@ class Series:
         return replace(self, strata=np.zeros_like(self.strata))
 
     def weights(self) -> Floats:
-        """What each observation adds to its user's effective count n / (1 + ALIKE (n - 1)) (Kish's design effect)."""
+        """What each observation adds to its user's effective count, n / (1 + ICC (n - 1)) (Kish's design effect)."""
         order = self.units.argsort(kind="stable")
         grouped, places = self.units[order], np.arange(len(self))
         first = np.ones(len(self), bool)
         first[1:] = grouped[1:] != grouped[:-1]
         earlier = np.empty(len(self))
         earlier[order] = places - np.maximum.accumulate(places * first)
-        return (1 - ALIKE) / ((1 + earlier * ALIKE) * (1 + (earlier - 1) * ALIKE))
+        return (1 - USER_ICC) / ((1 + earlier * USER_ICC) * (1 + (earlier - 1) * USER_ICC))
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,20 @@ groups:
           summary: "No requests are recorded, at an hour that is usually busy."
           description: "Check that callers reach the proxy, and that the proxy reaches the hub."
 
+      - alert: SplitvaneCallsAbandoned
+        expr: max by (metric, experiment) (last_over_time(splitvane_alert_firing{name="calls_abandoned"}[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Callers are giving up on calls that have not been answered."
+          description: "Check whether the model's provider is slow or hangs."
+
+      - alert: SplitvaneReplicaOutdated
+        expr: max by (metric, experiment) (last_over_time(splitvane_alert_firing{name="replica_outdated"}[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker does not serve the present plan."
+          description: "A rollback or other change has not reached all users. `splitvane report` names the replicas."
+
       - alert: SplitvaneRolledBack
         expr: max by (metric, experiment) (last_over_time(splitvane_alert_firing{name="rollback"}[10m])) > 0
         labels: {severity: warning}

@@ -9,14 +9,14 @@ from splitvane.config.base import ConfigTable, HttpUrl, Positive, SettingError, 
 
 
 class MonitorConfig(ConfigTable):
-    """Watching for silent drops in quality."""
+    """Drift detection: monitoring for silent drops in quality."""
 
     interval_seconds: Positive = 10
     """The time between passes, stretched where passes would take over a tenth of a core."""
     segments: tuple[str, ...] = ()
-    """Segments to watch, beside those that experiments declare."""
+    """Segments to monitor, beside those that experiments declare."""
     ignore: tuple[str, ...] = ()
-    """Metrics not to watch. A scorer's name covers its parts."""
+    """Metrics not to monitor. A scorer's name covers its parts."""
     floors: dict[str, StrictFloat] = {}
     """Metrics, each with a fixed level that its last 24 hours must not be worse than: `{ task_success = 0.8 }`. Where
     lower is better, this is a ceiling."""
@@ -26,11 +26,11 @@ class MonitorConfig(ConfigTable):
     @model_validator(mode="after")
     def _check(self) -> Self:
         for metric in self.floors:
-            if not self.watches(metric):
-                raise SettingError(f"floors.{metric}", "is for a metric that `ignore` leaves unwatched. Remove one.")
+            if not self.covers(metric):
+                raise SettingError(f"floors.{metric}", "is for a metric that `ignore` leaves unmonitored. Remove one.")
         return self
 
-    def watches(self, metric: str) -> bool:
+    def covers(self, metric: str) -> bool:
         return metric not in self.ignore and not parent_of(metric, self.ignore)
 
 
@@ -39,6 +39,9 @@ class AlertsConfig(ConfigTable):
 
     webhook_url_env: Variable | None = None
     """The variable that holds an address to which each alert and its resolution are posted as JSON."""
+    apprise_url_env: Variable | None = None
+    """The variable that holds an [Apprise address](https://appriseit.com/services/) of Slack, PagerDuty, Teams, Feishu,
+    DingTalk, e-mail or another service. Separate several with spaces."""
     slack_url_env: Variable | None = None
     """The variable that holds the address of a Slack incoming webhook."""
     dashboard_url: HttpUrl | None = None

@@ -1,4 +1,4 @@
-"""Alerts, the messages that wait to tell of them, and the levels that operators have accepted."""
+"""Alerts, the messages about them that wait to be sent, and the levels that operators have accepted."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -35,7 +35,7 @@ class Acceptance(msgspec.Struct, frozen=True):
 
 
 def load(db: Connection, shape: type[T]) -> list[T]:
-    """Open alerts and the latest resolved ones. Every degradation is among them, so that none is told twice."""
+    """Open alerts and the latest resolved ones. Every degradation is among them, so that none is sent twice."""
     found = db.execute(
         f"""SELECT body FROM alerts QUALIFY resolved_at IS NULL OR name = 'degradation'
         OR row_number() OVER (ORDER BY resolved_at DESC NULLS LAST) <= {RESOLVED_SHOWN} ORDER BY fired_at"""

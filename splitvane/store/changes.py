@@ -40,12 +40,19 @@ def _touched(columns: str, added: str, deleted: str) -> str:
     return " UNION ".join(f"SELECT {columns} FROM {each}" for each in sources)
 
 
-_HOUR = f"floor(started_at / {HOUR})::BIGINT"
+FEEDBACK_TIME = "least(started_at, observed_at, accepted_at)"
+"""The time of its exchange, unless the feedback is dated earlier."""
+
+
+def _hours(added: str, deleted: str) -> str:
+    dated = (f"feedback WHERE {added}", f"deleted_feedback WHERE {deleted}")
+    times = [_touched("started_at", added, deleted), *(f"SELECT {FEEDBACK_TIME} FROM {each}" for each in dated)]
+    return f"SELECT DISTINCT floor(started_at / {HOUR})::BIGINT FROM ({' UNION ALL '.join(times)})"
 
 
 def touched_hours(db: Connection, since: int) -> set[int]:
     """The hours since the epoch whose exchanges, or their feedback or scores, have changed after a revision."""
-    query = _touched(_HOUR, f"revision > {since}", f"deletion > {since}")
+    query = _hours(f"revision > {since}", f"deletion > {since}")
     found = db.execute(f"{query} UNION SELECT hour FROM deletion_hours WHERE deletion > {since}")
     return {hour for (hour,) in found.fetchall()}
 
@@ -58,6 +65,6 @@ def purge(db: Connection, through: int | None = None) -> None:
     )
     if last is None:
         return
-    db.execute(f"INSERT OR REPLACE INTO deletion_hours SELECT *, {last} FROM ({_touched(_HOUR, 'false', old)})")
+    db.execute(f"INSERT OR REPLACE INTO deletion_hours SELECT *, {last} FROM ({_hours('false', old)})")
     for table in TABLES:
         db.execute(f"DELETE FROM deleted_{table} WHERE {old}")

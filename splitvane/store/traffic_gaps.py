@@ -1,11 +1,14 @@
-"""How long traffic, or one kind of feedback, has been silent, and how busy the same hours usually are."""
+"""Trouble that raises no error: traffic or feedback that has gone silent, and calls that their callers gave up on."""
 
 import statistics
 from typing import NamedTuple
 
-from splitvane.clock import DAY
+from splitvane.clock import DAY, HOUR
+from splitvane.store.aggregates import GAVE_UP_WAITING
 from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.keys import UNIT_KEY
 
+_LEAST_CALLS = 30
 _WEEK = 7 * DAY
 
 
@@ -38,3 +41,36 @@ def traffic_gap(db: Connection, metric: str | None, now: float, least_seconds: f
     usual = statistics.median(busy_minutes(back * DAY, DAY) for back in range(1, days + 1))
     # A weekend is quiet only by the measure of the last one.
     return TrafficGap(last, min(usual, busy_minutes(_WEEK, _WEEK)) if days == 7 else usual)
+
+
+class AbandonedCalls(NamedTuple):
+    """How many of the latest calls their callers gave up on."""
+
+    calls: int
+    share: float
+    users: int
+    usual_share: float
+    """In the day before them."""
+
+
+def abandoned_calls(db: Connection, now: float, least_share: float) -> AbandonedCalls:
+    """Of the calls that ended in the last ten minutes, or of the last 30 in a day where that is fewer.
+
+    The usual share takes a longer read, so it is left at 0 unless `least_share` is reached.
+    """
+    for reach in (HOUR, DAY):
+        count, share, users, since = db.execute(
+            f"""SELECT count(*), coalesce(avg(gave_up::INT), 0), count(DISTINCT unit) FILTER (gave_up), min(ended_at)
+            FROM (
+                SELECT ({GAVE_UP_WAITING}) AS gave_up, {UNIT_KEY} AS unit,
+                    started_at + coalesce(latency_seconds, 0) AS ended_at
+                FROM exchanges WHERE started_at >= $now - $reach
+                QUALIFY ended_at >= $now - 600 OR row_number() OVER (ORDER BY ended_at DESC) <= {_LEAST_CALLS}
+            )""",
+            {"now": now, "reach": reach},
+        ).fetchall()[0]
+        if count >= _LEAST_CALLS:
+            break
+    earlier = f"""SELECT avg(({GAVE_UP_WAITING})::INT) FROM exchanges WHERE started_at >= $1 - {DAY}
+        AND started_at + coalesce(latency_seconds, 0) < $1 HAVING count(*) >= {_LEAST_CALLS}"""
+    return AbandonedCalls(count, share, users, (share >= least_share and scalar(db, earlier, [since])) or 0.0)

@@ -114,3 +114,28 @@ async def test_it_raises_what_the_hub_raised_live(tmp_path):
 def test_a_column_named_errors_should_fall(tmp_path):
     table = rows((20, 0.05), (3, 0.3))
     assert "Errors rose" in run(tmp_path, table, "--metric", "Errors", header="user,time,errors").stdout
+
+
+def late_failures(*stretches):
+    """Office hours, with each failure reported two hours late, and the last few not yet."""
+    table = [row for row in rows(*stretches, daily=1200) if 6 <= row[1] % DAY / 3600 < 14]
+    reports = [(user, time, ok, time + 7200 * (1 - ok)) for user, time, ok in table]
+    return [row if row[3] <= table[-1][1] else (*row[:2], "", "") for row in reports]
+
+
+def test_failures_that_are_reported_late_raise_no_alert_until_quality_falls(tmp_path):
+    options, header = ("--reported", "at"), "user,time,ok,at"
+    assert not alerts(tmp_path, late_failures((10, 0.84)), *options, header=header)
+
+    (alert,) = alerts(tmp_path, late_failures((10, 0.84), (2, 0.5)), *options, header=header)
+    assert "2027-01-14T08" < alert["fired_at"] < "2027-01-15"
+    assert alert["resolved_at"] is None
+
+
+@pytest.mark.parametrize(
+    ("at", "message"), [("", "at is empty, but ok is not"), (START - 2 * DAY, "at is before time")]
+)
+def test_a_value_needs_a_possible_reporting_time(tmp_path, at, message):
+    result = run(tmp_path, [("u", START, 1, START), ("u", START, 1, at)], "--reported", "at", header="user,time,ok,at")
+    assert result.exit_code == 2
+    assert f"line 3: {message}" in result.stderr

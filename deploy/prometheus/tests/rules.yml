@@ -12,6 +12,8 @@ tests:
       - {series: 'splitvane_alert_firing{name="probe_regression"}', values: 0 1 1 0}
       - {series: 'splitvane_alert_firing{name="guardrail_harmed",metric="task_success",experiment="tone"}', values: 0 1 1 0}
       - {series: 'splitvane_alert_firing{name="traffic_stopped"}', values: 0 1 1 0}
+      - {series: 'splitvane_alert_firing{name="replica_outdated"}', values: 0 1 1 0}
+      - {series: 'splitvane_alert_firing{name="calls_abandoned"}', values: 0 1 1 0}
       - {series: 'splitvane_alert_firing{name="rollback",experiment="tone"}', values: 0 1 1 0}
       - {series: 'splitvane_alert_firing{name="sample_ratio",experiment="tone"}', values: 0 1 1 0}
       - {series: 'splitvane_alert_firing{name="feedback_stopped",metric="task_success"}', values: 0 1 1 0}
@@ -55,6 +57,20 @@ tests:
             exp_annotations:
               summary: "An arm of tone harms task_success."
               description: "Run `splitvane report tone`, and roll back unless that has happened already."
+      - alertname: SplitvaneCallsAbandoned
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Callers are giving up on calls that have not been answered."
+              description: "Check whether the model's provider is slow or hangs."
+      - alertname: SplitvaneReplicaOutdated
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "A worker does not serve the present plan."
+              description: "A rollback or other change has not reached all users. `splitvane report` names the replicas."
       - alertname: SplitvaneTrafficStopped
         eval_time: 1m
         exp_alerts:

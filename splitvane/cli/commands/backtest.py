@@ -10,10 +10,12 @@ from splitvane.analysis import wording
 from splitvane.analysis.degradation import backtest as replaying
 from splitvane.analysis.degradation.backtest import Backtest
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT
+from splitvane.analysis.degradation.monitor import Observations
 from splitvane.analysis.degradation.series import Integers, Series
 from splitvane.analysis.metrics import Interval, built_in_column
 from splitvane.cli.options import dates_option, json_option, print_json, read_range
 from splitvane.cli.render.escapes import printable
+from splitvane.clock import DAY
 from splitvane.errors import UserError
 from splitvane.tables.table import Table, read_table
 from splitvane.tables.times import DateOrder
@@ -24,10 +26,11 @@ MOST_GROUPS = 50
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--user", required=True, metavar="COL", help="The column that names the user.")
-@click.option("--time", required=True, metavar="COL", help="The column that says when the value was given.")
-@click.option("--metric", required=True, metavar="COL", help="The column to watch.")
-@click.option("--arm", metavar="COL", help="The column of the served version. Each is watched on its own.")
-@click.option("--segment", metavar="COL", help="The column of the segment. Each is also watched on its own.")
+@click.option("--time", required=True, metavar="COL", help="The column with the time of the exchange.")
+@click.option("--reported", metavar="COL", help="The column that says when the value arrived, if that was later.")
+@click.option("--metric", required=True, metavar="COL", help="The column to monitor.")
+@click.option("--arm", metavar="COL", help="The column of the served version. Each is monitored on its own.")
+@click.option("--segment", metavar="COL", help="The column of the segment. Each is also monitored on its own.")
 @click.option(
     "--better",
     type=click.Choice(["higher", "lower"]),
@@ -40,6 +43,7 @@ def backtest(
     file: Path,
     user: str,
     time: str,
+    reported: str | None,
     metric: str,
     arm: str | None,
     segment: str | None,
@@ -52,13 +56,19 @@ def backtest(
 
     FILE is CSV, TSV, JSON Lines or Parquet, with a row for each observation, in any order.
     """
-    table = read_table(file, [user, time, metric, *filter(None, (arm, segment))])
+    table = read_table(file, [user, time, metric, *filter(None, (reported, arm, segment))])
     times, values = table.times(time, dates), table.values(metric)
     valued = ~np.isnan(values)
     if not valued.any():
         raise UserError(f"{file}: {metric} has no values. Choose another column with --metric.")
     if len(undated := np.flatnonzero(valued & np.isnan(times))):
         raise UserError(f"{table.where(undated[0])}: {time} is empty. Give the row a time, or remove it.")
+    arrivals = table.times(reported, dates) if reported else times
+    if len(undated := np.flatnonzero(valued & np.isnan(arrivals))):
+        raise UserError(f"{table.where(undated[0])}: {reported} is empty, but {metric} is not. Fill in or clear both.")
+    # A date with no time of day is the start of that day, and so may be up to a day before its exchange.
+    if len(early := np.flatnonzero(valued & (arrivals <= times - DAY))):
+        raise UserError(f"{table.where(early[0])}: {reported} is before {time}. Check that they are not swapped.")
     if bounds and not -np.inf < bounds[0] < bounds[1] < np.inf:
         raise UserError("--range takes the lowest value and then the highest, such as --range 1..5.")
     if bounds and len(beyond := np.flatnonzero((values < bounds[0]) | (values > bounds[1]))):
@@ -66,17 +76,15 @@ def backtest(
 
     segments, strata = _groups(table, segment)
     arms, served = _groups(table, arm)
-    users = _numbered(table.labels(user))[1]
+    users = _numbered(table.ids(user))[1]
     # A row with no user stands alone, as an anonymous request does.
-    rows = Series(times, np.where(users > 0, users, -1 - np.arange(len(users))), values, strata)
-    versions = {
-        name: replaying.in_order(part)
-        for number, name in enumerate(["", *arms])
-        if (part := rows[valued & (served == number)])
-    }
-    result = replaying.backtest(
-        metric, versions, segments, better or ("lower" if built_in_column(metric) else "higher"), bounds
-    )
+    units = np.where(users > 0, users, -1 - np.arange(len(users)))
+    rows, served = Series(times, units, values, strata, np.maximum(times, arrivals))[valued], served[valued]
+    order, present = replaying.in_order(rows, served), np.unique(served)
+    history = Observations(rows[order], served[order, None] == present)
+    versions = [["", *arms][number] for number in present]
+    better = better or ("lower" if built_in_column(metric) else "higher")
+    result = replaying.backtest(metric, history, versions, segments, better, bounds)
     if as_json:
         print_json(result)
     else:
@@ -94,7 +102,7 @@ def _groups(table: Table, column: str | None) -> tuple[list[str], Integers]:
     names, numbers = _numbered(table.names(column)) if column else ([], np.zeros(len(table), np.int64))
     if len(names) > MOST_GROUPS:
         raise UserError(
-            f"{table.path}: {column} has {len(names):,} different values, and at most {MOST_GROUPS} can be watched. "
+            f"{table.path}: {column} has {len(names):,} different values, and at most {MOST_GROUPS} can be monitored. "
             "Choose another column."
         )
     return names, numbers
@@ -110,9 +118,9 @@ def _show(result: Backtest, skipped: int) -> None:
         say(f"  {alert.summary}")
     gaps = f" Left out: {wording.count(skipped, 'row')} with no value." if skipped else ""
     observations = wording.count(result.observations, "observation")
-    if all(watch.state == "waiting" for watch in result.watches):
+    if all(status.state == "waiting" for status in result.series):
         say(
-            f"There is too little history to judge: {observations}. Watching begins after about {LEAST_WEIGHT} from "
+            f"There is too little history to judge: {observations}. Monitoring begins after about {LEAST_WEIGHT} from "
             f"different users, or on different days.{gaps}"
         )
     else:

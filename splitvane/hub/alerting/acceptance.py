@@ -47,18 +47,18 @@ async def accept(hub: Hub, given: Sequence[str], actor: str) -> list[str]:
 
 
 def _covered(config: Config, report: Report, given: Sequence[str]) -> list[str]:
-    known = {*config.feedback_metrics, *config.scorers, *(watch.metric for watch in report.watches)}
+    known = {*config.feedback_metrics, *config.scorers, *(status.metric for status in report.watches)}
     if config.probes:
         known.add("probes")
     for name in given:
         if name not in known:
-            raise NotFoundError(f'"{name}" is not watched. {choices(name, known)}')
+            raise NotFoundError(f'"{name}" is not monitored. {choices(name, known)}')
     return [name for name in sorted(known) if not given or name in given or parent_of(name, given)]
 
 
 def _new_normal_since(report: Report, metric: str, now: float) -> float:
     """The last day, or more where traffic is thin, but never from before the fall."""
-    daily = sum(watch.count for watch in report.watches if watch.metric == metric and watch.segment is None)
+    daily = sum(status.count for status in report.watches if status.metric == metric and status.segment is None)
     days = min(max(1, _ENOUGH_OBSERVATIONS / max(daily, 1)), LEARNING_DAYS)
     falls = [drop for alert in report.alerts for drop in alert.drops if not drop.resolved_at]
     own = [drop for drop in falls if drop.metric == metric]

@@ -1,4 +1,4 @@
-"""Keeps the alerts across passes and restarts, and queues the news of each."""
+"""Keeps the alerts across passes and restarts, and queues a message when one fires, changes its arms or resolves."""
 
 from collections.abc import Sequence
 
@@ -29,6 +29,7 @@ class AlertStore:
     async def record(self, latest: Sequence[Alert]) -> tuple[Alert, ...]:
         """Store what changed, and return the alerts to show: open ones and then resolved ones, each newest first."""
         before = {alert.id: alert for alert in await self.known()}
+        latest = [_counting_updates(before.get(alert.id), alert) for alert in latest]
         changed = [alert for alert in latest if alert != before.get(alert.id)]
         if changed and not self._hub.store.read_only:
             news = [each for alert in changed for each in _news(before.get(alert.id), alert, self._hub.now())]
@@ -44,10 +45,15 @@ class AlertStore:
         return tuple(ranked[:shown])
 
 
+def _counting_updates(before: Alert | None, alert: Alert) -> Alert:
+    renamed = before and alert.drops and not alert.resolved_at and alert.arms != before.arms
+    return replace(alert, update=alert.update + 1) if renamed else alert
+
+
 def _news(before: Alert | None, alert: Alert, now: float) -> list[Alert]:
-    """What to tell. An incident that came and went while the hub was down is told whole, unless it is long past."""
+    """What to send. An incident that came and went while the hub was down is sent whole, unless it is long past."""
     if before:
-        return [alert] if alert.resolved_at and not before.resolved_at else []
+        return [alert] if (alert.resolved_at and not before.resolved_at) or alert.update > before.update else []
     if not alert.resolved_at:
         return [alert]
     return [replace(alert, resolved_at=None, resolution=None), alert] if alert.resolved_at > utc(now - DAY) else []

@@ -1,4 +1,4 @@
-"""Everything but degradation that deserves an alert. Each holds or does not at each pass. No I/O."""
+"""Every alert but degradation. Each is a condition that holds or does not at each pass. No I/O."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,14 +17,20 @@ from splitvane.analysis.report import Report
 from splitvane.clock import HOUR, utc
 from splitvane.config.monitor import MonitorConfig
 from splitvane.records import EVENTS
-from splitvane.store.traffic_gaps import TrafficGap
+from splitvane.store.traffic_gaps import AbandonedCalls, TrafficGap
 
 SILENT_MINUTES = 30
 """A silence is an alert once it covers this many minutes that are usually busy."""
 _EVENT_SECONDS = HOUR
 """How long an alert stays open for something that happened and is over."""
-_LOSSES = ("exchanges_dropped", "transcripts_dropped", "records_invalid", "batches_lost")
+_DAMAGE = (
+    *("batches_lost", "journal_damaged", "store_damaged", "store_replaced"),
+    *("store_behind", "rows_lost", "texts_damaged"),
+)
+_LOSSES = ("exchanges_dropped", "transcripts_dropped", "records_invalid", *_DAMAGE)
 _FLOOR_USERS = 30
+LEAST_ABANDONED_SHARE = 0.1
+_LEAST_ABANDONING_USERS = 5
 
 
 class Losses(msgspec.Struct, frozen=True):
@@ -46,13 +52,16 @@ class AlertInputs:
     report: Report
     config: MonitorConfig
     config_problem: str | None
+    outdated: Mapping[str, str]
+    """The replicas that do not serve the present plan, each with the reason."""
     rolled_back: Sequence[str]
-    """Experiments that the hub itself rolled back. An operator needs no telling."""
+    """Experiments that the hub itself rolled back. An operator's own rollback needs no alert."""
     losses: Losses
     shedding: Sequence[str]
     """What replicas say that they have no room for now."""
     silences: Mapping[str | None, TrafficGap]
     """By metric, and under None for traffic."""
+    abandoned: AbandonedCalls
     metric: Callable[[str], Metric]
     now: float
 
@@ -60,10 +69,10 @@ class AlertInputs:
         return Alert(name=name, id="/".join([name, *about]), summary=summary, fired_at=utc(self.now), **details)
 
 
-def follow(known: Sequence[Alert], situation: AlertInputs) -> list[Alert]:
+def follow(known: Sequence[Alert], inputs: AlertInputs) -> list[Alert]:
     """The known alerts, each kept open or resolved, and then the new ones."""
-    already = {subject_of(alert) for alert in known if not alert.resolved_at}
-    holding = {alert.id: alert for alert in _holding(situation, already)}
+    already = {subject_of(alert): alert for alert in known if not alert.resolved_at}
+    holding = {alert.id: alert for alert in _holding(inputs, already)}
     alerts = []
     for alert in known:
         if alert.resolved_at:
@@ -71,29 +80,34 @@ def follow(known: Sequence[Alert], situation: AlertInputs) -> list[Alert]:
         elif still := holding.pop(subject_of(alert), None):
             alerts.append(replace(still, id=alert.id, fired_at=alert.fired_at))
         else:
-            alerts.append(replace(alert, resolved_at=utc(situation.now)))
+            alerts.append(replace(alert, resolved_at=utc(inputs.now)))
     return alerts + [replace(alert, id=stamped(alert.id, alert.fired_at)) for alert in holding.values()]
 
 
-def _holding(situation: AlertInputs, already: set[str]) -> Iterator[Alert]:
-    for name, result in situation.report.experiments.items():
-        yield from _of_experiment(situation, name, result)
-    yield from _floors(situation, already)
-    yield from _probes(situation)
-    yield from _silences(situation)
-    yield from _scorers(situation)
-    yield from _losses(situation)
-    if situation.config_problem:
-        yield situation.alert("config_rejected", [], situation.config_problem)
+def _holding(inputs: AlertInputs, already: Mapping[str, Alert]) -> Iterator[Alert]:
+    for name, result in inputs.report.experiments.items():
+        yield from _of_experiment(inputs, name, result)
+    yield from _floors(inputs, already)
+    yield from _probes(inputs)
+    yield from _abandoned(inputs, already.get("calls_abandoned"))
+    yield from _silences(inputs)
+    yield from _scorers(inputs)
+    yield from _losses(inputs)
+    if inputs.config_problem:
+        yield inputs.alert("config_rejected", [], inputs.config_problem)
+    if inputs.outdated:
+        lead = "Not every worker serves the present plan, so a rollback or other change has not reached all users."
+        reasons = (f"{name} {reason}." for name, reason in inputs.outdated.items())
+        yield inputs.alert("replica_outdated", [], " ".join([lead, *reasons]))
 
 
-def _of_experiment(situation: AlertInputs, name: str, result: ExperimentResult) -> Iterator[Alert]:
+def _of_experiment(inputs: AlertInputs, name: str, result: ExperimentResult) -> Iterator[Alert]:
     def alert(kind: AlertName, about: Sequence[str], summary: str, **details: Any) -> Alert:
-        return situation.alert(kind, [name, result.run, *about], summary, experiment=name, **details)
+        return inputs.alert(kind, [name, result.run, *about], summary, experiment=name, **details)
 
     # An automatic rollback closes the run in the very pass that finds the harm.
-    just_closed = bool(result.closed_at and situation.now < result.closed_at.timestamp() + _EVENT_SECONDS)
-    rolled_back = name in situation.rolled_back and just_closed
+    just_closed = bool(result.closed_at and inputs.now < result.closed_at.timestamp() + _EVENT_SECONDS)
+    rolled_back = name in inputs.rolled_back and just_closed
     if rolled_back:
         why = " ".join(result.arms[arm].reason for arm in result.harmful)
         yield alert(
@@ -117,32 +131,32 @@ def _of_experiment(situation: AlertInputs, name: str, result: ExperimentResult) 
         yield alert("verdict", [result.verdict], f"{name}: {result.reason}", metric=result.goal)
 
 
-def _floors(situation: AlertInputs, already: set[str]) -> Iterator[Alert]:
-    for name, floor in situation.config.floors.items():
-        metric, firing = situation.metric(name), f"floor/{name}" in already
+def _floors(inputs: AlertInputs, already: Mapping[str, Alert]) -> Iterator[Alert]:
+    for name, floor in inputs.config.floors.items():
+        metric, firing = inputs.metric(name), f"floor/{name}" in already
         # To resolve it must clear the floor by a little, or a level right at the floor would page at every pass.
         levels = {
-            watch: watch.current
-            for watch in situation.report.watches
-            if watch.metric == name
-            and watch.segment is None
-            and watch.current is not None
-            and watch.users >= (_FLOOR_USERS / 2 if firing else _FLOOR_USERS)
-            and metric.sign * (watch.current - floor) < firing * metric.span * 0.1 / math.sqrt(watch.users)
+            status: status.current
+            for status in inputs.report.watches
+            if status.metric == name
+            and status.segment is None
+            and status.current is not None
+            and status.users >= (_FLOOR_USERS / 2 if firing else _FLOOR_USERS)
+            and metric.sign * (status.current - floor) < firing * metric.span * 0.1 / math.sqrt(status.users)
         }
         if levels:
             worst = min(levels.values(), key=lambda level: metric.sign * level)
-            arms = tuple(arm for watch in levels for arm in watch.arms)
+            arms = tuple(arm for status in levels for arm in status.arms)
             summary = (
                 f"Over the last 24 hours, {wording.label(name)} is {wording.value(metric, worst)}"
                 f"{f' in {wording.listing(arms)}' if arms else ''}, against a "
                 f"{'floor' if metric.sign > 0 else 'ceiling'} of {wording.value(metric, floor)}."
             )
-            yield situation.alert("floor", [name], summary, metric=name, arms=arms, baseline=floor, current=worst)
+            yield inputs.alert("floor", [name], summary, metric=name, arms=arms, baseline=floor, current=worst)
 
 
-def _probes(situation: AlertInputs) -> Iterator[Alert]:
-    probes = situation.report.probes
+def _probes(inputs: AlertInputs) -> Iterator[Alert]:
+    probes = inputs.report.probes
 
     def arms(chosen: Sequence[ProbeStatus]) -> tuple[str, ...]:
         return tuple(f"{each.experiment}={each.arm}" for each in chosen if each.arm)
@@ -150,51 +164,69 @@ def _probes(situation: AlertInputs) -> Iterator[Alert]:
     if firing := [each for each in probes if each.state == "firing"]:
         first, summary = firing[0], " ".join(each.summary for each in firing)
         levels = {"baseline": first.baseline, "current": first.pass_rate, "onset": first.since}
-        yield situation.alert("probe_regression", [], summary, arms=arms(firing), **levels)
+        yield inputs.alert("probe_regression", [], summary, arms=arms(firing), **levels)
     if failing := [each for each in probes if each.problem]:
-        yield situation.alert("probe_failing", [], f"The daily probe failed: {failing[0].problem}", arms=arms(failing))
+        yield inputs.alert("probe_failing", [], f"The daily probe failed: {failing[0].problem}", arms=arms(failing))
 
 
-def _silences(situation: AlertInputs) -> Iterator[Alert]:
-    stopped = {
-        name: utc(each.since) for name, each in situation.silences.items() if each.usual_minutes >= SILENT_MINUTES
-    }
+def _abandoned(inputs: AlertInputs, firing: Alert | None) -> Iterator[Alert]:
+    """A call that hangs raises no error and gets no feedback, so nothing else would show it."""
+    latest, leniency = inputs.abandoned, 2 if firing else 1
+    usual = (firing.baseline or 0.0) if firing else latest.usual_share
+    # Half of the way from the usual share to all calls is the most that is asked.
+    limit = min(max(LEAST_ABANDONED_SHARE, 2 * usual), (1 + usual) / 2)
+    is_high = latest.share - usual >= (limit - usual) / leniency and latest.users >= _LEAST_ABANDONING_USERS / leniency
+    if is_high and inputs.config.covers("gave_up_waiting"):
+        summary = (
+            f"Callers gave up waiting on {wording.percent(latest.share)} of the latest "
+            f"{wording.count(latest.calls, 'call')}{f', against {wording.percent(usual)} before' if usual else ''}. "
+            "Check whether the model's provider is slow or hangs."
+        )
+        yield inputs.alert(
+            "calls_abandoned", [], summary, metric="gave_up_waiting", baseline=usual, current=latest.share
+        )
+
+
+def _silences(inputs: AlertInputs) -> Iterator[Alert]:
+    stopped = {name: utc(each.since) for name, each in inputs.silences.items() if each.usual_minutes >= SILENT_MINUTES}
     if since := stopped.get(None):
         summary = (
             f"No request has been recorded since {wording.moment(since)}, though these hours are usually busy. "
             "Check that callers reach the proxy, and that the proxy reaches the hub."
         )
-        yield situation.alert("traffic_stopped", [], summary, onset=since)
+        yield inputs.alert("traffic_stopped", [], summary, onset=since)
     # Feedback follows traffic, so its silence is news only if the traffic went on without it.
-    traffic = situation.silences.get(None)
+    traffic = inputs.silences.get(None)
     for name, since in stopped.items():
         if name and (not traffic or traffic.since > since.timestamp() + 60 * SILENT_MINUTES):
             summary = (
                 f"No feedback on {name} has arrived since {wording.moment(since)}, though it usually does at these "
                 f"hours. Check what sends it, or run `splitvane accept {name}` if it has been retired."
             )
-            yield situation.alert("feedback_stopped", [name], summary, metric=name, onset=since)
+            yield inputs.alert("feedback_stopped", [name], summary, metric=name, onset=since)
 
 
-def _scorers(situation: AlertInputs) -> Iterator[Alert]:
-    for name, scorer in situation.report.scorers.items():
+def _scorers(inputs: AlertInputs) -> Iterator[Alert]:
+    for name, scorer in inputs.report.scorers.items():
         if scorer.failing:
             summary = f"The scorer {name} is failing ({scorer.failing}), so it cannot show a drop."
-            yield situation.alert("scorer_failing", [name], summary, metric=name)
-        elif scorer.lag_seconds > 60 * situation.config.scorer_lag_minutes:
+            yield inputs.alert("scorer_failing", [name], summary, metric=name)
+        elif scorer.lag_seconds > 60 * inputs.config.scorer_lag_minutes:
             summary = (
                 f"The scorer {name} is {wording.duration(scorer.lag_seconds)} behind, with "
                 f"{wording.count(scorer.waiting, 'answer')} waiting. Lower its sample, or raise its limits."
             )
-            yield situation.alert("scorer_lagging", [name], summary, metric=name)
+            yield inputs.alert("scorer_lagging", [name], summary, metric=name)
 
 
-def _losses(situation: AlertInputs) -> Iterator[Alert]:
-    losses, sentences = situation.losses, []
-    if situation.now < losses.grew_at + _EVENT_SECONDS:
+def _losses(inputs: AlertInputs) -> Iterator[Alert]:
+    losses, lead, sentences = inputs.losses, "Records are being lost.", []
+    if inputs.now < losses.grew_at + _EVENT_SECONDS:
         lost = {name: count - losses.before.get(name, 0) for name, count in losses.counts.items()}
         sentences += [f"{EVENTS[name].capitalize()}: {count:,}." for name, count in lost.items() if count > 0]
-    if situation.shedding:
-        sentences.append(f"A journal has no room for {wording.listing(situation.shedding)}.")
+        if any(lost.get(name, 0) > 0 for name in _DAMAGE):
+            lead = "Records have been lost, and results lack them."
+    if inputs.shedding:
+        sentences.append(f"A journal has no room for {wording.listing(inputs.shedding)}.")
     if sentences:
-        yield situation.alert("records_dropped", [], " ".join(["Records are being lost.", *sentences]))
+        yield inputs.alert("records_dropped", [], " ".join([lead, *sentences]))

@@ -1,29 +1,30 @@
-"""Watches quality, and raises and resolves alerts."""
+"""Raises and resolves the alerts, at the end of each reporting pass."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from splitvane.analysis.degradation import incidents
 from splitvane.analysis.degradation.alerts import Alert
-from splitvane.analysis.degradation.panel import Findings
+from splitvane.analysis.degradation.monitor import DriftState
 from splitvane.analysis.report import Report
 from splitvane.clock import utc
 from splitvane.hub.alerting import acceptance, conditions
 from splitvane.hub.alerting.acceptance import Accepted, AcceptRequest
 from splitvane.hub.alerting.alert_store import AlertStore
 from splitvane.hub.alerting.conditions import AlertInputs, Losses
-from splitvane.hub.alerting.context import explained
-from splitvane.hub.alerting.drift import DriftMonitor, MonitorInputs
+from splitvane.hub.alerting.context import described
+from splitvane.hub.alerting.drift import REFRESH_SECONDS, DriftMonitor, MonitorInputs
 from splitvane.hub.alerting.webhooks import Webhooks
 from splitvane.hub.api.web import actor, route
 from splitvane.hub.context import Hub
 from splitvane.store import alerts, history, state
 from splitvane.store.alerts import Acceptance
 from splitvane.store.database import Connection
-from splitvane.store.traffic_gaps import TrafficGap, traffic_gap
+from splitvane.store.traffic_gaps import TrafficGap, abandoned_calls, traffic_gap
 
 CATCH_UP_SECONDS = 120
 """After a start, the journals may still hold the records that would end a silence."""
@@ -32,21 +33,25 @@ CATCH_UP_SECONDS = 120
 class Monitor:
     def __init__(self, hub: Hub) -> None:
         self._hub, self._started_at, self._lock = hub, hub.now(), asyncio.Lock()
-        self.webhooks = Webhooks(hub)
-        self._watching, self._alert_store = DriftMonitor(), AlertStore(hub, self.webhooks)
+        self.webhooks = Webhooks(hub, self._top_finding)
+        self._drift, self._alert_store = DriftMonitor(), AlertStore(hub, self.webhooks)
+        self._last_pass: datetime | None = None
+
+    async def _top_finding(self, alert: Alert) -> str | None:
+        return None
 
     async def run(self) -> None:
         """Work until cancelled."""
         await self.webhooks.run()
 
     async def review(self, report: Report) -> Report:
-        """The report with its alerts and watches."""
+        """The report with its alerts, and the state of each monitored series."""
         async with self._lock:
             report = await self._review(report)
         if self._hub.store.read_only:
             # A command that reads the store sends nothing, and its environment is not the hub's.
             return report
-        return replace(report, notices=(*report.notices, *self.webhooks.notices()))
+        return replace(report, notices=(*report.notices, *await self.webhooks.notices()))
 
     @route("POST /api/accept")
     async def accept(self, request: web.Request, body: AcceptRequest) -> Accepted:
@@ -63,40 +68,43 @@ class Monitor:
     async def _review(self, report: Report) -> Report:
         hub, now, replicas = self._hub, self._hub.now(), list(self._hub.replicas.values())
         known, accepted = await self._alert_store.known(), await hub.store.read(alerts.acceptances)
-        setting = MonitorInputs(
+        inputs = MonitorInputs(
             config=hub.config,
             plan=hub.control.plan,
             scorer_versions={name: scorer.version for name, scorer in report.scorers.items()},
             acceptances=accepted,
-            exchanges=report.exchanges,
-            feedback=report.feedback,
             backlog_seconds=max((each.oldest_waiting_seconds for each in replicas), default=0.0),
         )
-        found, falls = await hub.store.read(self._degradations, setting, [each for each in known if each.drops], now)
-        report = replace(report, watches=tuple(found.watches))
-        situation = AlertInputs(
+        found, falls = await hub.store.read(self._degradations, inputs, [each for each in known if each.drops], now)
+        report = replace(report, watches=tuple(found.series))
+        conditions_now = AlertInputs(
             report=report,
-            config=setting.config.monitor,
+            config=inputs.config.monitor,
             config_problem=hub.control.problem,
+            outdated=hub.outdated,
             rolled_back=await hub.store.read(_rolled_back_by_hub, report),
             losses=await self._losses(report, now),
             shedding=sorted({each.shedding for each in replicas} - {"nothing"}),
             silences=await hub.store.read(_silences, self._may_be_silent(known, now), accepted, now),
-            metric=self._watching.metric,
+            abandoned=await hub.store.read(abandoned_calls, now, conditions.LEAST_ABANDONED_SHARE / 2),
+            metric=self._drift.metric,
             now=now,
         )
-        others = conditions.follow([each for each in known if not each.drops], situation)
+        others = conditions.follow([each for each in known if not each.drops], conditions_now)
         return replace(report, alerts=await self._alert_store.record([*falls, *others]))
 
     def _degradations(
-        self, db: Connection, setting: MonitorInputs, known: Sequence[Alert], now: float
-    ) -> tuple[Findings, list[Alert]]:
-        found = self._watching.look(db, setting, now)
-        accepted = {name: utc(each.at) for name, each in setting.acceptances.items()}
-        falls = incidents.follow(known, found, accepted, utc(now))
+        self, db: Connection, inputs: MonitorInputs, known: Sequence[Alert], now: float
+    ) -> tuple[DriftState, list[Alert]]:
+        found = self._drift.look(db, inputs, now)
+        accepted = {name: utc(each.at) for name, each in inputs.acceptances.items()}
+        falls = incidents.follow(known, found, accepted, utc(now), self._last_pass)
+        refresh = not self._last_pass or self._last_pass.timestamp() // REFRESH_SECONDS != now // REFRESH_SECONDS
+        self._last_pass, sizes = utc(now), {alert.id: len(alert.drops) for alert in known}
         for index, alert in enumerate(falls):
             if not alert.summary or (not alert.resolved_at and alert not in known):
-                falls[index] = explained(db, alert, self._watching, now)
+                grown = len(alert.drops) != sizes.get(alert.id)
+                falls[index] = described(db, alert, self._drift, find_examples=refresh or grown)
         return found, falls
 
     async def _losses(self, report: Report, now: float) -> Losses:

@@ -1,21 +1,21 @@
-"""Delivers alerts to webhooks from an outbox in the store: at least once, and in order on each channel."""
+"""Delivers alerts from an outbox in the store: at least once, and in order on each channel."""
 
 import asyncio
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import aiohttp
+import msgspec
 import structlog
-from yarl import URL
+from msgspec.structs import replace
 
 from splitvane.analysis.degradation.alerts import Alert
 from splitvane.analysis.report import Notice
 from splitvane.clock import DAY
-from splitvane.config.root import is_loopback
-from splitvane.http_client import client_session
-from splitvane.hub.alerting import messages
+from splitvane.config.monitor import AlertsConfig
+from splitvane.hub.alerting import delivery
+from splitvane.hub.alerting.delivery import SendFailure
 from splitvane.hub.context import Hub
 from splitvane.store import alerts
 from splitvane.store.alerts import OutboxMessage
@@ -23,9 +23,8 @@ from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
-FORMS = {"webhook": messages.as_json, "slack": messages.for_slack}
+FORMS = ("webhook", "slack", "apprise")
 RESULTS = ("delivered", "failed", "abandoned")
-TIMEOUT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 300
 GIVE_UP_SECONDS = DAY
 _REFUSALS = 5
@@ -39,41 +38,52 @@ class _Setback:
     retry_at: float
 
 
-@dataclass(frozen=True)
-class _Failure:
-    problem: str
-    refused: bool = False
-    wait_seconds: float = 0.0
+class Channel(NamedTuple):
+    variable: str
+    address: str
+
+
+def channels(table: AlertsConfig) -> dict[str, Channel]:
+    """By name. Each address has a queue of its own, so that a broken chat does not hold up the pager."""
+    named = {"webhook": table.webhook_url_env, "slack": table.slack_url_env, "apprise": table.apprise_url_env}
+    return {
+        f"{name}_{number}" if number > 1 else name: Channel(variable, address)
+        for name, variable in named.items()
+        if variable
+        for number, address in enumerate(os.environ.get(variable, "").split() or [""], 1)
+    }
 
 
 class Webhooks:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, hub: Hub, top_finding: Callable[[Alert], Awaitable[str | None]]) -> None:
+        self._hub, self._top_finding = hub, top_finding
         self._setbacks: dict[str, _Setback] = {}
+        self._usable: dict[str, bool] = {}
         self.queued = asyncio.Event()
 
-    def _variables(self) -> dict[str, str]:
-        table = self._hub.config.alerts
-        named = {"webhook": table.webhook_url_env, "slack": table.slack_url_env}
-        return {channel: variable for channel, variable in named.items() if variable}
-
     def messages(self, news: Sequence[Alert]) -> list[OutboxMessage]:
-        config = self._hub.config
-        dashboard = config.alerts.dashboard_url or config.admin_address.url
+        """Each holds the alert alone. Its finding may quote users, so that is added only as it is sent."""
         return [
-            OutboxMessage(channel, FORMS[channel](alert, dashboard), self._hub.now())
+            OutboxMessage(channel, msgspec.json.encode(alert).decode(), self._hub.now())
             for alert in news
-            for channel in self._variables()
+            for channel in channels(self._hub.config.alerts)
         ]
 
-    def notices(self) -> Iterator[Notice]:
-        for channel, variable in self._variables().items():
-            if not _address(variable):
-                yield Notice(
-                    "webhook", f"Alerts cannot be sent: set {variable} to an HTTP address, and restart the hub."
+    async def notices(self) -> list[Notice]:
+        problems = []
+        for name, (variable, address) in channels(self._hub.config.alerts).items():
+            as_json = name.startswith("webhook")
+            if address not in self._usable:
+                self._usable[address] = bool(
+                    delivery.http_url(address)
+                    or (address and await asyncio.to_thread(delivery.apprise_service, address))
                 )
-            elif setback := self._setbacks.get(channel):
-                yield Notice("webhook", f"Alerts are not reaching the address in {variable}: {setback.problem}.")
+            if not self._usable[address] or (as_json and not delivery.http_url(address)):
+                kind = "an Apprise" if name.startswith("apprise") else "an HTTP"
+                problems.append(f"Alerts cannot be sent: set {variable} to {kind} address, and restart the hub.")
+            elif setback := self._setbacks.get(name):
+                problems.append(f"Alerts are not reaching the address in {variable}: {setback.problem}.")
+        return [Notice("webhook", problem) for problem in problems]
 
     async def run(self) -> None:
         await self._hub.repeat("webhooks", self._step, retry_seconds=5)
@@ -94,15 +104,15 @@ class Webhooks:
         setback = self._setbacks.get(channel)
         if setback and hub.now() < setback.retry_at:
             return setback.retry_at - hub.now()
-        variable = self._variables().get(channel)
-        failure = await _post(_address(variable), message.body) if variable else _Failure("it left the config")
+        target = channels(hub.config.alerts).get(channel)
+        failure = await self._send(message, target.address) if target else SendFailure("it left the config")
         if failure is None:
             self._setbacks.pop(channel, None)
             await hub.store.write(alerts.note_attempt, message, "delivered")
             return 0
         attempts = setback.attempts + 1 if setback else 1
         hopeless = (
-            not variable
+            not target
             or hub.now() > message.created_at + GIVE_UP_SECONDS
             or (failure.refused and attempts >= _REFUSALS)
         )
@@ -114,28 +124,15 @@ class Webhooks:
         await hub.store.write(alerts.note_attempt, message, "abandoned" if hopeless else "failed")
         return wait_seconds
 
-
-def _address(variable: str) -> URL | None:
-    with suppress(ValueError):
-        url = URL(os.environ.get(variable, "").strip())
-        if url.scheme in ("http", "https") and url.host:
-            return url
-    return None
-
-
-async def _post(url: URL | None, body: str) -> _Failure | None:
-    """A failure names no more than its kind, since errors quote the address."""
-    if url is None:
-        return _Failure("its variable holds no HTTP address")
-    headers = {"Content-Type": "application/json"}
-    try:
-        async with (
-            client_session(None, TIMEOUT_SECONDS, direct=is_loopback(url.host or "")) as session,
-            session.post(url, data=body.encode(), headers=headers, allow_redirects=False) as response,
-        ):
-            status, asked = response.status, response.headers.get("Retry-After", "")
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        return _Failure(type(error).__name__)
-    if 200 <= status < 300:
-        return None
-    return _Failure(f"it answered {status}", status in (400, 413, 422), float(asked) if asked.isdecimal() else 0)
+    async def _send(self, message: OutboxMessage, address: str) -> SendFailure | None:
+        config = self._hub.config
+        try:
+            alert = msgspec.json.decode(message.body, type=Alert)
+        except msgspec.ValidationError:
+            # Format 5 of the store queued Slack's own JSON.
+            return await delivery.post(address, msgspec.Raw(message.body.encode()), config.http)
+        if not alert.resolved_at:
+            alert = replace(alert, finding=await self._top_finding(alert))
+        content = delivery.content(alert, config.alerts.dashboard_url or config.admin_address.url)
+        send = delivery.post if message.channel.startswith("webhook") else delivery.send_text
+        return await send(address, content, config.http)

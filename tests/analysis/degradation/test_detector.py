@@ -1,6 +1,5 @@
 """The detector alone, on simulated traffic."""
 
-import math
 import pickle
 from dataclasses import replace
 
@@ -12,14 +11,15 @@ from hypothesis import strategies as st
 from benchmarks.degradation import FALL, SLIDE, delay, study
 from benchmarks.degradation_traffic import MONDAY, Traffic, degraded
 from splitvane.analysis.degradation.detector import Detector, _walk
-from splitvane.analysis.degradation.series import ALIKE, LossScale, Series
+from splitvane.analysis.degradation.series import USER_ICC, LossScale, Series
 from splitvane.clock import DAY, HOUR
 
 
 def strangers(values, daily=500):
     """Evenly spaced values, each from another user."""
     places = np.arange(len(values))
-    return Series(MONDAY + places * DAY / daily, places, np.asarray(values, float), np.zeros_like(places))
+    times = MONDAY + places * DAY / daily
+    return Series(times, places, np.asarray(values, float), np.zeros_like(places), times)
 
 
 def test_quiet_months_rarely_alarm_and_falls_are_caught_as_fast_as_documented():
@@ -44,7 +44,7 @@ def test_a_large_fall_is_caught_with_little_history(hours, most):
 def test_one_observation_a_day_is_watched_too():
     rng = np.random.default_rng(0)
     levels = np.repeat([0.84, 0.3], [400, 150])
-    (incident,) = Detector(LossScale()).replay(strangers(rng.random(550) < levels, daily=1)).incidents
+    (incident,) = Detector(LossScale()).after(strangers(rng.random(550) < levels, daily=1)).incidents
     assert incident.fired_at > MONDAY + 400 * DAY
 
 
@@ -53,32 +53,32 @@ def test_a_slow_drift_is_not_learned_as_normal():
     series = Traffic(1000).sample(80, rng)
     lost = 0.12 * np.clip((series.times - series.times[0] - 20 * DAY) / (60 * DAY), 0, 1)
     drifting = replace(series, values=series.values * (rng.random(len(series)) >= lost))
-    assert Detector(LossScale()).replay(drifting).firing
+    assert Detector(LossScale()).after(drifting).firing
 
 
 def test_an_incident_while_learning_stays_out_of_the_baseline():
     rng = np.random.default_rng(0)
     levels = np.repeat([0.9, 0.5, 0.9], [2000, 1500, 10_000])
-    detector = Detector(LossScale()).replay(strangers(rng.random(len(levels)) < levels))
+    detector = Detector(LossScale()).after(strangers(rng.random(len(levels)) < levels))
 
     assert len(detector.incidents) == 1 and not detector.firing and detector.frozen
     assert detector.baseline.level == pytest.approx(0.9, abs=0.012)
     assert detector.incidents[0].level == pytest.approx(0.5, abs=0.04)
 
 
-@given(st.lists(st.floats(0, 25), max_size=6), st.integers(0, 5))
-def test_replaying_in_passes_finds_what_replaying_at_once_does(days, seed):
-    rng = np.random.default_rng(seed)
-    series = Traffic(300).sample(25, rng)
-    series = degraded(series, series.times[0] + rng.uniform(1, 20) * DAY, FALL, rng)
-    whole, stepped, read_from = Detector(LossScale()).replay(series), Detector(LossScale()), -math.inf
-    for now in series.times[0] + np.sort(days) * DAY:
-        stepped.replay(series.since(read_from).before(now), now - DAY)
-        read_from = now - 2 * DAY
-    latest = stepped.replay(series.since(read_from))
+def test_a_fall_back_from_a_lasting_rise_is_a_drop():
+    rng = np.random.default_rng(0)
+    levels = np.repeat([0.78, 0.86, 0.78], [20 * 500, 12 * 500, 6 * 500])
+    (incident,) = Detector(LossScale()).after(strangers(rng.random(len(levels)) < levels)).incidents
 
-    assert whole.incidents and latest.incidents == whole.incidents
-    assert latest.history == whole.history
+    assert incident.fired_at > MONDAY + 32 * DAY
+    assert incident.baseline == pytest.approx(0.86, abs=0.015)
+
+
+def test_the_end_of_a_few_good_days_is_no_drop():
+    rng = np.random.default_rng(0)
+    levels = np.repeat([0.78, 0.95, 0.78], [20 * 500, 3 * 500, 20 * 500])
+    assert not Detector(LossScale()).after(strangers(rng.random(len(levels)) < levels)).incidents
 
 
 @given(st.lists(st.floats(-3, 3), min_size=1, max_size=40), st.floats(0, 5))
@@ -93,20 +93,20 @@ def test_the_vectorised_walk_is_pages_recursion(steps, start):
 def test_a_users_weights_add_up_to_their_effective_count(users):
     series = replace(strangers(users), units=np.array(users))
     counts = np.bincount(users)
-    assert np.bincount(users, series.weights()) == pytest.approx(counts / (1 + ALIKE * (counts - 1)))
+    assert np.bincount(users, series.weights()) == pytest.approx(counts / (1 + USER_ICC * (counts - 1)))
 
 
 @given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=30), st.sampled_from(["higher", "lower"]))
 def test_any_values_can_be_watched_and_a_steady_level_never_fires(values, better):
     series = strangers(np.resize(values, 3000))
-    detector = Detector(LossScale.inferred(series.values, better)).replay(series)
+    detector = Detector(LossScale.inferred(series.values, better)).after(series)
     assert not detector.incidents and 0 <= detector.evidence <= 1
 
 
 def test_a_series_that_has_never_failed_forgives_a_few_failures_but_not_many():
     perfect = np.ones(10_000)
-    assert not Detector(LossScale()).replay(strangers([*perfect, 0, 0, 0, *perfect[:100]])).incidents
-    assert Detector(LossScale()).replay(strangers([*perfect, *np.tile([0, *perfect[:9]], 30)])).firing
+    assert not Detector(LossScale()).after(strangers([*perfect, 0, 0, 0, *perfect[:100]])).incidents
+    assert Detector(LossScale()).after(strangers([*perfect, *np.tile([0, *perfect[:9]], 30)])).firing
 
 
 @pytest.mark.parametrize("daily", [30, 500])
@@ -114,7 +114,7 @@ def test_one_user_who_is_angry_for_weeks_does_not_fire_a_perfect_series(daily):
     series = strangers(np.ones(60 * daily), daily)
     angry = (series.times > MONDAY + 40 * DAY) & (series.units % 2 == 0)
     series = replace(series, units=np.where(angry, -1, series.units), values=1.0 - angry)
-    assert not Detector(LossScale()).replay(series).incidents
+    assert not Detector(LossScale()).after(series).incidents
 
 
 def test_more_of_a_hard_segment_is_no_drop_once_it_is_declared():
@@ -122,19 +122,19 @@ def test_more_of_a_hard_segment_is_no_drop_once_it_is_declared():
     hard = rng.random(15_000) < np.repeat([0.2, 0.7], [10_000, 5000])
     series = replace(strangers(rng.random(15_000) < np.where(hard, 0.6, 0.9)), strata=hard.astype(int))
 
-    assert Detector(LossScale()).replay(series.unstratified()).firing
-    assert not Detector(LossScale(), 2).replay(series).incidents
+    assert Detector(LossScale()).after(series.unstratified()).firing
+    assert not Detector(LossScale(), 2).after(series).incidents
 
 
 def test_a_detector_keeps_nothing_of_any_user():
     series = strangers(np.arange(5000) % 6 > 0)
     renamed = replace(series, units=series.units + 777)
-    assert pickle.dumps(Detector(LossScale()).replay(series)) == pickle.dumps(Detector(LossScale()).replay(renamed))
+    assert pickle.dumps(Detector(LossScale()).after(series)) == pickle.dumps(Detector(LossScale()).after(renamed))
 
 
 def test_on_thin_traffic_a_fall_on_the_second_day_is_not_learned_as_normal():
     rng, caught = np.random.default_rng(0), 0
     for _ in range(40):
         series = Traffic(200).sample(10, rng)
-        caught += bool(Detector(LossScale()).replay(degraded(series, series.times[0] + DAY, FALL, rng)).firing)
+        caught += bool(Detector(LossScale()).after(degraded(series, series.times[0] + DAY, FALL, rng)).firing)
     assert caught >= 28

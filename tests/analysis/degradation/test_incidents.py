@@ -2,7 +2,7 @@
 
 from splitvane.analysis.degradation.alerts import Drop, SeriesStatus
 from splitvane.analysis.degradation.incidents import follow
-from splitvane.analysis.degradation.panel import Findings
+from splitvane.analysis.degradation.monitor import DriftState
 from splitvane.clock import DAY, utc
 
 
@@ -12,7 +12,9 @@ def drop(metric, day, until=None, **fields):
 
 
 def after(known, *drops, day=30, evidence=0.0):
-    return follow(known, Findings([SeriesStatus(metric="thumbs", evidence=evidence)], list(drops)), {}, utc(day * DAY))
+    return follow(
+        known, DriftState([SeriesStatus(metric="thumbs", evidence=evidence)], list(drops)), {}, utc(day * DAY)
+    )
 
 
 def test_an_alert_lasts_until_the_last_of_its_drops_ends():
@@ -50,7 +52,7 @@ def test_a_version_that_is_served_again_and_is_still_bad_fires_again():
 
 
 def test_a_new_alert_is_about_the_goal_where_that_fell_too_but_a_told_one_keeps_its_metric():
-    found = Findings(
+    found = DriftState(
         [SeriesStatus(metric="task_success", primary=True)], [drop("thumbs", 1), drop("task_success", 1.1)]
     )
 

@@ -156,3 +156,43 @@ async def test_scorers_and_probes_alert_from_their_status(tmp_path):
         ("probe_failing", None),
     }
     assert len(report.alerts) == 4
+
+
+def calls(local, count, abandoned_share, **fields):
+    gave_up = {"result": "cancelled", "latency_seconds": 1.5, "final": False} | fields
+    for _ in range(count):
+        local.clock.time += 5
+        number = round(local.clock() / 5)
+        yield local.exchange(f"user-{number}", **(gave_up if number % 10 < 10 * abandoned_share else {}))
+
+
+async def test_calls_that_hang_until_their_callers_give_up_raise_an_alert_with_no_history(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        await local.add(*calls(local, 20, 1))
+        (alert,) = named(await local.look(), "calls_abandoned")
+        assert alert.summary.startswith("Callers gave up waiting on 100.0% of the latest 20 calls.")
+
+        await local.add(*calls(local, 200, 0))
+        assert not firing(await local.look())
+
+
+async def test_callers_who_stop_a_flowing_stream_raise_no_alert(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        await local.add(*calls(local, 100, 0.5, first_token_seconds=0.2, idle_seconds=0.02))
+        assert not firing(await local.look())
+
+
+async def test_abandoned_calls_are_held_against_their_usual_share(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        await local.add(*calls(local, 600, 0.2))
+        assert not firing(await local.look())
+
+        await local.add(*calls(local, 150, 0.6))
+        assert firing(await local.look()) == ["calls_abandoned"]
+
+
+async def test_a_replica_on_an_old_plan_is_an_alert(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        local.hub.outdated = {"proxy-1": "still serves revision 3"}
+        (alert,) = named(await local.look(), "replica_outdated")
+    assert alert.summary.endswith("proxy-1 still serves revision 3.")

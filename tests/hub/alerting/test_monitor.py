@@ -5,7 +5,8 @@ import pytest
 
 from splitvane.hub.service import open_service
 from splitvane.scorers import registry
-from splitvane.store import scores
+from splitvane.store import scores, series
+from splitvane.transcript import Transcript, pack
 from tests.support.history import DAY, NO_EXPERIMENT, History, firing, named
 from tests.support.hub import TWO_ARMS, Clock, local_hub
 
@@ -169,8 +170,8 @@ async def test_a_changed_vote_counts_once_and_withdrawn_ones_end_their_alert(pas
 async def test_a_batch_that_lists_its_failures_first_raises_no_alert(past):
     local = past.local
     exchanges = list(past.exchanges(1, 1500))
-    outcomes = (local.feedback("task_success", float(n >= 240), id=each.id) for n, each in enumerate(exchanges))
-    await local.add(*exchanges, *outcomes)
+    outcomes = [local.feedback("task_success", past.value("batch", 0.84), id=each.id) for each in exchanges]
+    await local.add(*exchanges, *sorted(outcomes, key=lambda outcome: outcome.value))
     assert not named(await local.look())
 
 
@@ -205,18 +206,6 @@ async def test_targets_are_not_unreported_while_their_reports_may_wait_in_a_jour
         await local.add(*history.exchanges(0.4))
         local.clock.time += DAY
         assert not named(await local.look())
-
-
-async def test_records_that_land_in_the_middle_of_a_pass_are_judged_whole_by_the_next(tmp_path):
-    async with local_hub(tmp_path, NO_EXPERIMENT + "[metrics.solved]\nmissing = 0\nwindow_hours = 1\n") as local:
-        history = History(local)
-        await history.live(3, solved=0.9, thumbs=0.9)
-        begun = await local.look()
-        await history.live(1, solved=0.9, thumbs=0.3)
-        assert not named(await local.service.monitor.review(begun))
-
-        (alert,) = named(await local.look())
-        assert [drop.metric for drop in alert.drops] == ["thumbs"]
 
 
 async def score(history, days, value, version):
@@ -304,3 +293,60 @@ async def test_a_command_that_reads_the_store_does_not_miss_the_hubs_webhook_var
     async with open_service(config, read_only=True) as service:
         await service.look()
         assert "webhook" not in [notice.name for notice in service.hub.report.notices]
+
+
+async def test_a_pass_reads_only_the_hours_that_new_records_touch(past, monkeypatch):
+    local, read, rows = past.local, series.read, []
+    earlier, *_ = await past.live(0.5, task_success=0.84)
+    await local.look()
+    monkeypatch.setattr(series, "read", lambda *given: rows.append(columns := read(*given)) or columns)
+    await local.add(local.feedback("task_success", 0.0, id=earlier.id))
+    await local.look()
+
+    assert [set(columns[0] // 3600) for columns in rows] == [{earlier.started_at // 3600}]
+
+
+async def test_late_changed_and_forgotten_feedback_give_what_a_restart_does(tmp_path):
+    clock = Clock()
+    async with local_hub(tmp_path, NO_EXPERIMENT, clock) as local:
+        history = History(local)
+        exchanges = (await history.live(20, 100, task_success=0.84))[::2]
+        for first, value in ((1900, 0.0), (1500, None), (20, 0.0)):
+            await local.look()
+            await local.add(*(local.feedback("task_success", value, id=each.id) for each in exchanges[first:][:30]))
+        await local.client.post("/api/forget", json={"user": exchanges[-1].user_id}, raise_for_status=True)
+        stepped = await local.look()
+    async with local_hub(tmp_path, NO_EXPERIMENT, clock) as local:
+        assert (await local.look()).watches == stepped.watches
+
+
+async def test_accepting_a_fall_of_today_keeps_the_history_and_the_last_24_hours(past):
+    local = past.local
+    await past.live(0.25, task_success=0.3)
+    (before,) = (await local.look()).watches
+    await local.client.post("/api/accept")
+    (after,) = (await local.look()).watches
+
+    assert (after.count, after.current) == (before.count, before.current)
+    assert after.history[:3] == before.history[:3]
+    assert after.history[-1].mean == pytest.approx(0.3, abs=0.05)
+
+
+async def test_examples_can_be_read_and_come_from_the_segment_that_fell(tmp_path):
+    async with local_hub(tmp_path, NO_EXPERIMENT) as local:
+        history, records, wanted = History(local), [], set()
+        for days, billing in ((3, 0.84), (1, 0.2)):
+            for number, exchange in enumerate(history.exchanges(days, 600)):
+                exchange.segment = "billing" if number % 3 == 0 else "sales"
+                value = history.value(exchange.segment, billing if number % 3 == 0 else 0.84)
+                if number % 10 == 0:
+                    exchange.transcript = pack(Transcript("An answer."))
+                    wanted |= {exchange.id} if (days, exchange.segment, value) == (1, "billing", 0) else set()
+                records.append((exchange, value))
+        # All in one list, long after their exchanges.
+        await local.add(*(each for each, _ in records))
+        await local.add(*(local.feedback("task_success", value, id=each.id) for each, value in records))
+        (alert,) = named(await local.look())
+
+    assert len(alert.examples) == 5
+    assert set(alert.examples) <= wanted

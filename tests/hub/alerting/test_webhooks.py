@@ -5,12 +5,14 @@ import asyncio
 import pytest
 from structlog.testing import capture_logs
 
+from splitvane.store import alerts
 from tests.support.history import DAY, NO_EXPERIMENT, History
-from tests.support.hub import local_hub
+from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.needs import eventually, free_port
-from tests.support.receiver import receiver
+from tests.support.receiver import deliver, fire_and_resolve, receiver
 
 HOOKED = NO_EXPERIMENT + '[alerts]\nwebhook_url_env = "HOOK"\ndashboard_url = "https://splitvane.example"\n'
+NO_ROLLBACK = TWO_ARMS.replace("[exp", "[experiments.tone]\nauto_rollback = false\n[exp", 1)
 
 
 @pytest.fixture
@@ -18,20 +20,6 @@ async def hook(monkeypatch):
     async with receiver() as made:
         monkeypatch.setenv("HOOK", made.url)
         yield made
-
-
-async def fire_and_resolve(local, problem="It is wrong."):
-    for local.hub.control.problem in (problem, None):
-        await local.look()
-
-
-async def deliver(local, times):
-    """Let so many attempts fall due, and return the wait after each."""
-    waits = []
-    for _ in range(times):
-        waits.append(await local.service.monitor.webhooks.deliver())
-        local.clock.time += waits[-1]
-    return waits
 
 
 async def test_an_incident_is_posted_once_as_it_fires_and_once_as_it_resolves(tmp_path, hook):
@@ -121,12 +109,34 @@ async def test_a_variable_that_is_not_set_is_named_before_any_alert(tmp_path):
         assert "set HOOK to an HTTP address" in (await local.look()).notices[-1].message
 
 
-async def test_slack_gets_its_own_form_in_which_text_stays_text(tmp_path, hook):
+async def test_a_slack_compatible_address_gets_text_that_stays_text(tmp_path, hook):
     async with local_hub(tmp_path, HOOKED.replace("webhook_url", "slack_url")) as local:
         await fire_and_resolve(local, "<!channel> & *more*")
         await deliver(local, 2)
 
     fired, resolved = hook.received
-    assert fired["text"] == "Firing: config rejected. &lt;!channel&gt; &amp; *more*"
-    assert fired["blocks"][1]["text"]["type"] == "plain_text"
+    assert fired["text"].startswith("Firing: config rejected. &lt;!channel&gt; &amp; *more*\n")
     assert resolved["text"].startswith("Resolved")
+
+
+async def test_a_slack_message_that_an_earlier_version_queued_is_still_sent(tmp_path, hook):
+    async with local_hub(tmp_path, HOOKED.replace("webhook_url", "slack_url")) as local:
+        await local.hub.store.write(alerts.save, [], [alerts.OutboxMessage("slack", '{"text": "Old"}', local.clock())])
+        await deliver(local, 1)
+    assert hook.received == [{"text": "Old"}]
+
+
+async def test_an_arm_is_named_only_once_the_other_has_held_and_the_alert_is_sent_again_as_that_changes(tmp_path, hook):
+    async with local_hub(tmp_path, HOOKED.replace(NO_EXPERIMENT, NO_ROLLBACK)) as local:
+        history = History(local)
+        await history.live(3, 800, ["current", "candidate"], task_success=0.84)
+        for arm, count, level in (("current", 60, 0), ("candidate", 5, 1), ("candidate", 60, 1), ("candidate", 60, 0)):
+            await history.live(0.002, count / 0.002, [arm], task_success=level)
+            await local.look()
+        await deliver(local, 8)
+    messages = [each for each in hook.received if each["name"] == "degradation"]
+
+    assert [each["arms"] for each in messages] == [[], ["tone=current"], ["tone=candidate", "tone=current"]]
+    assert [each["update"] for each in messages] == [0, 1, 2]
+    assert "tone=" not in messages[0]["summary"]
+    assert len({each["id"] for each in messages}) == 1

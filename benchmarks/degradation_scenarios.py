@@ -1,0 +1,147 @@
+"""Traffic that misleads a drift detector, through the store's queries: `python -m benchmarks.degradation_scenarios`.
+
+Each run is stored as exchanges and feedback, joined and read back as the hub does it. The hub's monitor then makes a
+pass every few hours, on the values that had arrived by then.
+"""
+
+import argparse
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from benchmarks.degradation_traffic import Traffic, degraded
+from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
+from splitvane.analysis.degradation.backtest import passes
+from splitvane.analysis.degradation.monitor import MetricMonitor, Observations
+from splitvane.analysis.degradation.series import Floats, LossScale, Series
+from splitvane.clock import DAY, HOUR
+
+Random = np.random.Generator
+Change = Callable[[Series, Random], Series]
+
+PASS_SECONDS = 13 * HOUR
+"""It shares no factor with a day, so the passes come at every hour in turn."""
+SUBJECTS = {"": SeriesStatus(metric="task_success", primary=True)}
+
+
+def day_of(series: Series) -> Floats:
+    return (series.times - series.times[0]) / DAY
+
+
+def late(value: int, hours: float, *, fixed: bool = False) -> Change:
+    """Outcomes with this value are reported after an exponential delay with this mean, or exactly this late."""
+
+    def change(series: Series, rng: Random) -> Series:
+        delays = hours * HOUR * (1 if fixed else rng.exponential(size=len(series)))
+        return replace(series, reported=series.times + delays * (series.values == value))
+
+    return change
+
+
+def nightly(series: Series, _: Random) -> Series:
+    """Failures are reported at once, and a job reports each day's successes at 2:00."""
+    return replace(series, reported=np.where(series.values, (series.times // DAY + 1) * DAY + 2 * HOUR, series.times))
+
+
+def weekly_review(series: Series, rng: Random) -> Series:
+    """A third of the failures are found by a reviewer, who reports them once a week."""
+    found = (series.values == 0) & (rng.random(len(series)) < 1 / 3)
+    return replace(series, reported=np.where(found, np.ceil(series.times / (7 * DAY)) * 7 * DAY, series.times))
+
+
+def better(first_day: float, last_day: float, share: float) -> Change:
+    """Between these days, a share of the failures succeed."""
+
+    def change(series: Series, rng: Random) -> Series:
+        days = day_of(series)
+        mended = (days >= first_day) & (days < last_day) & (rng.random(len(series)) < share)
+        return replace(series, values=np.maximum(series.values, mended))
+
+    return change
+
+
+def fall(day: float) -> Change:
+    """From 84% to 60%."""
+    return lambda series, rng: degraded(series, series.times[0] + day * DAY, 1 - 60 / 84, rng)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    changes: tuple[Change, ...]
+    days: float = 30
+    failure: float = 0.16
+    onset_day: float | None = None
+    """Where quality truly falls. Passes are hourly for three days from then."""
+
+    def sample(self, daily: int, rng: Random) -> Series:
+        series = Traffic(daily, self.failure, office_hours=True).sample(self.days, rng)
+        for change in self.changes:
+            series = change(series, rng)
+        return series
+
+    def alerts(self, series: Series) -> list[Alert]:
+        start = float(series.times[0])
+        end = start + self.days * DAY
+        times = np.arange(end, start, -PASS_SECONDS)[::-1]
+        if self.onset_day:
+            onset = start + self.onset_day * DAY
+            times = np.r_[onset, np.arange(onset + HOUR, end, max(HOUR, (end - onset) / 72))]
+        history = Observations(series, np.ones((len(series), 1), bool))
+        for _, alerts in passes(MetricMonitor(LossScale(), [""]), history, SUBJECTS, times.tolist()):
+            if self.onset_day and alerts and alerts[-1].fired_at.timestamp() > times[0]:
+                break
+        return alerts
+
+
+STEADY = (
+    Scenario("Failures are reported a mean of 2 hours late", (late(0, 2),)),
+    Scenario("Failures are reported exactly 24 hours late", (late(0, 24, fixed=True),)),
+    Scenario("Successes are reported a mean of 12 hours late", (late(1, 12),)),
+    Scenario("A nightly job reports the successes", (nightly,)),
+    Scenario("A weekly review reports a third of the failures", (weekly_review,)),
+    Scenario("Three days at 95%, then back to normal", (better(17, 20, 0.7),)),
+)
+FALLS = (
+    Scenario("84% to 60%, reported at once", (fall(16),), 21, onset_day=16),
+    Scenario("84% to 60%, with failures a mean of 6 hours late", (fall(16), late(0, 6)), 21, onset_day=16),
+    Scenario("78% to 86% for three weeks, then back to 78%", (better(16, 37, 8 / 22),), 52, 0.22, onset_day=37),
+)
+
+
+def stored(runs: Iterator[Series]) -> Iterator[Series]:
+    return runs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=500)
+    parser.add_argument("--daily", type=int, default=300, help="outcomes a day")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    rng = np.random.default_rng(options.seed)
+
+    def runs(scenario: Scenario) -> Iterator[Series]:
+        return stored(scenario.sample(options.daily, rng) for _ in range(options.runs))
+
+    print("| Steady quality | False alarms per 30 days |\n| --- | --- |")
+    for scenario in STEADY:
+        alarms = sum(len(scenario.alerts(series)) for series in runs(scenario))
+        print(f"| {scenario.name} | {alarms / options.runs:.3f} ± {math.sqrt(alarms) / options.runs:.3f} |", flush=True)
+    print("\n| A fall | Caught | Median exchanges until the alert |\n| --- | --- | --- |")
+    for scenario in FALLS:
+        delays = []
+        for series in runs(scenario):
+            onset = series.times[0] + (scenario.onset_day or 0) * DAY
+            fired = [at for alert in scenario.alerts(series) if (at := alert.fired_at.timestamp()) >= onset]
+            delays.append(len(series.since(onset).before(fired[0] + 1e-3)) if fired else math.inf)
+        days = scenario.days - (scenario.onset_day or 0)
+        print(f"| {scenario.name} | {np.isfinite(delays).mean():.0%} in {days:g} days | {np.median(delays):,.0f} |")
+    print(f"\n{options.runs} runs each, in {time.process_time():.0f} CPU-seconds.")
+
+
+if __name__ == "__main__":
+    main()
