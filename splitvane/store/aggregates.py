@@ -388,9 +388,12 @@ class Recent(NamedTuple):
     result: Result
     status: int | None
     has_user: bool
+    arms: dict[str, str]
+    unapplied: dict[str, str] | None
 
 
 def recent(db: Connection, stored: int, count: int) -> list[Recent]:
     """The last few of the `stored` exchanges, newest first."""
-    query = "SELECT result, status, user_id IS NOT NULL FROM exchanges WHERE rowid >= ? ORDER BY rowid DESC LIMIT ?"
+    query = """SELECT result, status, user_id IS NOT NULL, arms, unapplied FROM exchanges
+        WHERE rowid >= ? ORDER BY rowid DESC LIMIT ?"""
     return [Recent(*row) for row in db.execute(query, [stored - count, count]).fetchall()]

@@ -7,7 +7,7 @@ from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.report import Notice, Report
 from splitvane.clock import DAY, HOUR
 from splitvane.config.root import Config
-from splitvane.records import EVENTS
+from splitvane.records import ADOPTED, EVENTS
 from splitvane.store.aggregates import Recent
 
 RECENT = 500
@@ -71,6 +71,7 @@ def notices(
     found += _of_upstream(recent[:_FAILING_OF])
     all_named = all(each.has_user for each in recent)
     for name, result in report.experiments.items():
+        found += _of_unapplied(name, result, recent)
         if result.state == "running":
             found += _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
     if count := last_day.get("unmatched_feedback"):
@@ -103,6 +104,27 @@ def _of_upstream(latest: Sequence[Recent]) -> Iterator[Notice]:
             f"{failed.total()} of the last {len(latest)} requests failed upstream"
             f"{f', most often with status {status}' if status else ''}. Check `upstream`, the key and the model.",
         )
+
+
+def _of_unapplied(name: str, result: ExperimentResult, recent: Sequence[Recent]) -> Iterator[Notice]:
+    reasons = [(each.unapplied or {}).get(result.run) for each in recent]
+    if result.state == "promoted":
+        # Newest first. A request that still needed the change ends the count.
+        latest = [
+            reason for reason, each in zip(reasons, recent, strict=True) if reason == ADOPTED or name in each.arms
+        ]
+        if len(latest) >= _ENOUGH_REQUESTS and set(latest[:_FAILING_OF]) == {ADOPTED}:
+            yield Notice(
+                "adopted", f"Your app now makes the change of {name} itself, so the experiment can be removed."
+            )
+    elif result.state == "running":
+        for reason, count in Counter(filter(None, reasons)).most_common(2):
+            yield Notice(
+                "template_misfit",
+                f"{count:,} of the last {len(recent):,} requests have a prompt that does not fit the old template of "
+                f"{name}, so they are in no arm: {reason}. Correct the template or, if these calls have a prompt "
+                "of their own, leave them out with `match`.",
+            )
 
 
 def _of_experiment(name: str, result: ExperimentResult, requests_seen: int, all_named: bool) -> Iterator[Notice]:
