@@ -82,11 +82,15 @@ class Relay:
             outgoing = Outgoing(upstream, request.method, target, onward, body, api, outgoing)
         assert outgoing
         memory = Reservation(self._budget)
+        await memory.resize(PASS_THROUGH_BYTES)
+        route = router.poll(api, target, time.time())
+        capture = Capture(api, route.record, self._copy_limit, memory, self._recorder.save)
+        if router.plan.transcript_share:
+            capture.keep(f'{{"{api.history_field}": []}}'.encode(), route, self._recorder.messages)
         try:
-            await memory.resize(PASS_THROUGH_BYTES)
-            return await self._carry(request, outgoing, ResponseWriter(request, {}), None)
+            return await self._carry(request, outgoing, ResponseWriter(request, {}), capture)
         finally:
-            memory.release()
+            self._loop.call_soon(self._record, capture)
 
     async def exchange(self, request: web.BaseRequest, target: str, api: Api, router: Router) -> web.StreamResponse:
         memory, capture = Reservation(self._budget), None

@@ -145,6 +145,9 @@ class Router:
         record.draw = assignment.draw(record.user_id, record.task, record.id)
         return route
 
+    def poll(self, api: Api, target: str, now: float) -> Route:
+        return Route(Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name, is_poll=True), target)
+
     def upstreams(self, headers: CIMultiDictProxy[str]) -> list[tuple[Upstream, dict[str, str]]]:
         """Every upstream that may have stored a reply, each with its arm's headers. The user's own arms come first."""
         user, experiments = self._user(headers, None, None), self.plan.experiments

@@ -83,6 +83,8 @@ class Exchange(msgspec.Struct, array_like=True, gc=False):
     """The calling span, where its trace is sampled."""
     unapplied: dict[str, str] | None = None
     """Why an experiment changed nothing, by run: `ADOPTED`, or where the prompt differs from its template."""
+    is_poll: bool = False
+    """It fetched a stored reply. It is no exchange of its own, but completes the one that queued that reply."""
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):
@@ -175,6 +177,7 @@ EVENTS = {
     "unmatched": "model requests that no experiment matched",
     "unparsed": "model requests that could not be read, and were relayed as they came",
     "unsupported": "model requests in an API that splitvane cannot read, which were relayed untouched",
+    "unsigned": "calls to Bedrock that could not be signed anew, and kept a signature that no longer fits",
     "too_large": "model requests refused for their size",
     "websocket": "WebSocket connections, which are relayed untouched and are in no experiment",
     "thinking_retry": "requests sent again without thinking blocks that were bound to another prompt",

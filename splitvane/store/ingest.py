@@ -17,7 +17,7 @@ from splitvane.records import (
     decode_batch,
     format_of,
 )
-from splitvane.store import expiry, feedback_join, late_records, message_parts, score_queue, state, texts
+from splitvane.store import background, expiry, feedback_join, late_records, message_parts, score_queue, state, texts
 from splitvane.store.database import Connection, as_table, column_types, columns_of, insert, scalar
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.store.late_records import CLOCK_SKEW_SECONDS
@@ -112,6 +112,8 @@ def store_batch(db: Connection, batch: Batch, price: Pricer, present: Mapping[st
     given, batch = batch.exchanges, late_records.without_forgotten(db, _without_invalid(batch))
     if len(given) > len(batch.exchanges):
         _keep_parts_of_dropped(db, given, {each.id for each in batch.exchanges})
+    if polls := [each for each in batch.exchanges if each.is_poll]:
+        batch = msgspec.structs.replace(batch, exchanges=[each for each in batch.exchanges if not each.is_poll])
     counts = Counter(batch.counts)
     for (arms, result), number in Counter((tuple(e.arms.items()), e.result) for e in batch.exchanges).items():
         counts["exchanges"] += number
@@ -130,7 +132,7 @@ def store_batch(db: Connection, batch: Batch, price: Pricer, present: Mapping[st
             *(Text("comment", None, o.id, o.accepted_at, pack(o.comment)) for o in batch.observations if o.comment),
         ],
     )
-    score_queue.admit(db, batch)
+    score_queue.admit(db, batch, background.complete(db, batch.exchanges, polls, price))
 
 
 def _keep_parts_of_dropped(db: Connection, given: Sequence[Exchange], kept: Container[str]) -> None:
@@ -151,7 +153,7 @@ def _add_observations(db: Connection, observations: Sequence[Observation], prese
 def _add_exchanges(db: Connection, exchanges: Sequence[Exchange], price: Pricer) -> None:
     columns = columns_of(exchanges, Exchange.__struct_fields__)
     columns["had_transcript"] = list(map(bool, columns.pop("transcript")))
-    del columns["billing"]
+    del columns["billing"], columns["is_poll"]
     columns["cost_usd"] = [price(each) if each.cost_usd is None else each.cost_usd for each in exchanges]
     query, parameters = as_table(columns, column_types(db, "exchanges"))
     db.execute(

@@ -81,15 +81,15 @@ def follow(db: Connection, wanted: Sequence[Sampling], now: float) -> None:
         add_stored(db, new, now, past=False)
 
 
-def admit(db: Connection, batch: Batch) -> None:
-    """Queue a batch that has just been stored. Evidence that comes after its exchange has it scored again."""
+def admit(db: Connection, batch: Batch, completed: Sequence[str] = ()) -> None:
+    """Queue a batch that has just been stored and the jobs that it completed. Late evidence means a new score."""
     widest = scalar(db, "SELECT max(share) FROM scorers")
     if not widest:
         return
     if sampled := [exchange for exchange in batch.exchanges if exchange.draw < widest]:
         query, parameters = as_table(columns_of(sampled, _READ), column_types(db, "exchanges"))
         db.execute(f"{_ENQUEUE}, false AS past FROM ({query}) e {_SAMPLED}", parameters)
-    if late := {post.exchange_id for post in batch.evidence} - {exchange.id for exchange in batch.exchanges}:
+    if late := {post.exchange_id for post in batch.evidence} - {each.id for each in batch.exchanges} | {*completed}:
         again = f"FROM exchanges e {_SAMPLED} WHERE {one_of('id', list(late))}"
         if stored := [row[0] for row in db.execute(f"SELECT DISTINCT id {again}").fetchall()]:
             db.execute(f"DELETE FROM score_queue WHERE {one_of('exchange_id', stored)}")

@@ -23,7 +23,7 @@ from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.retention.expiry_clock import ExpiryClock
 from splitvane.probes.cases import case_file
 from splitvane.protocols.values import identifier
-from splitvane.store import changes, erasure, expiry, export, history, late_records, message_parts, state
+from splitvane.store import background, changes, erasure, expiry, export, history, late_records, message_parts, state
 from splitvane.store.database import Connection, copy_to, scalar
 
 log = structlog.get_logger()
@@ -94,6 +94,7 @@ class Retention:
             erasure.correct_times(db, now)
             erasure.sweep(db, now)
         late_records.expire_held(db, believed)
+        background.expire(db, believed)
         oldest, max_bytes = believed - limits.keep_days * DAY, limits.max_megabytes * 2**20
         return expiry.expire(db, now, oldest, max_bytes, self._hub.store.disk_bytes)
 

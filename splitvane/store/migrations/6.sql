@@ -102,3 +102,12 @@ CREATE TABLE deleted_scores AS SELECT *, revision AS deletion FROM scores LIMIT 
 
 -- For each hour since the epoch, the last deletion among its rows that has since left those three tables.
 CREATE TABLE deletion_hours (hour BIGINT PRIMARY KEY, deletion BIGINT NOT NULL);
+
+-- Background jobs, and polls that have not found theirs. See background.py. A completed job has no billing.
+CREATE TABLE background_jobs (
+    response_id VARCHAR NOT NULL,
+    exchange_id VARCHAR NOT NULL,
+    started_at DOUBLE NOT NULL,
+    billing VARCHAR
+);
+CREATE TABLE early_polls (response_id VARCHAR NOT NULL, started_at DOUBLE NOT NULL, record BLOB NOT NULL);
