@@ -22,6 +22,22 @@ MIN_EVENTS = 5
 _ROUNDING = 1e-12
 
 
+class Groups:
+    """Runs of consecutive users, each of which is summed by itself. One call then serves every arm and segment."""
+
+    def __init__(self, ends: ArrayLike) -> None:
+        self.ends = np.asarray(ends, np.intp)
+        self.sizes = self.ends.copy()
+        self.sizes[1:] -= self.ends[:-1]
+        self._filled = self.sizes.nonzero()[0]
+        self._starts = (self.ends - self.sizes)[self._filled]
+
+    def sums(self, column: Floats) -> Floats:
+        found = np.zeros(len(self.ends))
+        found[self._filled] = np.add.reduceat(column, self._starts)
+        return found
+
+
 class Moments(msgspec.Struct, frozen=True):
     """Six sums over users, each with a weight w and a mean m. They are centred, so that large values keep precision."""
 
@@ -36,15 +52,19 @@ class Moments(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, counts: Floats, sums: Floats, rho: float) -> Self:
-        present = counts > 0
-        if not present.any():
-            return cls()
-        counts = counts[present]
-        weight, means = weights(counts, rho), sums[present] / counts
-        mean = float((weight * means).sum() / weight.sum())
-        residuals = weight * (means - mean)
-        totals = (weight * weight).sum(), (weight * residuals).sum(), (residuals * residuals).sum()
-        return cls(len(counts), float(weight.sum()), mean, *map(float, totals))
+        return cls.by_group(counts, sums, rho, Groups([len(counts)]))[0]
+
+    @classmethod
+    def by_group(cls, counts: Floats, sums: Floats, rho: float, groups: Groups) -> list[Self]:
+        present = np.flatnonzero(counts > 0)
+        if len(present) < len(counts):
+            counts, sums, groups = counts[present], sums[present], Groups(present.searchsorted(groups.ends))
+        weight, means = weights(counts, rho), sums / counts
+        total = groups.sums(weight)
+        mean = groups.sums(weight * means) / np.where(total, total, 1)
+        residuals = weight * (means - mean.repeat(groups.sizes))
+        second = map(groups.sums, (weight * weight, weight * residuals, residuals * residuals))
+        return list(map(cls, *(each.tolist() for each in (groups.sizes, total, mean, *second))))
 
     @property
     def variance(self) -> float:
@@ -141,16 +161,18 @@ def summarise(
     `counts` and `sums` are of the user's values. `targets` is how many values they could have had, and by default is
     how many they have. A user with no values counts towards coverage alone.
     """
-    counts, sums = np.asarray(counts, np.float64), np.asarray(sums, np.float64)
+    counts = np.asarray(counts, np.float64)
+    (summary,) = summarise_groups(counts, np.asarray(sums, np.float64), targets, rho, Groups([len(counts)]))
+    return msgspec.structs.replace(summary, unscored=unscored)
+
+
+def summarise_groups(
+    counts: Floats, sums: Floats, targets: ArrayLike | None, rho: float, groups: Groups
+) -> list[Summary]:
     possible = counts if targets is None else np.maximum(np.asarray(targets, np.float64), counts)
-    return Summary(
-        values=Moments.of(counts, sums, rho),
-        covered=Moments.of(possible, counts, rho),
-        count=float(counts.sum()),
-        total=float(sums[counts > 0].sum()),
-        targets=float(possible.sum()),
-        unscored=unscored,
-    )
+    moments = Moments.by_group(counts, sums, rho, groups), Moments.by_group(possible, counts, rho, groups)
+    totals = (groups.sums(each).tolist() for each in (counts, sums * (counts > 0), possible))
+    return list(map(Summary, *moments, *totals))
 
 
 def contrast(metric: Metric, control: Moments, challenger: Moments) -> Contrast:

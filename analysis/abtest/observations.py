@@ -12,7 +12,7 @@ from splitvane.analysis.abtest import covariates, user_sums
 from splitvane.analysis.abtest.arrival import Arrival, Delays, learn_arrival, run_age
 from splitvane.analysis.abtest.covariates import Column
 from splitvane.analysis.abtest.design import NOVELTY_SECONDS, ArmData, Design
-from splitvane.analysis.abtest.estimates import Floats, Moments
+from splitvane.analysis.abtest.estimates import Floats, Groups, Moments
 from splitvane.analysis.metrics import RATE, Metric
 
 Integers = NDArray[np.intp]
@@ -100,7 +100,9 @@ class Observations:
             counts, sums = column(name, arrived)
             per_task = metric.per == "task" and not metric.summed_over_calls
             targets = by_user(self.tasks[:due] if per_task else everything[:due])
-            data.metrics[name] = user_sums.summarise_metric(metric, counts, sums, targets, tasks, rho)
+            (data.metrics[name],) = user_sums.summarise_metric(
+                metric, counts, sums, targets, tasks, rho, Groups([size])
+            )
             if name != design.goal:
                 continue
             derived = user_sums.derived_summaries(metric, counts, sums, targets, tasks, rho)

@@ -3,7 +3,16 @@
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.abtest.estimates import RHO, Floats, Moments, Summary, summarise, weights
+from splitvane.analysis.abtest.estimates import (
+    RHO,
+    Floats,
+    Groups,
+    Moments,
+    Summary,
+    summarise,
+    summarise_groups,
+    weights,
+)
 from splitvane.analysis.metrics import Metric
 
 MAX_PER_USER = 20
@@ -13,19 +22,22 @@ MAX_BILLED_TASKS = 1000
 
 
 def summarise_metric(
-    metric: Metric, counts: Floats, sums: Floats, targets: Floats, tasks: Floats, rho: float, unscored: int = 0
-) -> Summary:
+    metric: Metric, counts: Floats, sums: Floats, targets: Floats, tasks: Floats, rho: float, groups: Groups
+) -> list[Summary]:
     """For a metric that is summed over a task's calls, `counts` and `targets` are of calls."""
     if not metric.summed_over_calls:
-        return summarise(counts, sums, targets, rho=rho, unscored=unscored)
+        return summarise_groups(counts, sums, targets, rho, groups)
     # A call whose value is unknown is not free: the known ones stand for their share of the user's tasks.
-    tasks = np.maximum(tasks, 1) * (np.maximum(targets, counts) > 0)
-    known = tasks * counts / np.maximum(np.maximum(targets, counts), 1)
-    summary = replace(summarise(known, sums, tasks, rho=rho), calls=int(counts.sum()))
-    if not metric.ratio_of_sums:
-        return summary
-    scale = MAX_BILLED_TASKS / np.maximum(known, MAX_BILLED_TASKS)
-    return replace(summary, values=Moments.of(known * scale, sums * scale, 0.0))
+    calls = np.maximum(targets, counts)
+    tasks = np.maximum(tasks, 1) * (calls > 0)
+    known = tasks * counts / np.maximum(calls, 1)
+    summaries = summarise_groups(known, sums, tasks, rho, groups)
+    values = [each.values for each in summaries]
+    if metric.ratio_of_sums:
+        scale = MAX_BILLED_TASKS / np.maximum(known, MAX_BILLED_TASKS)
+        values = Moments.by_group(known * scale, sums * scale, 0.0, groups)
+    found = zip(summaries, values, groups.sums(counts).tolist(), strict=True)
+    return [replace(summary, values=moments, calls=int(valued_calls)) for summary, moments, valued_calls in found]
 
 
 def activity(tasks: Floats) -> Moments:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 import numpy as np
+from msgspec.structs import replace
 
 from splitvane.analysis.abtest import covariates, user_sums
 from splitvane.analysis.abtest.arrival import Arrival, Delays, learn_arrival, run_age
 from splitvane.analysis.abtest.covariates import HISTORY_DAYS, Column, CovariateKind
 from splitvane.analysis.abtest.design import NOVELTY_SECONDS, ArmData, Design
-from splitvane.analysis.abtest.estimates import Moments, Summary
+from splitvane.analysis.abtest.estimates import Groups, Moments, Summary
 from splitvane.analysis.metrics import MEASURED, Metric, MetricSource, inferred_bounds
 from splitvane.analysis.wording import label
 from splitvane.clock import DAY
@@ -69,7 +70,9 @@ def summarise_run(db: Connection, config: Config, run_state: RunState, now: floa
         metric = metrics[name] = metric_of(config, name, name not in config.metrics or run.in_unit_interval(name))
         for arm, segment, (counts, sums, targets, unscored) in groups:
             own = (metric, counts, sums, targets, tasks[arm, segment], rho)
-            summaries[arm, segment][name] = user_sums.summarise_metric(*own, int(unscored.sum()))
+            summaries[arm, segment][name] = replace(
+                user_sums.summarise_metric(*own, Groups([len(counts)]))[0], unscored=int(unscored.sum())
+            )
             if name == goal and segment is None:
                 goal_columns[arm] = counts, sums
                 summaries[arm, None] = user_sums.derived_summaries(*own) | summaries[arm, None]
