@@ -4,6 +4,7 @@ An arm whose successes are reported later looks worse for as long as young tasks
 than the slowest 99th-percentile delay do, over every arm, and over high and low values apart.
 """
 
+import math
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -54,4 +55,6 @@ def run_age(now: float, first_at: float, mean_at: float) -> float:
 def _wait(delays: Floats, counts: Floats) -> float:
     # Two stragglers say nothing about an arm.
     seen = np.cumsum(counts)
-    return float(delays[np.searchsorted(seen, min(_QUANTILE * seen[-1], seen[-1] - 2))])
+    minutes = max(delays[np.searchsorted(seen, min(_QUANTILE * seen[-1], seen[-1] - 2))] / 60, 1)
+    # Rounded up to the steps in which the store counts delays, so that a table gets the live report's wait.
+    return 60 * math.exp2(math.ceil(8 * math.log2(minutes) - 1e-9) / 8)

@@ -40,6 +40,10 @@ class Gap(msgspec.Struct, frozen=True):
     def is_outcome(self) -> bool:
         return self.metric.source == "people" and self.metric.name != "thumbs"
 
+    @property
+    def is_large(self) -> bool:
+        return self.proven and abs(self.covered.difference) > _STRAGGLERS * self.covered.control.mean
+
     def describe(self, arm: str, control: str) -> str:
         shares = [self.covered.challenger.mean, self.covered.control.mean]
         what = f"coverage of {wording.label(self.metric.name)}" if self.is_outcome else "the vote rate"
@@ -75,13 +79,12 @@ def _undermines(gap: Gap, goal: GoalTest) -> bool:
     A loss is the safe side. It is doubted only where people's reports could account for it, and for votes only where
     the challenger has fewer: more thumbs down are what a worse arm draws.
     """
-    is_large = gap.proven and abs(gap.covered.difference) > _STRAGGLERS * gap.covered.control.mean
     if goal.outcome > 0:
-        return (gap.is_outcome and is_large) or _could_account_for(gap, goal)
+        return (gap.is_outcome and gap.is_large) or _could_account_for(gap, goal)
     if gap.metric.source != "people":
         return False
     if not goal.outcome:
-        return is_large
+        return gap.is_large
     return (gap.is_outcome or gap.covered.difference < 0) and _could_account_for(gap, goal)
 
 
@@ -120,8 +123,8 @@ def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: Go
         return None
     theirs, usual = (wording.number(each.summary("tasks_per_user").values.mean) for each in (arm, control))
     return (
-        f"users of {name} do fewer tasks ({theirs} each, against {usual}) and so get fewer good outcomes, which more "
-        "data will show to be chance, or else check whether they leave unhappy"
+        f"users of {name} do fewer tasks ({theirs} each, against {usual}) and get fewer good outcomes, so see "
+        "whether that lasts, and whether they leave unhappy"
     )
 
 
@@ -233,7 +236,7 @@ def warnings(design: Design, name: str, control: ArmData, arm: ArmData, results:
     }
     found = []
     for gap in gaps.values():
-        if gap.metric.parent not in gaps:
+        if gap.metric.parent not in gaps and (gap.is_large or not design.arrival(gap.metric.name).late):
             clause = gap.describe(name, design.control)
             found.append(f"{clause[0].upper()}{clause[1:]}, so the means may not compare like with like.")
     for judge, feedback, way in disputes(design, results):

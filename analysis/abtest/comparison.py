@@ -115,7 +115,8 @@ def _with_outlook(result: ExperimentResult, growth: Growth, arm: Challenger, rul
     result = replace(result, progress=1 / ruling.growth if ruling.growth else arm.goal.progress)
     if ruling.growth and (forecast := growth.forecast(ruling.awaited or design.goal, ruling.growth)):
         result = replace(result, forecast=forecast, expected_at=forecast.expected_at)
-    if design.traffic and not (design.one_look or arm.doubt) and growth.now >= design.started_at + DAY:
+    needs_data = not (arm.doubt or design.one_look or ruling.growth == 1)
+    if needs_data and design.traffic and growth.now >= design.started_at + DAY:
         result = replace(result, metric_forecasts=growth.by_metric(arm), advice=growth.advice(arm))
     return result
 

@@ -119,7 +119,8 @@ class Growth:
         factor, action = max(self._options(challenger), default=(1.0, ""))
         if factor < _WORTH_SAYING:
             return None
-        return f"To decide sooner, {action}. That is worth about {wording.number(round(factor, 1))} times the traffic."
+        times = round(factor) if factor >= 10 else round(factor, 1)
+        return f"To decide sooner, {action}. That is worth about {times:,} times the traffic."
 
     def _options(self, challenger: Challenger) -> Iterator[tuple[float, str]]:
         """What could be changed, each with the factor by which it divides the wait for data."""

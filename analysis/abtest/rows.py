@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from splitvane.analysis import wording
+from splitvane.analysis.abtest.arrival import PROMPT_SECONDS
 from splitvane.analysis.abtest.comparison import decide, look
 from splitvane.analysis.abtest.covariates import CovariateKind
 from splitvane.analysis.abtest.design import ALPHA, MDE, ArmMemory, Design, RunMemory
@@ -268,10 +269,10 @@ def _arrivals(arrived: Floats, times: Floats | None, values: Floats, kept: Mask)
     """A value with no time of arrival came with its exchange, and none came before it."""
     if times is None:
         raise UserError("When a value was reported says nothing without the time of its exchange. Give that too.")
-    if (kept & ~np.isnan(values) & (arrived < times - DAY)).sum() > (kept & ~np.isnan(values)).sum() / 2:
-        raise UserError(
-            "Most values were reported long before their exchanges. Check that the two times are not swapped."
-        )
+    # A date with no time of day stands for the whole day.
+    given, slack = kept & ~np.isnan(values), np.where(arrived % DAY == 0, DAY, PROMPT_SECONDS)
+    if (given & (arrived < times - slack)).sum() > given.sum() / 2:
+        raise UserError("Most values were reported before their exchanges. Check that the two times are not swapped.")
     return np.where(np.isnan(values), np.nan, np.fmax(arrived, times))
 
 

@@ -239,3 +239,53 @@ def test_without_a_user_column_each_row_is_a_user_and_the_report_says_so(tmp_pat
 
     assert "Each row was taken to be a different user" in result.stdout
     assert "Ship" in result.stdout
+
+
+def late_successes(days=6):
+    """Equal arms. The successes of `new` are reported a day later, and those still on their way are empty."""
+    frame = votes(0.8, 0.8, users=days * 144).astype({"vote": float})
+    frame["when"] = frame["at"] + 86_400 * ((frame.arm == "new") & (frame.vote == 1))
+    frame.loc[frame.when > frame["at"].max(), ["vote", "when"]] = None
+    return frame
+
+
+@pytest.mark.parametrize("rows", ["all", "reported"])
+def test_with_the_time_of_each_report_only_rows_old_enough_are_compared(analyze, rows):
+    frame = late_successes() if rows == "all" else late_successes().dropna()
+
+    result = analyze(frame, "--time", "at", "--reported", "when", "--weight", "old=1", "--weight", "new=1")
+
+    assert result["waits"] == {"vote": pytest.approx(86_400, rel=0.09)}
+    assert goal(result)["difference"] == pytest.approx(0, abs=0.005)
+
+
+def test_swapped_times_are_refused(run):
+    frame = votes().assign(when=lambda rows: rows["at"] + 3600)
+
+    assert "swapped" in run(frame, "--time", "when", "--reported", "at").stderr
+
+
+def test_a_history_column_narrows_the_interval(analyze):
+    frame = votes(0.6, 0.65, users=2000)
+    frame["before"] = (
+        frame.vote + np.random.default_rng(0).normal(0, 0.5, 2000) - frame.groupby("arm").vote.transform("mean")
+    )
+
+    adjusted = goal(analyze(frame, "--history", "before"))
+
+    assert adjusted["plain_difference"] == pytest.approx(0.05)
+    assert adjusted["std_error"] < 0.8 * adjusted["plain_std_error"]
+
+
+def test_an_export_of_feedback_is_read_as_the_config_defines_its_metric(tmp_path):
+    (tmp_path / "a.toml").write_text('upstream = "http://127.0.0.1:9"\n[metrics.refunded]\nbetter = "lower"')
+    given = votes().rename(columns={"vote": "value"}).assign(exchange_id="x", standing=True)
+    replaced = given.assign(metric="refunded", value=lambda rows: rows.arm == "old", standing=False)
+    pd.concat([given.assign(metric="refunded"), replaced, given.assign(metric="thumbs")]).to_csv(tmp_path / "f.csv")
+    command = ["analyze", str(tmp_path / "f.csv"), "-c", str(tmp_path / "a.toml"), "--user", "user", "--arm", "arm"]
+    command += ["--metric", "value", "--control", "old", "--json"]
+
+    results = json.loads(CliRunner().invoke(main, [*command, "--experiment", "metric"]).stdout)["experiments"]
+
+    assert {name: each["verdict"] for name, each in results.items()} == {"refunded": "roll_back", "thumbs": "ship"}
+    assert "--experiment metric" in CliRunner().invoke(main, command).stderr

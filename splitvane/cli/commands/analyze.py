@@ -13,30 +13,13 @@ from splitvane.analysis.abtest.design import ALPHA as DEFAULT_ALPHA
 from splitvane.analysis.abtest.design import MDE
 from splitvane.analysis.abtest.estimates import RHO
 from splitvane.analysis.abtest.rows import compare
-from splitvane.analysis.metrics import Metric, built_in_column
 from splitvane.analysis.report import Report
+from splitvane.cli import exports
 from splitvane.cli.options import ALPHA, POSITIVE, SHARE, Number, dates_option, json_option, read_range
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
 from splitvane.errors import UserError
 from splitvane.tables.table import read_table, without_gap_marks
 from splitvane.tables.times import DateOrder
-
-_EXPORT_COLUMNS = ("task", "final", "result", "finish_reason")
-"""A table with all of these is an export of exchanges, whose rows are the calls of tasks."""
-
-
-def _definitions(path: Path | None, names: Sequence[str]) -> dict[str, Metric]:
-    """The config's, for the columns that are named as its feedback metrics and scores."""
-    if path is None and not Path("splitvane.toml").exists():
-        return {}
-    # On demand, as most tables are analysed with no config.
-    from splitvane.config.loading import load
-    from splitvane.config.scorers import scorer_of
-    from splitvane.hub.reporting.summaries import metric_of
-
-    config = load(path or Path("splitvane.toml"))
-    declared = (name for name in names if name in config.metrics or scorer_of(name, config.scorers))
-    return {name: metric_of(config, name) for name in declared}
 
 
 def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, Sequence[str]], dict[str, Any]]:
@@ -146,38 +129,38 @@ def analyze(
     if reported and not time:
         raise click.UsageError("--reported needs --time, for the time of each exchange.")
     columns = [arm, *names, *history, *scores, *filter(None, (user, time, reported, task, experiment, segment))]
-    table = read_table(file, columns, [name for name in _EXPORT_COLUMNS if name not in columns])
-    values = {name: table.values(name) for name in (*names, *history, *scores)}
+    table = read_table(file, columns, [name for name in exports.EXPORT_COLUMNS if name not in columns])
+    values = {name: exports.values_of(table, name) for name in (*names, *history, *scores)}
     tasks, finals = table.ids(task) if task else None, None
-    if all(name in table for name in _EXPORT_COLUMNS):
+    if exports.holds_exchanges(table):
         tasks, finals = tasks or table.ids("task"), table.values("final")
-        # A call that failed and reported no usage is not one whose cost is unknown.
-        failed = np.array(table.labels("result")) != "ok"
-        for name in names:
-            if (metric := built_in_column(name)) and metric.summed_over_calls:
-                values[name][failed] = np.nan_to_num(values[name][failed])
-    definitions = _definitions(config_path, names)
+    is_long = exports.holds_values(table) and "value" in names
+    definitions, notes = exports.declared_metrics(config_path, {*names, *(table.labels("metric") if is_long else ())})
     arrivals = table.times(reported, dates) if reported else None
     if np.isnan(values[names[0]]).all():
         raise UserError(f'{file}: the column "{names[0]}" has no values. Name another with --metric.')
     times = table.times(time, dates) if time else None
     users = table.ids(user) if user else [str(row) for row in range(len(table))]
     arms = without_gap_marks(table.names(arm, [control, *weights]), [control, *weights])
-    notes = (
-        [] if user else ["Each row was taken to be a different user. If users recur, name their column with --user."]
-    )
+    if not user:
+        notes.append("Each row was taken to be a different user. If users recur, name their column with --user.")
     if marks := sorted({given for given, kept in zip(table.names(arm), arms, strict=True) if given and not kept}):
         notes.append(f'"{marks[0]}" was taken to mean no arm. If it is the name of one, give each arm a --weight.')
     segments = table.names(segment, settings["declared_segments"]) if segment else None
 
     rows_of = defaultdict[str, list[int]](list)
-    for row, name in enumerate(table.names(experiment) if experiment else [file.stem] * len(table)):
+    experiments = table.names(experiment) if experiment else [file.stem] * len(table)
+    for row in exports.counted_rows(table):
+        name = experiments[row]
         if not name and arms[row] and users[row]:
             raise UserError(f"{table.where(row)}: {experiment} is empty. Name the row's experiment, or remove the row.")
         rows_of[name].append(row)
     rows_of.pop("", None)
     if not rows_of:
-        raise UserError(f'{file}: the column "{experiment}" is empty. Name another with --experiment.')
+        cause = (
+            f'the column "{experiment}" is empty. Name another with --experiment' if experiment else "no value stands"
+        )
+        raise UserError(f"{file}: {cause}.")
 
     results = {}
     for name, rows in rows_of.items():
@@ -188,6 +171,7 @@ def analyze(
         if not planned and control not in own_arms and control in arms:
             planned = dict.fromkeys(present, 1.0)
         try:
+            known = definitions.get(exports.only_metric(table, rows)) if is_long else None
             result = compare(
                 [users[row] for row in rows],
                 own_arms,
@@ -196,7 +180,7 @@ def analyze(
                 time=None if times is None else times[rows],
                 segment=segments and [segments[row] for row in rows],
                 weights=planned,
-                definitions=definitions,
+                definitions=definitions | ({"value": known} if known else {}),
                 reported=None if arrivals is None else arrivals[rows],
                 task=tasks and [tasks[row] for row in rows],
                 final=None if finals is None else finals[rows],

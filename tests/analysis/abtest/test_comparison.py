@@ -1,4 +1,5 @@
 import math
+from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
@@ -354,3 +355,53 @@ def test_every_figure_is_finite_and_every_interval_holds_its_estimate(sizes, sca
         if figures.relative_interval:
             assert figures.relative_interval[0] <= figures.relative_difference <= figures.relative_interval[1]
             assert figures.significant == (figures.relative_interval[0] > 0 or figures.relative_interval[1] < 0)
+
+
+def test_a_gain_that_has_worn_off_is_held_back_and_must_be_proven_again():
+    _, memory = look(arm(1000, thumbs=0.7), arm(1000, thumbs=0.8), min_days=7)
+
+    result, memory = look(arm(3000, thumbs=0.7), arm(3000, thumbs=0.727), memory=memory, now=8 * DAY)
+
+    assert result.verdict == "keep_running"
+    assert "+10.0 points at first and has been -1.5 points since" in result.reason
+    assert memory.arms["b"].crossing.withdrawn
+
+
+def test_more_up_votes_alone_ship_nothing_and_the_closing_look_is_kept():
+    control, praised = (
+        arm(40_000, thumbs=rate(4000, 0.8, silent=36_000)),
+        arm(40_000, thumbs=rate(5560, 0.842, silent=34_440)),
+    )
+
+    result, memory = look(control, praised)
+
+    assert result.verdict == "keep_running"
+    assert "a change in who reports looks the same" in result.reason
+    assert not memory.arms["b"].closed
+
+
+@pytest.mark.parametrize(("votes", "verdict"), [((0.8, 0.8), "ship"), ((0.9, 0.4), "roll_back")])
+def test_a_judge_can_ship_under_a_guardrail_that_blocks_only_on_proven_harm(votes, verdict):
+    arms = [arm(3000, quality=score, thumbs=rate(100, share)) for score, share in zip((0.7, 0.85), votes, strict=True)]
+
+    result, _ = look(*arms, goal="quality", harm_only=("thumbs",))
+
+    assert result.verdict == verdict
+    assert ("not ruled out" in result.reason) == (verdict == "ship")
+
+
+def test_after_a_day_the_plan_names_the_quickest_metric_and_the_best_remedy():
+    sparse = arm(2000, thumbs=rate(60, 0.8, silent=1940), quality=0.7)
+
+    result, _ = look(sparse, sparse, now=2 * DAY)
+
+    assert list(result.metric_forecasts) == ["quality", "thumbs"]
+    assert result.forecast.earliest < result.expected_at < (result.forecast.latest or datetime.max.replace(tzinfo=UTC))
+    assert "get thumbs on every task" in result.advice
+    assert "33 times" in result.advice
+
+
+def test_an_arm_for_pinned_testers_alone_is_not_compared():
+    result, _ = look(arm(100, thumbs=0.8), ArmData(), weights={"a": 1, "b": 0})
+
+    assert result.reason == "Keep running: only pinned testers get b, so give it a weight to compare it."

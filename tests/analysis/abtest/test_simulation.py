@@ -1,12 +1,13 @@
-"""A quick version of benchmarks/verdicts.py."""
+"""A quick version of benchmarks/verdicts.py and benchmarks/misleading.py."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import verdicts
+from benchmarks import misleading, misleading_store, misleading_traffic, verdicts
 from splitvane.analysis import size
 from splitvane.analysis.abtest.bias_checks import coverage_gap
 from splitvane.analysis.abtest.comparison import look
@@ -91,3 +92,21 @@ def test_users_who_vote_at_very_different_rates_are_seldom_taken_for_uneven_cove
     ]
 
     assert sum(flagged) <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+@pytest.mark.parametrize("name", [*misleading_traffic.MISLEADING, "gain", "gain-retries", "gain-late"])
+def test_misleading_traffic_seldom_gets_a_wrong_verdict_and_an_honest_gain_ships(name):
+    scenario = misleading_traffic.SCENARIOS[name]
+
+    found = [ours.verdict for ours, _, _ in misleading.endings(name, 5)]
+
+    assert sum(each in scenario.wrong for each in found) <= 1
+    assert scenario.wrong != misleading_traffic.BETTER or found.count("ship") >= 4
+
+
+@pytest.mark.parametrize("name", ["late-successes", "two-calls", "thin-judged"])
+def test_the_stores_queries_give_the_benchmarks_verdict(name):
+    with ExitStack() as stack:
+        ((_, _, agreed),) = misleading.endings(name, 1, misleading_store.scratch_store(stack))
+
+    assert agreed
