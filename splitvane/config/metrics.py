@@ -12,7 +12,7 @@ class MetricConfig(ConfigTable):
     """Something that feedback may report. `thumbs` and `task_success` need no declaration."""
 
     per: Literal["exchange", "task", "user"] = "task"
-    """What one value describes. An exchange with no task is a task of its own."""
+    """What one value describes. With no task named, a final answer and the steps that led to it are one task."""
     better: Literal["higher", "lower"] = "higher"
     """Which way is good."""
     range: tuple[Number, Number] | None = None
