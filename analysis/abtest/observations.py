@@ -132,9 +132,7 @@ def as_of(
         delays = {
             (arm, high): each for arm, rows in arms.items() for high, each in rows.delays(design.metrics[name], now)
         }
-        # There is nothing to wait for once every row has its value.
-        if sum(len(each[0]) for each in delays.values()) < len(times):
-            arrivals[name] = learn_arrival(delays, arms, run_age(now, design.started_at, float(times.mean())))
+        arrivals[name] = learn_arrival(delays, arms, run_age(now, design.started_at, float(times.mean())))
     design = replace(design, arrivals=arrivals)
     histories = (name for name, kind in design.covariates.items() if kind == "history")
     means = {name: _mean(np.concatenate([arm.values[name] for arm in arms.values()])) for name in histories}
