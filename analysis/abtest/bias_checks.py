@@ -22,7 +22,6 @@ _BEYOND_GAP_Z = 3.0
 _LEAVING_Z = 2.0
 _LEAVING_Z_NO_DIFFERENCE = 1.2
 _FADING_Z = 2.0
-_FADING_Z_RETURNING = 1.5
 _MOVED_Z = 2.0
 _LEAST_LATER_SHARE = 0.3
 _STRAGGLERS = 0.02
@@ -53,6 +52,15 @@ class Gap(msgspec.Struct, frozen=True):
         return f"{what} is uneven ({wording.percent(shares[0])} in {arm}, {wording.percent(shares[1])} in {control})"
 
 
+class Doubt(msgspec.Struct, frozen=True):
+    """Why the goal's result cannot be acted on."""
+
+    clause: str
+    """It ends with what would settle it."""
+    withdraws: bool = False
+    """The lead may not outlast its cause, so it must be proven again. Otherwise it only waits."""
+
+
 def coverage_gap(design: Design, metric: str, control: ArmData, arm: ArmData, tests: int = 1) -> Gap:
     """Tested per user and for continual looks, with alpha shared between so many `tests`."""
     pair = contrast(_COVERAGE, control.summary(metric).covered, arm.summary(metric).covered)
@@ -60,8 +68,7 @@ def coverage_gap(design: Design, metric: str, control: ArmData, arm: ArmData, te
     return Gap(design.metrics[metric], pair, proven)
 
 
-def doubt(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> str | None:
-    """Why the goal's result cannot be acted on, as a clause that ends with what would settle it."""
+def doubt(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> Doubt | None:
     if not (goal.pair.ready and design.arrival(design.goal).known):
         return None
     gap = coverage_gap(design, design.goal, control, arm)
@@ -69,7 +76,7 @@ def doubt(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalT
         cure = "find out what is missing"
         if gap.metric.source == "people":
             cure = "report an outcome on every task or ask users at random, as a change in who reports looks the same"
-        return f"{gap.describe(name, design.control)}, which may be the cause, so {cure}"
+        return Doubt(f"{gap.describe(name, design.control)}, which may be the cause, so {cure}", gap.proven)
     return _leaving(design, name, control, arm, goal) or _fading(design, control, arm, goal)
 
 
@@ -106,7 +113,7 @@ def _could_account_for(gap: Gap, goal: GoalTest) -> bool:
     return excess <= (_BEYOND_GAP_Z * error if gap.proven else _GAP_Z * goal.pair.std_error)
 
 
-def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> str | None:
+def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> Doubt | None:
     """An arm that drives away the users who struggle gets a better mean, and fewer good outcomes per user.
 
     One that needs fewer retries also has fewer tasks, but its gain makes up for them.
@@ -122,13 +129,13 @@ def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: Go
     if (base + metric.sign * pair.difference) * tasks.challenger.mean >= base * tasks.control.mean:
         return None
     theirs, usual = (wording.number(each.summary("tasks_per_user").values.mean) for each in (arm, control))
-    return (
+    return Doubt(
         f"users of {name} do fewer tasks ({theirs} each, against {usual}) and get fewer good outcomes, so see "
         "whether that lasts, and whether they leave unhappy"
     )
 
 
-def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> str | None:
+def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> Doubt | None:
     """A gain that is missing from the later data, or from returning users', and is clearly smaller there: a novelty.
 
     Under a steady effect, an estimate on part of the data differs from the whole's by the difference of their variances
@@ -136,8 +143,8 @@ def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> s
     """
     metric, pair = design.metrics[design.goal], goal.pair
 
-    def lacks_gain(difference: float, variance: float, z: float) -> bool:
-        fell = metric.sign * (pair.difference - difference) > z * math.sqrt(variance - pair.variance)
+    def lacks_gain(difference: float, variance: float) -> bool:
+        fell = metric.sign * (pair.difference - difference) > _FADING_Z * math.sqrt(variance - pair.variance)
         return fell and metric.sign * difference < math.sqrt(variance)
 
     if goal.outcome <= 0:
@@ -146,18 +153,21 @@ def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> s
         share = 1 - pair.variance / earlier.variance
         if share >= _LEAST_LATER_SHARE:
             later = earlier.difference - (earlier.difference - pair.difference) / share
-            if lacks_gain(later, pair.variance / share, _FADING_Z):
+            if lacks_gain(later, pair.variance / share):
                 before, since = wording.difference(metric, earlier.difference), wording.difference(metric, later)
-                return f"the gain was {before} at first and has been {since} since, so wait to see whether it lasts"
+                return Doubt(
+                    f"the gain was {before} at first and has been {since} since, so see whether it lasts",
+                    withdraws=True,
+                )
     used = contrast(metric, control.returning, arm.returning)
     if (
         used.ready
         and used.variance > pair.variance / (1 - _LEAST_LATER_SHARE)
-        and lacks_gain(used.difference, used.variance, _FADING_Z_RETURNING)
+        and lacks_gain(used.difference, used.variance)
     ):
-        return (
+        return Doubt(
             f"it is {wording.difference(metric, used.difference)} once users have had it for "
-            f"{wording.duration(NOVELTY_SECONDS)}, so wait to see whether it lasts"
+            f"{wording.duration(NOVELTY_SECONDS)}, so see whether it lasts"
         )
     return None
 

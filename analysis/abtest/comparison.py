@@ -29,8 +29,10 @@ def look(design: Design, name: str, control: ArmData, arm: ArmData, earlier: Arm
     doubt = bias_checks.doubt(design, name, control, arm, goal)
     memory = replace(goal.memory, gates=settled(gates))
     if doubt and goal.outcome:
-        memory = held_back(memory, earlier)
-    return Challenger(name, goal, gates, memory, doubt, bias_checks.caveat(design, control, arm, goal))
+        memory = held_back(memory, earlier, withdrawn=doubt.withdraws)
+    return Challenger(
+        name, goal, gates, memory, doubt.clause if doubt else None, bias_checks.caveat(design, control, arm, goal)
+    )
 
 
 def decide(

@@ -88,9 +88,9 @@ def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) 
     return GoalTest(pair, mde, progress, memory, interval, side * metric.sign)
 
 
-def held_back(memory: ArmMemory, earlier: ArmMemory) -> ArmMemory:
-    """The memory of a look whose difference is in doubt. It keeps no proof, and does not spend the closing look."""
-    crossing = memory.crossing and replace(memory.crossing, withdrawn=True)
+def held_back(memory: ArmMemory, earlier: ArmMemory, *, withdrawn: bool) -> ArmMemory:
+    """The memory of a look whose difference is in doubt, which does not spend the closing look."""
+    crossing = memory.crossing and replace(memory.crossing, withdrawn=withdrawn)
     return replace(memory, crossing=crossing, closed=memory.closed and earlier.closed)
 
 
