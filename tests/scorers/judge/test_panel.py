@@ -118,6 +118,17 @@ async def test_calls_at_once_and_dollars_a_day_are_capped():
     assert {result.reason for result in results if isinstance(result, Unscored)} == {"over_budget"}
 
 
+async def test_a_provider_s_own_bill_behind_a_gateway_counts_towards_the_budget():
+    usage = {"cost": 0, "cost_details": {"upstream_inference_cost": 3}}
+    reply = {"choices": [{"message": {"content": '{"reasoning": "Fine.", "score": 3}'}}], "usage": usage}
+
+    async with judging(lambda _: web.json_response(reply), "usd_per_day = 5") as (server, runner):
+        results = [await runner.score("quality", ANSWER) for _ in range(3)]
+
+    assert len(server.bodies) == 2
+    assert results[2].reason == "over_budget"
+
+
 @pytest.mark.parametrize(
     ("more", "answer"),
     [("calls_per_minute = 1", lambda _: 3), ("", lambda _: web.Response(status=429, headers={"Retry-After": "50"}))],
