@@ -1,7 +1,7 @@
 """The workers: they relay traffic, take feedback and write records, and never wait for the hub.
 
 In from the caller: `listener` accepts a connection, `access` says who may call, `server` dispatches a request, and
-`bodies` reads it within the budget that `memory` keeps.
+`bodies` reads it within the budget that `memory` keeps. `offload` takes work on large bodies off the event loop.
 
 `relay` carries it. `routing` finds its arms (by `assignment`), `ids` names the exchange, and `headers` picks what
 crosses. `upstream` sends it on a `connection` from the `pool`, whose `reply_parser` reads the answer. `replies` writes

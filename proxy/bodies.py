@@ -6,12 +6,11 @@ import io
 from aiohttp import hdrs, web
 
 from splitvane.protocols.codings import TooLargeError, inflate
-from splitvane.proxy.memory import BASE_BYTES, LARGE_BYTES, Reservation
+from splitvane.proxy.memory import BASE_BYTES, Reservation
+from splitvane.proxy.offload import HUGE_BYTES, LARGE_BYTES, TooCostlyError
 
 COPIES = 2
 """A body is held as it came, and again as an arm changed it."""
-MAX_VALUES = 300_000
-"""Parsed, a JSON value can take a hundred times its own length. No request that fits a model has nearly this many."""
 
 
 async def read_body(
@@ -55,27 +54,12 @@ async def _decompress(sent: bytes, coding: str, memory: Reservation, limit_bytes
         try:
             if room_bytes <= LARGE_BYTES:
                 return inflate(sent, coding, room_bytes)
-            return await memory.budget.run_large(inflate, sent, coding, room_bytes)
+            return await memory.budget.offload.run(inflate, sent, coding, room_bytes, huge=room_bytes > HUGE_BYTES)
+        except TooCostlyError:
+            return None
         except TooLargeError:
             if room_bytes == limit_bytes:
                 raise
         room_bytes = min(8 * room_bytes, limit_bytes)
         # Requests that each kept their room while they waited for more would all wait in vain.
         memory.try_resize(held_bytes)
-
-
-def has_too_many_values(body: bytes) -> bool:
-    """Counts commas and opening brackets outside strings, a slice at a time so that other threads get their turns."""
-    values, in_string, escape = 0, False, b""
-    for start in range(0, len(body), LARGE_BYTES // 4):
-        text = escape + body[start : start + LARGE_BYTES // 4]
-        if b"\\" in text:
-            text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-        escape = b"\\" if text.endswith(b"\\") else b""
-        parts = text.split(b'"') if b'"' in text else [text]
-        outside = b"".join(parts[in_string::2])
-        values += len(outside) - len(outside.translate(None, b",[{"))
-        in_string ^= len(parts) % 2 == 0
-        if values > MAX_VALUES:
-            return True
-    return False

@@ -9,6 +9,7 @@ from splitvane.protocols.api import Api, ModelApi
 from splitvane.protocols.reading import ReplyReader
 from splitvane.proxy.memory import BASE_BYTES, Reservation
 from splitvane.proxy.messages import MessageCache
+from splitvane.proxy.offload import HUGE_BYTES, LARGE_BYTES, TooCostlyError, is_huge
 from splitvane.proxy.routing import Route
 from splitvane.records import Exchange, Result
 from splitvane.transcript import pack
@@ -35,7 +36,7 @@ class Capture:
         self._request: bytes | None = None
         self._reading: ReplyReader | None = None
         self._unread = bytearray()
-        self._is_stopped = self._has_facts = False
+        self._is_stopped = self._has_facts = self._awaits_facts = False
         record.result = "cancelled"  # What it is, should this process die before `stop`.
 
     def keep(self, request: bytes, route: Route, messages: MessageCache) -> None:
@@ -89,14 +90,50 @@ class Capture:
                 self.record.idle_seconds = now - self._heard
 
     @property
-    def unparsed_reply_bytes(self) -> int:
-        """How much is left for `read_facts` to decode."""
-        return self._reading.unparsed_bytes if self._reading else 0
+    def has_large_reply(self) -> bool:
+        """Whether `read_facts` should be left to `read_large_facts`."""
+        return self._awaits_facts or (self._reading is not None and self._reading.unparsed_bytes > LARGE_BYTES)
 
     @property
-    def unparsed_bytes(self) -> int:
-        """How much is left for `finish` to decode."""
-        return len(self._request or b"") + self.unparsed_reply_bytes
+    def is_large(self) -> bool:
+        """Whether `finish` should be left to `finish_large`."""
+        return self._awaits_facts or self._text_bytes() > LARGE_BYTES
+
+    def _text_bytes(self) -> int:
+        reply_bytes = self._reading.unparsed_bytes + self._reading.reply.answer_chars if self._reading else 0
+        return len(self._request or b"") + reply_bytes
+
+    async def read_large_facts(self) -> None:
+        assert self._reading is not None
+        huge = self._reading.unparsed_bytes > HUGE_BYTES
+        self._awaits_facts = True  # It stays so if the caller leaves meanwhile, when the thread may still be at work.
+        try:
+            self.record, self._reading = await self.memory.budget.offload.run(self._with_facts, huge=huge)
+            self._has_facts = True
+        except TooCostlyError:
+            self._reading.keep_no_more()
+        self._awaits_facts = False
+
+    def _with_facts(self) -> tuple[Exchange, ReplyReader]:
+        return self.record, self.read_facts()
+
+    async def finish_large(self) -> Exchange:
+        if self.has_large_reply:
+            await self.read_large_facts()
+        self.read_facts()
+        huge = self._text_bytes() > HUGE_BYTES or is_huge(self._request or b"")
+        try:
+            return await self.memory.budget.offload.run(self.finish, huge=huge)
+        except TooCostlyError:
+            return self.record
+
+    @property
+    def makes_transcript(self) -> bool:
+        return self._request is not None
+
+    def __getstate__(self) -> dict[str, object]:
+        """What the helper process gets. It knows of no earlier messages, so its transcript is a whole one."""
+        return self.__dict__ | dict.fromkeys(("memory", "_save", "_messages", "_to_split"))
 
     def read_facts(self) -> ReplyReader:
         """After `stop`: fill in all of the record but its transcript. Any thread may do this, and `finish`."""

@@ -1,20 +1,18 @@
 """A worker's memory budget. Each request reserves the bytes that it will hold, before it holds them."""
 
 import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from aiohttp import web
 
-T = TypeVar("T")
+from splitvane.proxy.offload import LARGE_BYTES, Offload
 
-REQUESTS_SHARE = 0.4
-"""Of a worker's memory. The rest is for its code, its queue of records, and the one large body being parsed."""
+FIXED_BYTES = 250 * 2**20
+"""Of a worker's memory: its code and its helper's, its queue of records, and a large body being parsed."""
+REQUESTS_SHARE, HELPER_SHARE = 0.45, 0.4
+"""Of the rest. What they leave is for connections, and requests that wait."""
+HELPER_CODE_BYTES = 64 * 2**20
 BASE_BYTES = 2**16
 """What a request costs before it holds any body: its objects, headers and connections."""
-LARGE_BYTES = 2**19
-"""Parsing more than this on the event loop would be felt in other callers' streams."""
 SMALL_SHARE = 0.2
 """Of the budget: kept for reservations of up to `LARGE_BYTES`, so that large requests never hold up small ones."""
 WAIT_SECONDS = 5
@@ -28,22 +26,15 @@ class OverloadedError(Exception):
 
 class MemoryBudget:
     def __init__(self, worker_bytes: int) -> None:
-        self.free_bytes = int(worker_bytes * REQUESTS_SHARE)
+        self.free_bytes = int((worker_bytes - FIXED_BYTES) * REQUESTS_SHARE)
         self.kept_for_small = int(self.free_bytes * SMALL_SHARE)
         self.waiting: dict[Reservation, tuple[int, asyncio.Future[None]]] = {}
-        self._thread = ThreadPoolExecutor(1, "large")
-
-    def run_large(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        """Work on a large body off the event loop. Parsing takes several times its size, so one goes at a time."""
-        return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        self.offload = Offload(HELPER_CODE_BYTES + int((worker_bytes - FIXED_BYTES) * HELPER_SHARE))
 
     def admit_waiting(self) -> None:
         for reservation, (size_bytes, admitted) in self.waiting.items():
             if not admitted.done() and reservation.try_resize(size_bytes):
                 admitted.set_result(None)
-
-    def close(self) -> None:
-        self._thread.shutdown(wait=False)
 
 
 class Reservation:

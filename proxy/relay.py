@@ -2,24 +2,26 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import structlog
 from aiohttp import hdrs, web
-from multidict import CIMultiDictProxy
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from splitvane.config.http import MEGABYTE, HttpConfig
 from splitvane.errors import UserError
-from splitvane.plan import Upstream
+from splitvane.plan import Plan, Upstream
 from splitvane.protocols.api import Api
 from splitvane.protocols.apis import is_unread_call
 from splitvane.protocols.codings import TooLargeError, inflate
 from splitvane.protocols.request import repaired
 from splitvane.protocols.signing import is_signed
 from splitvane.proxy import headers
-from splitvane.proxy.bodies import has_too_many_values, read_body
+from splitvane.proxy.bodies import read_body
 from splitvane.proxy.capture import Capture
 from splitvane.proxy.connection import UpstreamReply
-from splitvane.proxy.memory import BASE_BYTES, LARGE_BYTES, MemoryBudget, Reservation
+from splitvane.proxy.memory import BASE_BYTES, MemoryBudget, Reservation
+from splitvane.proxy.offload import LARGE_BYTES, TooCostlyError, is_huge
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.replies import ResponseWriter, own_error, upstream_error
 from splitvane.proxy.reply_parser import UpstreamError
@@ -31,6 +33,8 @@ from splitvane.records import arms_text
 log = structlog.get_logger()
 
 _BODY_FAULTS = (TooLargeError, TimeoutError, web.RequestPayloadError)
+_UNCHANGED = b""
+"""Stands for a body that the helper process need not send back."""
 MAX_REFUSAL_BYTES = 2**16
 PASS_THROUGH_BYTES = 4 * BASE_BYTES
 """What the buffers of an upload or a download hold when one side is slower than the other."""
@@ -121,7 +125,7 @@ class Relay:
     ) -> tuple[Outgoing, ResponseWriter, Capture | None]:
         sent, plain = await self._read_body(request, memory)
         if plain is not None and len(plain) > LARGE_BYTES:
-            route = await self._budget.run_large(_route_large, router, api, target, request.headers, plain)
+            route = await self._route_large(router, api, target, request.headers, plain)
         else:
             route = router.route(api, target, request.headers, plain, time.time())
         if route.event:
@@ -137,6 +141,30 @@ class Relay:
             capture.keep(plain, route, self._recorder.messages)
         return outgoing, ResponseWriter(request, added), capture
 
+    async def _route_large(
+        self, router: Router, api: Api, target: str, given: CIMultiDictProxy[str], body: bytes
+    ) -> Route:
+        offload, now = self._budget.offload, time.time()
+        if not is_huge(body):
+            return await offload.run(router.route, api, target, given, body, now, huge=False)
+        try:
+            route = await offload.run(_route_copy, router.plan, api, target, given.copy(), body, now, huge=True)
+        except TooCostlyError:
+            return router.route(api, target, given, None, now)
+        route.body = body if route.body == _UNCHANGED else route.body
+        return route
+
+    async def _repair(self, outgoing: Outgoing, refusal: bytes, coding: str | None) -> bool:
+        """If the adapter can remove the cause of a 400, change the request and say that it is worth sending again."""
+        sent, sent_coding = outgoing.body, outgoing.headers.get(hdrs.CONTENT_ENCODING)
+        assert isinstance(sent, bytes)
+        asked = (outgoing.api, sent, sent_coding, refusal, coding, self._request_limit)
+        with suppress(TooCostlyError, TooLargeError):
+            if body := await self._budget.offload.run(_repaired, *asked, huge=bool(sent_coding) or is_huge(sent)):
+                outgoing.change_body(body)
+                return True
+        return False
+
     async def _send(self, outgoing: Outgoing, *, may_repair: bool = True) -> tuple[UpstreamReply, bytes]:
         """The reply, and what has been read of its body."""
         reply, first = await self._upstreams.send(outgoing), b""
@@ -147,7 +175,7 @@ class Relay:
                 reply = await self._upstreams.send(outgoing)
             if may_repair and reply.status == 400 and outgoing.api and outgoing.api.repairs:
                 first = await reply.read_up_to(MAX_REFUSAL_BYTES)
-                if await self._budget.run_large(_repair, outgoing, first, reply.coding, self._request_limit):
+                if await self._repair(outgoing, first, reply.coding):
                     self._recorder.count("thinking_retry")
                     reply.close()
                     reply, first = await self._upstreams.send(outgoing), b""
@@ -170,8 +198,8 @@ class Relay:
             await writer.relay(reply, first, capture.passing if capture else None, is_last=self.stopping)
             if capture:
                 capture.stop("ok")
-                if capture.unparsed_reply_bytes > LARGE_BYTES:
-                    await self._budget.run_large(capture.read_facts)
+                if capture.has_large_reply:
+                    await capture.read_large_facts()
                 capture.read_facts()
                 self._recorder.save(capture.record)
             return await writer.finish()
@@ -192,7 +220,7 @@ class Relay:
                 capture.stop("cancelled")  # aiohttp cancels this task when the caller leaves.
 
     def _record(self, capture: Capture) -> None:
-        if capture.unparsed_bytes > LARGE_BYTES:
+        if capture.is_large:
             self._finishing.add(task := asyncio.create_task(self._record_large(capture)))
             task.add_done_callback(self._finishing.discard)
         else:
@@ -201,7 +229,10 @@ class Relay:
 
     async def _record_large(self, capture: Capture) -> None:
         try:
-            self._recorder.exchange(await self._budget.run_large(capture.finish))
+            record = await capture.finish_large()
+            if capture.makes_transcript and not record.transcript:
+                self._recorder.count("transcripts_dropped")
+            self._recorder.exchange(record)
         finally:
             capture.memory.release()
 
@@ -211,19 +242,14 @@ class Relay:
         await asyncio.gather(*self._finishing)
 
 
-def _route_large(router: Router, api: Api, target: str, given: CIMultiDictProxy[str], body: bytes) -> Route:
-    return router.route(api, target, given, None if has_too_many_values(body) else body, time.time())
+def _route_copy(plan: Plan, api: Api, target: str, given: CIMultiDict[str], body: bytes, now: float) -> Route:
+    route = Router(plan).route(api, target, CIMultiDictProxy(given), body, now)
+    route.request, route.body = None, _UNCHANGED if route.body is body else route.body
+    return route
 
 
-def _repair(outgoing: Outgoing, refusal: bytes, coding: str | None, limit_bytes: int) -> bool:
-    """If the adapter can remove the cause of a 400, change the request and say that it is worth sending again."""
-    assert outgoing.api and isinstance(outgoing.body, bytes)
-    try:
-        said = inflate(refusal, coding, MAX_REFUSAL_BYTES) or b""
-        sent = inflate(outgoing.body, outgoing.headers.get(hdrs.CONTENT_ENCODING), limit_bytes) or b""
-    except TooLargeError:
-        return False
-    if has_too_many_values(sent) or not (body := repaired(outgoing.api, sent, said)):
-        return False
-    outgoing.change_body(body)
-    return True
+def _repaired(
+    api: Api, sent: bytes, sent_coding: str | None, refusal: bytes, coding: str | None, limit_bytes: int
+) -> bytes | None:
+    said = inflate(refusal, coding, MAX_REFUSAL_BYTES) or b""
+    return repaired(api, inflate(sent, sent_coding, limit_bytes) or b"", said)

@@ -55,7 +55,7 @@ class ProxyServer:
         await self._listener.stop(idle_seconds)
         await self._relay.recorded()
         self._upstreams.close()
-        self.budget.close()
+        self.budget.offload.close()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = request.protocol

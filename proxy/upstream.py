@@ -17,7 +17,7 @@ from splitvane.protocols.request import can_act
 from splitvane.protocols.signing import Signer, is_signed
 from splitvane.proxy.connection import Body, Connection, UpstreamReply
 from splitvane.proxy.headers import BODY_DESCRIPTIONS, to_upstream
-from splitvane.proxy.memory import LARGE_BYTES
+from splitvane.proxy.offload import LARGE_BYTES
 from splitvane.proxy.pool import ConnectionPool, Origin
 from splitvane.proxy.reply_parser import UpstreamError
 from splitvane.proxy.routing import Route

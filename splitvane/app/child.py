@@ -73,6 +73,8 @@ def _worker(descriptor: str) -> Job:
 
     # At the default of 700 allocations, collecting takes a few per cent of the relay's time.
     gc.set_threshold(20_000)
+    # While a thread parses a large body, the loop waits this long for the interpreter's lock at each of its events.
+    sys.setswitchinterval(0.0002)
 
     async def job(config: Config, stop: asyncio.Event, channel: Channel) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)

@@ -22,6 +22,8 @@ CACHED_WAIT_SECONDS = 2.5
 """How long they wait while callers are waiting too, before they serve on the cached plan."""
 DRAIN_SECONDS = 25.0
 FLUSH_SECONDS = 15.0
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
+"""Has glibc give a worker's large blocks back at once, and keep small ones. It would otherwise hoard the large ones."""
 
 
 class Supervision:
@@ -44,7 +46,10 @@ class Supervision:
         self._stop_seconds = config.http.shutdown_seconds + FLUSH_SECONDS
         self._predecessors = [Predecessor(*each) for each in (handover.workers if handover else ())]
         arguments, inherited = ("worker", str(listener.fileno())), [listener.fileno()]
-        self._workers = [Child("worker", arguments, config, inherited, required=not handover) for _ in range(workers)]
+        self._workers = [
+            Child("worker", arguments, config, inherited, required=not handover, defaults=ALLOCATOR)
+            for _ in range(workers)
+        ]
         self._hub: Child | None = None
 
     async def run(self, *, with_hub: bool) -> None:

@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import structlog
@@ -36,11 +36,20 @@ class StartError(Exception):
 
 
 class Child:
+    """`defaults` are variables for its environment."""
+
     def __init__(
-        self, name: str, arguments: Sequence[str], orders: object, descriptors: Sequence[int] = (), *, required: bool
+        self,
+        name: str,
+        arguments: Sequence[str],
+        orders: object,
+        descriptors: Sequence[int] = (),
+        *,
+        required: bool,
+        defaults: Mapping[str, str] = {},
     ) -> None:
         self.name, self._arguments, self._orders, self._descriptors = name, arguments, orders, descriptors
-        self._required = required
+        self._required, self._environment = required, {**defaults, **os.environ}
         self.may_begin = asyncio.Event()
         """Until this is set, the process only loads its code."""
         self.has_been_ready = asyncio.Event()
@@ -80,7 +89,9 @@ class Child:
             command = [sys.executable, "-P", "-m", "splitvane.app.child", *self._arguments, str(theirs.fileno())]
             inherited = [*self._descriptors, theirs.fileno()]
             try:
-                self._process = process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=inherited)
+                self._process = process = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, pass_fds=inherited, env=self._environment
+                )
             except OSError as error:
                 # Short of memory or processes, the children that still run must go on serving.
                 log.error("process_not_started", job=self.name, problem=error.strerror)

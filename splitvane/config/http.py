@@ -67,7 +67,7 @@ class HttpConfig(ConfigTable):
     max_copy_mb: Positive = 16
     """How much of a reply, and of a request's text, a transcript keeps. The rest still flows, and the transcript is
     marked as cut."""
-    memory_mb: Annotated[float, Field(ge=256)] = 1024
+    memory_mb: Annotated[float, Field(ge=512)] = 1024
     """The most memory that one worker uses. Past it a request waits up to 5 seconds, and then gets a 503. One request
     may be a sixteenth of it, so left unset it grows with `max_request_mb`."""
 

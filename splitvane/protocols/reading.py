@@ -50,6 +50,10 @@ class ReplyReader:
     def kept_bytes(self) -> int:
         return min(self._size, self._limit) if self.reply.keeps_text else 0
 
+    def __getstate__(self) -> tuple[None, dict[str, object]]:
+        """A copy in another process can end the reply, but be fed no more of it."""
+        return None, {name: getattr(self, name) for name in self.__slots__} | {"_inflater": None}
+
     def keep_no_more(self) -> None:
         """Act as if past the limit from now on."""
         self.reply.keeps_text = False
@@ -88,7 +92,8 @@ class ReplyReader:
             self._read(self._events.end())
             self.lost = self._events.dropped
         elif not self.lost:
-            self.reply.read_whole(decode(b"".join(self._whole)))
+            whole, self._whole = b"".join(self._whole), []
+            self.reply.read_whole(decode(whole))
         self.reply.lost = self.lost
         self.reply.finish()
 

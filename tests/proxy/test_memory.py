@@ -3,21 +3,23 @@
 import asyncio
 import gzip
 import json
-import random
+import pickle
 
 import pytest
 from aiohttp import web
 
+from splitvane.protocols.apis import MODEL_APIS
 from splitvane.protocols.codings import inflate
-from splitvane.proxy import bodies, memory
+from splitvane.protocols.reading import ReplyReader
+from splitvane.proxy import memory
 from splitvane.transcript import zstd
 from tests.support.needs import eventually
 from tests.support.proxy import ADDED, EXPERIMENT, TESTER, proxied, question, raw_post
 from tests.support.upstream import chat_stream, completion
 
 MB = 2**20
-SMALL_WORKER = "http.memory_mb = 256\n" + EXPERIMENT
-LARGE = json.dumps(question("x" * 15 * MB)).encode()
+SMALL_WORKER = "http.memory_mb = 512\n" + EXPERIMENT
+LARGE = json.dumps(question("x" * 20 * MB)).encode()
 
 
 async def fill(upstream, proxy, answered):
@@ -68,7 +70,7 @@ async def test_every_byte_returns_to_the_budget_however_a_request_ends(tmp_path)
         budget = proxy.server.budget
         whole = budget.free_bytes
         await proxy.post(question("x" * MB))
-        await proxy.post(gzip.compress(b" " * 17 * MB), headers={"Content-Encoding": "gzip"})
+        await proxy.post(gzip.compress(b" " * 33 * MB), headers={"Content-Encoding": "gzip"})
         await proxy.post(path="/v1/files")
         upstream.stream([*chat_stream(*["x" * 1000] * 100)[:-2], asyncio.Event()])
         async with proxy.open() as left_early:
@@ -96,31 +98,42 @@ async def test_with_no_room_for_its_copy_a_reply_flows_whole_and_its_transcript_
 
 async def test_a_request_over_a_sixteenth_of_the_memory_is_refused_with_the_setting_to_raise(tmp_path):
     async with proxied(tmp_path, SMALL_WORKER) as (_, proxy):
-        response = await proxy.post(b" " * 17 * MB)
+        response = await proxy.post(b" " * 33 * MB)
 
     assert response.status == 413
-    assert "16 MB (a sixteenth of http.memory_mb)" in await response.text()
+    assert "32 MB (a sixteenth of http.memory_mb)" in await response.text()
 
 
-async def test_a_body_of_countless_values_is_relayed_unparsed_but_one_of_countless_commas_gets_its_arm(tmp_path):
-    async with proxied(tmp_path) as (upstream, proxy):
-        await proxy.post(question(extra=[0] * 400_000), headers=TESTER)
-        await proxy.post(question('"\\,' * 400_000), headers=TESTER)
+async def test_a_body_that_the_helper_has_no_memory_to_parse_is_relayed_as_it_came(tmp_path):
+    dense = json.dumps(question(extra=[])).encode().replace(b"[]", b"[%b0]" % (b"0," * 8_000_000))
+    async with proxied(tmp_path, SMALL_WORKER) as (upstream, proxy):
+        await proxy.post(dense, headers=TESTER)
+        await proxy.post(question("," * MB), headers=TESTER)
 
-    assert [ADDED in seen.prompt for seen in upstream.seen] == [False, True]
+    assert upstream.seen[0].body == dense
     assert proxy.records.counts["unparsed"] == 1
+    assert ADDED in upstream.seen[1].prompt
 
 
-def test_values_are_counted_outside_strings_wherever_a_slice_ends(monkeypatch):
-    rng = random.Random(1)
-    for _ in range(300):
-        texts = ["".join(rng.choices('\\",[{x', k=rng.randint(0, 9))) for _ in range(rng.randint(1, 9))]
-        monkeypatch.setattr(bodies, "LARGE_BYTES", 4 * rng.randint(1, 9))
-        for most in (len(texts) - 1, len(texts)):
-            monkeypatch.setattr(bodies, "MAX_VALUES", most)
+@pytest.mark.parametrize("coding", [None, "gzip"])
+async def test_a_huge_request_and_reply_get_their_arm_facts_and_transcript(tmp_path, coding):
+    pack, headers = (gzip.compress, {"Content-Encoding": coding}) if coding else (bytes, {})
+    async with proxied(tmp_path) as (upstream, proxy):
+        upstream.reply(pack(json.dumps(completion("y" * 5 * MB)).encode()), headers=headers)
+        response = await proxy.post(pack(json.dumps(question("x" * 5 * MB)).encode()), headers=TESTER | headers)
+        record, transcript = await proxy.record(response), await proxy.transcript(response)
 
-            assert bodies.has_too_many_values(json.dumps(texts).encode()) == (most < len(texts))
+    assert upstream.seen[0].prompt.endswith(ADDED)
+    assert (record.result, record.output_tokens) == ("ok", 5)
+    assert (len(transcript.caller_prompt), len(transcript.answer)) == (5 * MB, 5 * MB)
 
 
 def test_gzip_in_many_members_is_read_whole():
     assert inflate(gzip.compress(b"ab") * 100_000, "gzip", MB) == b"ab" * 100_000
+
+
+@pytest.mark.parametrize("api", MODEL_APIS.values(), ids=MODEL_APIS)
+def test_every_adapter_can_go_to_the_helper_process(api):
+    copied, _ = pickle.loads(pickle.dumps((api, ReplyReader(api.reply(), "gzip"))))
+
+    assert copied.name == api.name
