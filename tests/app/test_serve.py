@@ -8,6 +8,7 @@ import stat
 import psutil
 import pytest
 
+from tests.support.commands import splitvane
 from tests.support.needs import eventually, free_port
 from tests.support.serving import TONE, serving
 from tests.support.upstream import chat_stream, completion, mock_upstream
@@ -142,7 +143,8 @@ async def test_a_taken_port_is_named(tmp_path, key):
     [
         ({"api_key_env": "UNSET_MODEL_KEY"}, "UNSET_MODEL_KEY, which is not set"),
         ({"admin": "0.0.0.0"}, "SPLITVANE_ADMIN_TOKEN is not set"),
-        ({"listen": "0.0.0.0", "api_key_env": "PATH"}, "Set SPLITVANE_API_KEY"),
+        ({"listen": "0.0.0.0"}, "trusted_network = true"),
+        ({"listen": "0.0.0.0", "api_key_env": "PATH", "trusted_network": True}, "Set SPLITVANE_API_KEY"),
         ({"redis": "redis://127.0.0.1:9", "redis_password_env": "UNSET_PASSWORD"}, "UNSET_PASSWORD, which is not set"),
         ({"data": "splitvane.toml"}, "cannot be made a private, writable folder"),
     ],
@@ -154,6 +156,19 @@ async def test_it_refuses_to_start_unsafe_or_incomplete(tmp_path, settings, comp
         assert await served.ended() == 2
         assert complaint in served.log
         assert "Traceback" not in served.log
+
+
+async def test_a_rollback_reaches_the_workers_after_data_was_edited_and_the_hub_replaced(tmp_path, upstream):
+    async with serving(tmp_path, upstream.url) as served:
+        served.config_path.write_text('data = "elsewhere"\n' + served.config_path.read_text())
+        served.children("hub")[0].kill()
+        await eventually(lambda: "Restart splitvane to apply that" in served.log.partition("process_replaced")[2], 90)
+
+        said = await splitvane(tmp_path, "rollback", "tone")
+        arms = {(await served.chat(f"user-{number}")).headers["X-Splitvane-Arm"] for number in range(20)}
+
+        assert f"Confirmed by 1 worker: local/{served.children('worker')[0].pid}." in said
+        assert arms == {"tone=current"}
 
 
 async def test_a_hub_that_cannot_start_ends_serve_with_its_reason(tmp_path):

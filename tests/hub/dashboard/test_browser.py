@@ -118,7 +118,7 @@ async def test_markup_in_anyones_text_shows_as_text(tmp_path):
 
 
 async def test_each_control_asks_first_and_enters_the_audit_trail(tmp_path):
-    async with local_hub(tmp_path) as hub, browser_tab(hub.client.make_url("/"), expected=["400"]) as tab:
+    async with local_hub(tmp_path) as hub, browser_tab(hub.client.make_url("/"), expected=["409"]) as tab:
         run, heading = lambda: hub.hub.control.runs["tone"], tab.get_by_role("heading", level=1)
         await tab.goto("/experiments/tone")
         await tab.get_by_role("button", name="Roll back").click()
@@ -144,6 +144,17 @@ async def test_each_control_asks_first_and_enters_the_audit_trail(tmp_path):
         await confirm(tab, "Roll back")
         await expect(tab.get_by_role("dialog")).to_contain_text("has started a new run since")
         assert run().state == "running"
+
+
+async def test_a_dialog_that_stays_open_through_an_automatic_rollback_is_refused(tmp_path):
+    async with local_hub(tmp_path) as hub, browser_tab(hub.client.make_url("/"), expected=["409"]) as tab:
+        await tab.goto("/experiments/tone")
+        await tab.get_by_role("button", name="Promote candidate").click()
+        await hub.hub.control.act("tone", "rollback", "splitvane")
+        await tab.get_by_role("dialog").get_by_role("button", name="Promote candidate").click()
+
+        await expect(tab.get_by_role("dialog")).to_contain_text("is now rolled back")
+        assert hub.hub.control.runs["tone"].planned.held == "current"
 
 
 async def test_a_rater_can_mend_a_slip_and_is_told_to_rest_after_sixty(tmp_path):
