@@ -2,10 +2,10 @@
 
     python -m benchmarks.misleading [--runs 500] [--store] [SCENARIO...]
 
-A run is looked at every 12 hours, and less often after ten days, until it has a verdict. Looks go through the product's
-own decision, on sums taken as `analyze` takes them. With `--store`, each run is also written to a store, and the look
-that ends it is counted by the live report's queries: their verdict is the one that is tallied. GrowthBook's side is its
-sequential boundary on the ratio of sums, given our minimum sample and `min_days`, and no other check.
+A run is looked at every 12 hours, daily from day 3 and less often from day 14, until it has a verdict. Looks go through
+the product's own decision, on sums taken as `analyze` takes them. With `--store`, each run is also written to a store,
+and the look that ends it is counted by the live report's queries: their verdict is the one that is tallied.
+GrowthBook's side is its sequential boundary on the ratio of sums, with our minimum sample and `min_days`.
 """
 
 import argparse
@@ -41,12 +41,12 @@ def look_times(days):
     at = 0.5
     while at < days:
         yield START + at * DAY
-        at += max(0.5, at // 10 / 2 + (at >= 10) / 2)
+        at += 0.5 if at < 3 else 1 if at < 14 else max(2, at // 14)
     yield START + days * DAY
 
 
 def observations(scenario, tasks, late=False):
-    """One row a task. `errors` is left out, as there are none and `gave_up_waiting` clears at the same look."""
+    """One row a task."""
     outcome = np.where(tasks.reported, tasks.success, np.nan)
     values = {scenario.goal: outcome, "gave_up_waiting": tasks.hung * 1.0, "cost_usd": tasks.cost * tasks.calls}
     values["judge"] = tasks.score
@@ -67,7 +67,9 @@ def experiment(scenario):
     config = validate(Config, tables | {"scorers": judge if scenario.judged else {}}, Path("splitvane.toml"))
     run = runs.follow(None, "e", config.experiments["e"], START)
     design = design_of(config, run, RunData(), START)
-    guardrails = {name: margin for name, margin in design.guardrails.items() if name != "errors"}
+    # There are no errors, and where nothing hangs the default guardrails have cleared long before `min_days`.
+    idle = {"errors"} | ({"gave_up_waiting"} if scenario.min_days and not scenario.hangs else set())
+    guardrails = {name: margin for name, margin in design.guardrails.items() if name not in idle}
     covariates = {"history": "history"} if scenario.history_days else {}
     covariates |= {"judge": "score"} if scenario.judged else {}
     metrics = {name: design.metrics[name] for name in (design.goal, *guardrails)}
@@ -162,7 +164,7 @@ def forecasts(count, pool_days, votes, mde, days):
 
 
 FORECASTS = {
-    "most users return": (5, 0.3, 0.057, 200),
+    "most users return": (5, 0.3, 0.057, 250),
     "some return": (20, 0.1, 0.055, 120),
     "nearly all are new": (300, 1, 0.025, 60),
 }

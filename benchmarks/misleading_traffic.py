@@ -208,6 +208,7 @@ class Scenario:
     mde: float = 0.03
     min_days: float = 7
     judged: bool = False
+    hangs: bool = False
 
     def draw(self, rng):
         """Control's tasks and the challenger's. Those before the run have negative times, and are alike in both."""
@@ -291,6 +292,7 @@ MISLEADING = {
         WORSE,
         (voting(0.1),),
         (voting(0.1), hangs(0.5)),
+        hangs=True,
         goal="thumbs",
     ),
 }

@@ -1,6 +1,6 @@
 """False positives and power of the verdict, on simulated traffic with a look every hour.
 
-    python -m benchmarks.verdicts [--runs 2000] [CASE...]
+    python -m benchmarks.verdicts [--runs 1000] [CASE...]
 
 Each run goes through the product's own estimates and its own `look`. GrowthBook's side is its published sequential
 boundary, with its default tuning of 5,000, on the delta-method ratio of sums.
@@ -185,7 +185,7 @@ def users_for_power(sizes, powers, wanted=0.8):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(IDENTICAL | DIFFERENT))
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     for name in arguments.cases or IDENTICAL | DIFFERENT:
         case, began = (IDENTICAL | DIFFERENT)[name], time.process_time()

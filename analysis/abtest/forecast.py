@@ -22,8 +22,9 @@ _CHECKPOINT_SECONDS = 6 * HOUR
 _WORTH_SAYING = 1.5
 # An exponent under 1 keeps falling as users run out, by about the first share of its shortfall. The second is how far
 # it may be out besides. Both are set by simulation: see benchmarks/misleading.py.
-_SATURATION = 0.4
+_SATURATION = 0.65
 _EXPONENT_ERROR = 0.1
+_UNMEASURED_EXPONENT_ERROR = 0.4
 _LEAST_EXPONENT = 0.15
 
 
@@ -82,7 +83,7 @@ class Growth:
             error = _EXPONENT_ERROR
         elif users > self.pace.users:
             scale = self.pace.traffic * (self.now - self.pace.at) * users / (users - self.pace.users)
-            exponent, error = 1.0, 4 * _EXPONENT_ERROR
+            exponent, error = 1.0, _UNMEASURED_EXPONENT_ERROR
         else:
             return (math.inf,) * 3
         # The variance that gave `factor` is itself an estimate.
