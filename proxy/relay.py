@@ -8,7 +8,8 @@ import structlog
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from splitvane.config.http import MEGABYTE, HttpConfig
+from splitvane.config.http import MEGABYTE
+from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.plan import Plan, Upstream
 from splitvane.protocols.api import Api
@@ -26,6 +27,7 @@ from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.replies import ResponseWriter, own_error, upstream_error
 from splitvane.proxy.reply_parser import UpstreamError
 from splitvane.proxy.routing import Route, Router
+from splitvane.proxy.shadow import Shadows
 from splitvane.proxy.upstream import Outgoing, Upstreams
 from splitvane.proxy.websockets import CallerFrames, is_websocket
 from splitvane.records import arms_text
@@ -43,12 +45,13 @@ PASS_THROUGH_BYTES = 4 * BASE_BYTES
 class Relay:
     """Its methods raise OverloadedError where the budget has no room for a request, which has then not been sent."""
 
-    def __init__(self, config: HttpConfig, upstreams: Upstreams, budget: MemoryBudget, recorder: Recorder) -> None:
-        self._config, self._upstreams, self._budget, self._recorder = config, upstreams, budget, recorder
-        self._request_limit = config.request_limit_bytes
-        self._copy_limit = int(config.max_copy_mb * MEGABYTE)
+    def __init__(self, config: Config, upstreams: Upstreams, budget: MemoryBudget, recorder: Recorder) -> None:
+        self._config, self._upstreams, self._budget, self._recorder = config.http, upstreams, budget, recorder
+        self._request_limit = config.http.request_limit_bytes
+        self._copy_limit = int(config.http.max_copy_mb * MEGABYTE)
         self._loop = asyncio.get_running_loop()
         self._finishing: set[asyncio.Task[None]] = set()
+        self.shadows = Shadows(config, self._send, budget, recorder)
         self.stopping = False
         """When set, each reply tells its caller that the connection will close."""
 
@@ -139,6 +142,8 @@ class Relay:
         outgoing.headers.update(added)
         if capture and route.body is not None and plain is not None and record.draw < router.plan.transcript_share:
             capture.keep(plain, route, self._recorder.messages)
+        if self.shadows.mirrors and capture and route.body is not None and plain is not None:
+            self.shadows.note(api, target, request.headers, plain, record)
         return outgoing, ResponseWriter(request, added), capture
 
     async def _route_large(
@@ -225,7 +230,9 @@ class Relay:
             task.add_done_callback(self._finishing.discard)
         else:
             capture.memory.release()
-            self._recorder.exchange(capture.finish())
+            record = capture.finish()
+            self.shadows.start(record)
+            self._recorder.exchange(record)
 
     async def _record_large(self, capture: Capture) -> None:
         try:
@@ -234,6 +241,7 @@ class Relay:
                 self._recorder.count("transcripts_dropped")
             self._recorder.exchange(record)
         finally:
+            self.shadows.start(capture.record)
             capture.memory.release()
 
     async def recorded(self) -> None:

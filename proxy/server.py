@@ -38,12 +38,13 @@ class ProxyServer:
         self._router: Router | None = None
         self._upstreams = Upstreams(config.http, recorder.count)
         self.budget = MemoryBudget(config.http.memory_bytes)
-        self._relay = Relay(config.http, self._upstreams, self.budget, recorder)
+        self._relay = Relay(config, self._upstreams, self.budget, recorder)
         self._listener = Listener(self._handle, config.http, self.budget)
 
     def use(self, plan: Plan) -> None:
         """Requests that have begun keep the plan that they began with."""
         self._router, self._upstream = Router(plan), plan.upstream
+        self._relay.shadows.use(plan)
         self._recorder.messages.clear()
 
     async def start(self, listening: socket.socket) -> None:
@@ -54,6 +55,7 @@ class ProxyServer:
         self._relay.stopping = True
         await self._listener.stop(idle_seconds)
         await self._relay.recorded()
+        await self._relay.shadows.close()
         self._upstreams.close()
         self.budget.offload.close()
 

@@ -34,6 +34,16 @@ class Billing(msgspec.Struct, array_like=True, frozen=True):
     """Where the provider made several model calls for the one reply: the model and the token counts of each."""
 
 
+class ShadowReply(msgspec.Struct, array_like=True, frozen=True):
+    exchange_id: str
+    """The served exchange whose request was sent again."""
+    experiment: str
+    comparison: str
+    """`Experiment.comparison`"""
+    reply: bytes | None
+    """A packed `PairTexts`."""
+
+
 class Exchange(msgspec.Struct, array_like=True, gc=False):
     """One request and its response. Fields travel by position, so new ones go last, with a default."""
 
@@ -85,6 +95,8 @@ class Exchange(msgspec.Struct, array_like=True, gc=False):
     """Why an experiment changed nothing, by run: `ADOPTED`, or where the prompt differs from its template."""
     is_poll: bool = False
     """It fetched a stored reply. It is no exchange of its own, but completes the one that queued that reply."""
+    shadow: ShadowReply | None = None
+    """Set on a shadow call, which is stored as one half of a pair and never as an exchange."""
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):
@@ -183,6 +195,9 @@ EVENTS = {
     "thinking_retry": "requests sent again without thinking blocks that were bound to another prompt",
     "stale_retry": "requests sent again because their reused connection closed unanswered",
     "overloaded": "requests refused because a worker's memory budget was spent",
+    "shadow_unsafe": "shadow calls not made, because their request could act",
+    "shadow_capped": "shadow calls not made, because a daily cap was reached",
+    "shadow_yielded": "shadow calls skipped or dropped, because the worker, the journal or the upstream was busy",
     "feedback_refused": "feedback and evidence requests that were refused",
     "transcripts_dropped": "transcripts dropped because a queue or the journal was full",
     "exchanges_dropped": "exchanges dropped because a queue or the journal was full",

@@ -48,5 +48,7 @@ def paired_difference(
     scale = max(map(abs, levels)) if scale is None else scale
     size = len(counts) + 2
     centre = float(weights @ (after - before)) / size
-    squares = float(np.sum((weights * (after - before - centre)) ** 2)) + scale**2 + 2 * centre**2
+    # A heavy user pulls the mean towards their own difference, which hides their residual (MacKinnon and White 1985).
+    leverage = (size - 1) / (size - weights)
+    squares = float(np.sum((weights * leverage * (after - before - centre)) ** 2)) + scale**2 + 2 * centre**2
     return PairedDifference(len(counts), levels[0], levels[1], centre, squares / size**2, scale)

@@ -18,6 +18,7 @@ MIN_USERS = 10
 MIN_USERS_WITHOUT_RANGE = 30
 """Cost, time and length have long tails, so their intervals need more users."""
 MIN_RATED_USERS = 30
+ERRORS_ALPHA_SHARE = 0.1
 PREFERENCE = Metric("preference", "judge", label="preference")
 _COSTS = ("cost_usd", "latency_seconds", "output_tokens", "answer_chars")
 MEASURES = ("errors", *_COSTS)
@@ -91,6 +92,8 @@ class PairedResult(msgspec.Struct, frozen=True, kw_only=True):
     losses: int = 0
     unjudged: int = 0
     """Pairs that neither a judge nor a scorer could compare."""
+    waiting: int = 0
+    """Shadow calls that have yet to be scored, and so are not among the pairs."""
     metrics: dict[str, PairedMetric] = {}
     preference: PairedMetric | None = None
     """The judge's share of wins less its share of losses."""
@@ -173,16 +176,18 @@ def compare_pairs(
 ) -> PairedResult:
     """`versions` are the scorers' present ones, and `arms` names control and the challenger.
 
-    The scorers, the preference and the errors share `alpha`, as any of them can call the challenger worse.
+    Any scorer, the preference or the errors can call the challenger worse, so they share `alpha`.
     """
     columns = {name: list[tuple[int, float, float]]() for name in (*versions, *MEASURES)}
     for user, pair, _ in rows:
         for name in columns.keys() & pair.baseline.keys() & pair.challenger.keys():
             if pair.versions.get(name) == versions.get(name):
                 columns[name].append((user, pair.baseline[name], pair.challenger[name]))
-    share = alpha / (len(versions) + 2)
+    has_choices = any(pair.preference is not None or rating is not None for _, pair, rating in rows)
+    share = alpha * (1 - ERRORS_ALPHA_SHARE) / max(1, has_choices + sum(bool(columns[name]) for name in versions))
+    alphas = {"errors": alpha * ERRORS_ALPHA_SHARE} | dict.fromkeys(_COSTS, alpha / len(_COSTS))
     metrics = {
-        name: _figure(metric_named(name), column, alpha / len(_COSTS) if name in _COSTS else share, rho)
+        name: _figure(metric_named(name), column, alphas.get(name, share), rho)
         for name, column in columns.items()
         if column
     }

@@ -31,6 +31,7 @@ REWRITE_BYTES = 2**20
 """A journal that has caught up is smaller than this. The pages of a larger one are soon freed in their turn."""
 
 # The share of the limit up to which each kind of record is taken. Feedback may use all of it.
+SHADOW_SHARE = 0.25
 TEXT_SHARE = 0.6
 EXCHANGE_SHARE = 0.85
 
@@ -208,6 +209,10 @@ class Journal:
 def _fit(batch: Batch, used_bytes: int, limit_bytes: int) -> tuple[Batch, bytes | None]:
     """What is left of the batch once it fits, and its encoding, which is None where not even counts have room."""
     counts = Counter(batch.counts)
+    if used_bytes > SHADOW_SHARE * limit_bytes and (shadows := sum(bool(each.shadow) for each in batch.exchanges)):
+        counts["shadow_yielded"] += shadows
+        live = [each for each in batch.exchanges if not each.shadow]
+        batch = msgspec.structs.replace(batch, exchanges=live, counts=dict(counts))
     for share, shed in ((TEXT_SHARE, _shed_text), (EXCHANGE_SHARE, _shed_exchanges), (1.0, _shed_feedback)):
         payload = msgspec.msgpack.encode(batch)
         # Counts alone can wait in their table, so they leave the last of the room to feedback.

@@ -17,7 +17,17 @@ from splitvane.records import (
     decode_batch,
     format_of,
 )
-from splitvane.store import background, expiry, feedback_join, late_records, message_parts, score_queue, state, texts
+from splitvane.store import (
+    background,
+    expiry,
+    feedback_join,
+    late_records,
+    message_parts,
+    pairs,
+    score_queue,
+    state,
+    texts,
+)
 from splitvane.store.database import Connection, as_table, column_types, columns_of, insert, scalar
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.store.late_records import CLOCK_SKEW_SECONDS
@@ -114,6 +124,9 @@ def store_batch(db: Connection, batch: Batch, price: Pricer, present: Mapping[st
         _keep_parts_of_dropped(db, given, {each.id for each in batch.exchanges})
     if polls := [each for each in batch.exchanges if each.is_poll]:
         batch = msgspec.structs.replace(batch, exchanges=[each for each in batch.exchanges if not each.is_poll])
+    if shadows := [each for each in batch.exchanges if each.shadow]:
+        pairs.add_shadows(db, shadows, price)
+        batch = msgspec.structs.replace(batch, exchanges=[each for each in batch.exchanges if not each.shadow])
     counts = Counter(batch.counts)
     for (arms, result), number in Counter((tuple(e.arms.items()), e.result) for e in batch.exchanges).items():
         counts["exchanges"] += number
@@ -153,7 +166,7 @@ def _add_observations(db: Connection, observations: Sequence[Observation], prese
 def _add_exchanges(db: Connection, exchanges: Sequence[Exchange], price: Pricer) -> None:
     columns = columns_of(exchanges, Exchange.__struct_fields__)
     columns["had_transcript"] = list(map(bool, columns.pop("transcript")))
-    del columns["billing"], columns["is_poll"]
+    del columns["shadow"], columns["billing"], columns["is_poll"]
     columns["cost_usd"] = [price(each) if each.cost_usd is None else each.cost_usd for each in exchanges]
     query, parameters = as_table(columns, column_types(db, "exchanges"))
     db.execute(

@@ -13,7 +13,7 @@ from splitvane.store import message_parts, salvage
 from splitvane.store.database import Connection, literal
 from splitvane.transcript import UNREADABLE, Message, Transcript, join_parts, read_split, unpack, unpacked_bytes
 
-Kind = Literal["transcript", "evidence", "comment", "score", "probe"]
+Kind = Literal["transcript", "evidence", "comment", "score", "probe", "pair"]
 
 PART_BYTES = 16 * 2**20
 """Of uncompressed transcripts, read at once by whatever goes through many."""

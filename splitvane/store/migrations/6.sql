@@ -111,3 +111,20 @@ CREATE TABLE background_jobs (
     billing VARCHAR
 );
 CREATE TABLE early_polls (response_id VARCHAR NOT NULL, started_at DOUBLE NOT NULL, record BLOB NOT NULL);
+
+-- Two answers to an exchange's request, from replay or shadow. Their text is in texts, with kind pair.
+-- figures is a Pair as JSON, or while it is pending, the shadow call's measurements.
+CREATE TABLE pairs (
+    exchange_id VARCHAR NOT NULL,
+    comparison VARCHAR NOT NULL,
+    pending BOOLEAN NOT NULL,
+    figures VARCHAR NOT NULL
+);
+
+-- People's blind choices: 1 for the challenger, -1 for control, 0 for a tie, and NULL for a pair that was passed over.
+CREATE TABLE pair_ratings (
+    exchange_id VARCHAR NOT NULL,
+    comparison VARCHAR NOT NULL,
+    rater VARCHAR NOT NULL,
+    value DOUBLE
+);
