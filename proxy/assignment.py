@@ -1,6 +1,7 @@
 """Which arm a user gets: a hash with no state, so every worker and replica agrees."""
 
 import hashlib
+import random
 from typing import Literal
 
 from splitvane.plan import Arm, Experiment
@@ -43,8 +44,8 @@ def assign(experiment: Experiment, user: str | None) -> tuple[Arm, Reason]:
     return hashed_arm(experiment, user), "enrolled"
 
 
-def draw(user: str | None, task: str | None, exchange_id: str) -> float:
+def draw(user: str | None, task: str | None) -> float:
     """In [0, 1), and independent of the arm. A task's exchanges share one, so it is sampled whole or not at all."""
     if task is None:
-        return position("sample", "", exchange_id)
+        return random.random()
     return position("sample", user or "", task)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from splitvane.config.loading import describe
 from splitvane.errors import choices
 from splitvane.plan import Plan
-from splitvane.protocols.feedback import EvidenceBody, FeedbackBody
+from splitvane.protocols.feedback import TARGETS, EvidenceBody, FeedbackBody
 from splitvane.proxy import ids
 from splitvane.records import Evidence, Observation
 from splitvane.transcript import Source, ToolCall
@@ -99,9 +99,8 @@ def evidence(given: object, plan: Plan, now: float) -> Evidence:
 
 
 def is_public(given: object) -> bool:
-    """Whether anyone may send this: thumbs or a comment on an exchange, whose signed id is the permission."""
-    return (
-        isinstance(given, dict)
-        and given.get("metric", "thumbs") == "thumbs"
-        and all(given.get(kind) is None for kind in ("response_id", "trace_id", "task", "user"))
-    )
+    """Whether anyone may send this: what the feedback element sends on an exchange, whose signed id permits it."""
+    if not isinstance(given, dict) or any(given.get(kind) is not None for kind in TARGETS if kind != "id"):
+        return False
+    metric = given.get("metric", "thumbs")
+    return metric == "thumbs" or (metric == "asked_solved" and ids.asks(str(given.get("id")).strip()))

@@ -119,7 +119,7 @@ class Router:
         self._user_places = [(kind, istr(name), name.split(".")) for kind, _, name in places]
 
     def route(self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
-        record = Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name)
+        record = Exchange("", now, protocol=api.name)
         record.task = named(headers.get(names.TASK))
         record.segment = identifier(headers.get(names.SEGMENT))
         if traceparent := headers.get(_TRACEPARENT):
@@ -142,7 +142,8 @@ class Router:
             record.billing = Billing(self.plan.upstream.url)
             recorded = is_model_call(api, body or b"", target)
             route = Route(record, target, event="unparsed" if recorded else None, recorded=recorded)
-        record.draw = assignment.draw(record.user_id, record.task, record.id)
+        record.draw = assignment.draw(record.user_id, record.task)
+        record.id = ids.mint(self.plan.secret, now, asks=record.draw < self.plan.ask_share)
         return route
 
     def poll(self, api: Api, target: str, now: float) -> Route:

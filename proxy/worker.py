@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import closing
+from importlib.resources import files
 
 import msgspec
 import structlog
@@ -25,6 +26,7 @@ from splitvane.routes import PROXY_ROUTES
 
 log = structlog.get_logger()
 
+_ELEMENT = (files("splitvane.proxy") / "feedback.js").read_text(encoding="utf-8")
 PLAN_POLL_SECONDS = 0.25
 STOPPING_IDLE_SECONDS = 0.05
 RETIRING_IDLE_SECONDS = 6
@@ -43,6 +45,7 @@ class Worker:
         handlers = {
             "feedback": intake.feedback,
             "evidence": intake.evidence,
+            "element": self._element,
             "flag": flags.evaluate,
             "flags": flags.evaluate,
             "healthy": self._healthy,
@@ -73,6 +76,9 @@ class Worker:
         if route := self._routes.get(path) or self._routes.get(f"{path.rpartition('/')[0]}/{{experiment}}"):
             return await route(request, self._plan)
         return web.json_response({"error": f"There is no such path. {choices(request.path, self._routes)}"}, status=404)
+
+    async def _element(self, _request: web.BaseRequest, _plan: Plan | None) -> web.Response:
+        return web.Response(text=_ELEMENT, content_type="text/javascript", headers={"Cache-Control": "max-age=3600"})
 
     async def _healthy(self, _request: web.BaseRequest, _plan: Plan | None) -> web.Response:
         return web.json_response({"healthy": True})

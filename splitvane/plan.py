@@ -155,6 +155,7 @@ class Plan(msgspec.Struct, frozen=True):
     metrics: dict[str, tuple[float, float] | None] = {}
     """The metrics that feedback may name, each with its range where it has one."""
     transcript_share: float = 1.0
+    ask_share: float = 0.0
     hub_state: str = ""
     """The hub's record of runs and actions, as JSON. Workers ignore it, and a hub that has lost its store reads it."""
     capped_shadows: dict[str, int] = {}

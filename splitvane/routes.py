@@ -77,6 +77,7 @@ PROXY_ROUTES = {
         "/splitvane/feedback", FeedbackBody, "Record a vote, an outcome or a comment, or a list of them."
     ),
     "evidence": _intake("/splitvane/evidence", EvidenceBody, "Record the tool calls and sources behind an answer."),
+    "element": Route("GET", "/splitvane/feedback.js", "The feedback element, for web pages.", "text/javascript"),
     "flag": Route("POST", f"{FLAGS}/{{experiment}}", "A user's arm, for OpenFeature.", Evaluation, EvaluationBody),
     "flags": Route("POST", FLAGS, "A user's arm in every experiment, for OpenFeature.", Evaluations, EvaluationBody),
     "healthy": Route("GET", "/splitvane/healthy", "Answer while this worker runs.", Healthy),

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field, field_validator
 
-from splitvane.config.base import ConfigTable, Positive
+from splitvane.config.base import ConfigTable, Positive, Share
 
 
 class FeedbackConfig(ConfigTable):
@@ -12,10 +12,12 @@ class FeedbackConfig(ConfigTable):
 
     cors_origins: tuple[str, ...] = ()
     """Origins whose pages may send thumbs, such as `https://app.example.com`. `*` is any."""
+    ask_share: Share = 0.25
+    """The share of tasks on which the feedback element asks "Did this solve it?". Replicas follow the hub's value."""
     public_per_second: Positive = 50
     """Votes that a worker takes from one address that is not trusted. 20 seconds' worth may come at once."""
     trusted_per_second: Positive = 100_000
-    """Items of feedback and evidence that a worker takes from all trusted callers, with the same allowance."""
+    """Items of feedback and evidence that a worker takes from all trusted callers, with the same burst."""
 
     @field_validator("cors_origins")
     @classmethod

@@ -9,7 +9,7 @@ from splitvane.config.base import ConfigTable, Number, SettingError
 
 
 class MetricConfig(ConfigTable):
-    """Something that feedback may report. `thumbs` and `task_success` need no declaration."""
+    """Something that feedback may report. `thumbs`, `task_success` and `asked_solved` need no declaration."""
 
     per: Literal["exchange", "task", "user"] = "task"
     """What one value describes. With no task named, a final answer and the steps that led to it are one task."""

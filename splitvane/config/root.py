@@ -232,5 +232,6 @@ class Config(ConfigTable):
             experiments=tuple(experiment.planned(name) for name, experiment in self.experiments.items()),
             agents=tuple(Agent(**agent.model_dump()) for agent in self.agents.values()),
             metrics={name: metric.range for name, metric in self.feedback_metrics.items()},
+            ask_share=self.feedback.ask_share,
             transcript_share=max([self.transcripts.sample, *(scorer.sample for scorer in self.scorers.values())]),
         )

@@ -37,7 +37,7 @@ def independent(first, second):
 def test_nobody_changes_arm_or_sample_in_an_upgrade(user, arm, reason, task_draw):
     assert assign(experiment(weights=(1, 1, 2)), user)[0].name == arm
     assert assign(experiment(weights=(1, 1, 2), traffic=0.5), user)[1] == reason
-    assert round(draw(user, "task-1", "any id"), 9) == task_draw
+    assert round(draw(user, "task-1"), 9) == task_draw
 
 
 def test_a_position_is_the_start_of_a_sha_256():
@@ -71,9 +71,9 @@ def test_arms_are_independent_of_other_experiments_of_enrolment_and_of_sampling(
 
     assert independent(arms, [assign(other, user)[0].name for user in USERS])
     assert independent(arms, [assign(half, user)[1] for user in USERS])
-    assert independent(arms, [draw(user, "task", "id") < 0.3 for user in USERS])
+    assert independent(arms, [draw(user, "task") < 0.3 for user in USERS])
 
 
 def test_a_task_has_one_draw_and_an_exchange_without_a_task_has_its_own():
-    assert draw("ada", "t-1", "first") == draw("ada", "t-1", "second") != draw("bob", "t-1", "first")
-    assert draw("ada", None, "first") != draw("ada", None, "second")
+    assert draw("ada", "t-1") == draw("ada", "t-1") != draw("bob", "t-1")
+    assert draw("ada", None) != draw("ada", None)

@@ -110,7 +110,7 @@ async def test_every_route_of_the_proxy_answers_as_described(tmp_path):
             )
         # The answer to an unknown path lists those that exist.
         refusal = await (await served.http.get(f"{served.listen}/splitvane/{'z' * 60}")).json()
-    assert set(re.findall(r"/splitvane/[\w/{}]+", refusal["error"])) == {path for _, path in on_listen}
+    assert set(re.findall(r"/splitvane/[\w/{}]+(?:\.js)?", refusal["error"])) == {path for _, path in on_listen}
 
 
 async def test_the_description_refuses_what_the_routes_refuse(tmp_path):
