@@ -1,8 +1,10 @@
 """The one `Report`, from which the CLI, the API, the dashboard, the metrics and the alerts all read."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
@@ -43,7 +45,8 @@ class ScorerStatus(msgspec.Struct, frozen=True):
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     experiments: dict[str, ExperimentResult] = {}
     alerts: tuple[Alert, ...] = ()
-    watches: tuple[SeriesStatus, ...] = ()
+    series: tuple[SeriesStatus, ...] = msgspec.field(default=(), name="watches")
+    """What the drift detector monitors."""
     probes: tuple[ProbeStatus, ...] = ()
     scorers: dict[str, ScorerStatus] = {}
     notices: tuple[Notice, ...] = ()
@@ -53,3 +56,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """Lifetime totals of `records.EVENTS`."""
     revision: int | None = None
     generated_at: datetime | None = None
+
+
+def with_findings(report: Report, findings: Mapping[str, str | None]) -> Report:
+    """With just these findings of `explain`, by alert id or experiment name. Give none before a report is saved."""
+    alerts = (replace(alert, finding=findings.get(finding_key(alert))) for alert in report.alerts)
+    results = {name: replace(result, harmed_group=findings.get(name)) for name, result in report.experiments.items()}
+    return replace(report, alerts=tuple(alerts), experiments=results)
+
+
+def finding_key(alert: Alert) -> str:
+    """A verdict's alert has the finding of its experiment."""
+    return alert.experiment if alert.name == "verdict" and alert.experiment and not alert.resolved_at else alert.id

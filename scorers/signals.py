@@ -122,7 +122,7 @@ class Signals:
         answer = transcript.answer.strip()
         calls = calls_this_turn(transcript)
         refused = refuses(transcript)
-        yield "not_cut", not _is_cut(transcript)
+        yield "not_cut", not is_cut(transcript)
         yield "no_loop", not (_repeats_a_call(calls, transcript.tool_calls) or _repeats_text(transcript))
         if transcript.tool_calls:
             return
@@ -135,8 +135,8 @@ class Signals:
         asked = [message.text for message in transcript.messages if message.role == "user" and message.text]
         if transcript.resent is not None or asked[1:]:
             yield "no_retry", not (transcript.resent or _repeats_the_question(asked))
-        if any(map(_failed, calls)):
-            yield "recovery", not _failed(calls[-1])
+        if any(map(call_failed, calls)):
+            yield "recovery", not call_failed(calls[-1])
 
 
 def refuses(transcript: Transcript) -> bool:
@@ -163,12 +163,18 @@ def _is_caveat(text: str, start: int, end: int) -> bool:
     return bool(turn and WORD.search(text, turn.end()) and not _REDIRECTS.match(text, turn.end()))
 
 
-def _is_cut(transcript: Transcript) -> bool:
+def is_cut(transcript: Transcript) -> bool:
     if transcript.finish_reason is not None:
         return transcript.finish_reason in CUT_SHORT
     # Without the provider's word, only an open code block or a dangling comma is sure enough.
     text = transcript.answer.rstrip()
     return not transcript.cut and (text.count("```") % 2 == 1 or text.endswith((",", "，", "、")))
+
+
+def asks_back(answer: str) -> bool:
+    """Whether a reply ends by asking the user something, other than whether there is anything else."""
+    last = _SENTENCE.findall(_own_words(answer[-ASKING_CHARS:]).rstrip())[-1:]
+    return any(_ASKS.search(sentence) and not _OFFERS.search(sentence) for sentence in last)
 
 
 def _only_asks(answer: str) -> bool:
@@ -187,7 +193,7 @@ def _only_asks(answer: str) -> bool:
     return False
 
 
-def _failed(call: ToolCall) -> bool:
+def call_failed(call: ToolCall) -> bool:
     """Most APIs have no mark for a failed call, so the result is read too."""
     result = parsed(call.result or "")
     if isinstance(result, dict):

@@ -97,6 +97,8 @@ class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
     """The arm to ship."""
     harmful: tuple[str, ...] = ()
     """Challengers with proven harm."""
+    harmed_group: str | None = None
+    """Beside `ship`, a topic or segment that the winner is proven to harm. It may quote users, and is never stored."""
     goal: str
     mde: float
     control: str

@@ -103,6 +103,10 @@ class MetricMonitor:
         return any(latest >= track.maturity.complete_before for track in self._tracks.values())
 
     @property
+    def mature_before(self) -> float:
+        return min(track.maturity.mature_before for track in self._tracks.values())
+
+    @property
     def changeable_from(self) -> float:
         """`update` takes changes from this time on. An earlier one needs `rewind` first."""
         return self._held_from + DAY

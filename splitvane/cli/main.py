@@ -18,6 +18,7 @@ SECTIONS = {
     },
     "Decide": {
         "report": ("report", "Show which arm is winning, and what to do."),
+        "explain": ("explain", "Say why: what failures share, or where an arm wins."),
         "assign": ("assign", "Say what a user gets, and why."),
         "size": ("size", "Say how many users and days a test needs."),
         "analyze": ("analyze", "Report on a table of your own."),

@@ -17,6 +17,7 @@ from splitvane.config.ports import claim
 from splitvane.config.root import Config
 from splitvane.hub.alerting import daily_probes
 from splitvane.hub.alerting.daily_probes import Probing
+from splitvane.hub.alerting.drift import DriftMonitor
 from splitvane.hub.alerting.monitor import Monitor
 from splitvane.hub.api import access, openapi
 from splitvane.hub.api.experiments import ExperimentRoutes
@@ -27,6 +28,7 @@ from splitvane.hub.control.controller import Control
 from splitvane.hub.control.publisher import PlanPublisher
 from splitvane.hub.control.reload import Reloader
 from splitvane.hub.dashboard.pages import Dashboard
+from splitvane.hub.explaining.service import Explainer
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting import prometheus, sizing
 from splitvane.hub.reporting.reporter import Reporter
@@ -48,7 +50,9 @@ class Service:
         self.ingest = Ingest(hub, self.publisher)
         self.scoring = Scoring(hub)
         self.probing = Probing(hub)
-        self.monitor = Monitor(hub)
+        drift = DriftMonitor()
+        self.explainer = Explainer(hub, drift)
+        self.monitor = Monitor(hub, drift, self.explainer)
         self.reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.monitor)
         self.retention = Retention(hub, self.reporter, self.ingest)
 
@@ -60,7 +64,7 @@ class Service:
         """The admin port's routes, behind the usual guards unless others are given."""
         guards = access.middlewares(self.hub.config) if guards is None else guards
         app = web.Application(middlewares=[*guards, own_project(self.hub), errors], client_max_size=MAX_BODY_BYTES)
-        dashboard = Dashboard(self.hub, self.reporter)
+        dashboard = Dashboard(self.hub, self.reporter, self.explainer)
         app.add_routes(dashboard.browser_routes())
         app[openapi.ADMIN_ROUTES] = []
         for part in (
@@ -70,6 +74,7 @@ class Service:
             self.scoring,
             labels,
             self.monitor,
+            self.explainer,
             daily_probes,
             CaseRoutes(),
             self.retention,
@@ -131,6 +136,7 @@ async def run_hub(
             service.scoring,
             service.probing,
             service.monitor,
+            service.explainer,
             service.reporter,
             service.retention,
             TraceExport(service.hub),

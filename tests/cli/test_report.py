@@ -105,7 +105,7 @@ def test_alerts_and_watches_are_shown_with_no_experiment(capsys):
         Alert(name="degradation", summary="Success fell.", fired_at=fired, examples=("e1",)),
         Alert(name="degradation", summary="Long over.", fired_at=fired, resolved_at=fired),
     )
-    report = Report(alerts=alerts, watches=(SeriesStatus(metric="thumbs", state="learning", days_learned=3),))
+    report = Report(alerts=alerts, series=(SeriesStatus(metric="thumbs", state="learning", days_learned=3),))
 
     print_report(report, as_json=False, markdown=False, by_segment=False, live=True)
 
@@ -123,7 +123,7 @@ def test_a_metric_in_two_states_says_where_it_is_in_each_and_a_scorer_stands_for
         *(SeriesStatus(metric=name, state="watching") for name in ("signals", "signals.no_loop", "signals.not_cut")),
     )
 
-    print_report(Report(watches=watches), as_json=False, markdown=False, by_segment=False, live=True)
+    print_report(Report(series=watches), as_json=False, markdown=False, by_segment=False, live=True)
 
     assert capsys.readouterr().out.splitlines()[2:5] == [
         "- Worse than normal: thumbs up (in tone=candidate).",

@@ -14,7 +14,7 @@ from splitvane.analysis.probes.pairs import PairedResult
 from splitvane.analysis.report import Report, ScorerStatus
 
 _GATES = {"cleared": "cleared", "pending": "not yet cleared", "harmed": "harmed", "too_little_data": "too little data"}
-_WATCHES = {
+_SERIES_STATES = {
     "firing": "Worse than normal",
     "watching": "Watched for silent drops",
     "learning": "Watched, and still learning what is normal",
@@ -61,9 +61,11 @@ def _health(report: Report) -> Iterator[Line]:
         if alert.resolved_at is None and alert.name != "verdict":
             examples = f" Worst answers: {', '.join(alert.examples[:_EXAMPLES])}." if alert.examples else ""
             yield Line(f"Alert, fired {wording.moment(alert.fired_at)}. {alert.summary}{examples}", "warning")
+            if alert.finding:
+                yield Line(f"What changed: {alert.finding}", "item")
     yield from (Line(notice.message, "warning") for notice in report.notices)
-    for state, title in _WATCHES.items():
-        if names := _watched(report.watches, state):
+    for state, title in _SERIES_STATES.items():
+        if names := _monitored(report.series, state):
             yield Line(f"{title}: {wording.listing(names)}.", "item")
     for probe in report.probes:
         if said := probe.problem or probe.summary:
@@ -75,14 +77,16 @@ def _health(report: Report) -> Iterator[Line]:
     yield from (Line(f"Scorer {name}: {_scorer(status)}.", "item") for name, status in report.scorers.items())
 
 
-def _watched(watches: Sequence[SeriesStatus], state: str) -> list[str]:
+def _monitored(series: Sequence[SeriesStatus], state: str) -> list[str]:
     """The metrics in one state, each with where it is so unless that is everywhere. A scorer stands for its parts."""
     places = defaultdict[str, list[str]](list)
-    for watch in watches:
-        if watch.state == state:
-            version = " or ".join(watch.arms) or "unchanged traffic"
-            places[watch.metric].append(version if watch.segment is None else f"segment {watch.segment} of {version}")
-    mixed = {watch.metric for watch in watches if watch.state != state}
+    for status in series:
+        if status.state == state:
+            version = " or ".join(status.arms) or "unchanged traffic"
+            places[status.metric].append(
+                version if status.segment is None else f"segment {status.segment} of {version}"
+            )
+    mixed = {status.metric for status in series if status.state != state}
     return [
         wording.label(metric) + f" (in {wording.listing(where)})" * (metric in mixed)
         for metric, where in places.items()
@@ -116,6 +120,8 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
     if outlook := " ".join(_outlook(result)):
         yield Line(outlook)
     yield from (Line(sentence, "item") for sentence in wording.plan(result))
+    if result.harmed_group:
+        yield Line(f"{result.winner} is proven to harm one group. {result.harmed_group}", "warning")
     yield Line(result.reason, result.verdict)
 
 

@@ -47,7 +47,7 @@ async def accept(hub: Hub, given: Sequence[str], actor: str) -> list[str]:
 
 
 def _covered(config: Config, report: Report, given: Sequence[str]) -> list[str]:
-    known = {*config.feedback_metrics, *config.scorers, *(status.metric for status in report.watches)}
+    known = {*config.feedback_metrics, *config.scorers, *(status.metric for status in report.series)}
     if config.probes:
         known.add("probes")
     for name in given:
@@ -58,7 +58,7 @@ def _covered(config: Config, report: Report, given: Sequence[str]) -> list[str]:
 
 def _new_normal_since(report: Report, metric: str, now: float) -> float:
     """The last day, or more where traffic is thin, but never from before the fall."""
-    daily = sum(status.count for status in report.watches if status.metric == metric and status.segment is None)
+    daily = sum(status.count for status in report.series if status.metric == metric and status.segment is None)
     days = min(max(1, _ENOUGH_OBSERVATIONS / max(daily, 1)), LEARNING_DAYS)
     falls = [drop for alert in report.alerts for drop in alert.drops if not drop.resolved_at]
     own = [drop for drop in falls if drop.metric == metric]

@@ -137,7 +137,7 @@ def _floors(inputs: AlertInputs, already: Mapping[str, Alert]) -> Iterator[Alert
         # To resolve it must clear the floor by a little, or a level right at the floor would page at every pass.
         levels = {
             status: status.current
-            for status in inputs.report.watches
+            for status in inputs.report.series
             if status.metric == name
             and status.segment is None
             and status.current is not None

@@ -108,6 +108,10 @@ class DriftMonitor:
         scale = self._feeds[name].monitor.scale if name in self._feeds else LossScale()
         return Metric(name, better=scale.better, bounds=(scale.low, scale.high))
 
+    def mature_before(self, metric: str) -> float:
+        """The time after which the metric's good and bad outcomes have not yet arrived alike."""
+        return self._feeds[metric].monitor.mature_before if metric in self._feeds else math.inf
+
     def look(self, db: Connection, inputs: MonitorInputs, now: float) -> DriftState:
         revision = changes.latest(db, max(self._revision, 0))
         as_of = (inputs.config, inputs.plan, inputs.scorer_versions, inputs.acceptances, now // REFRESH_SECONDS)

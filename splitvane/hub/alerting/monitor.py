@@ -21,6 +21,7 @@ from splitvane.hub.alerting.drift import REFRESH_SECONDS, DriftMonitor, MonitorI
 from splitvane.hub.alerting.webhooks import Webhooks
 from splitvane.hub.api.web import actor, route
 from splitvane.hub.context import Hub
+from splitvane.hub.explaining.service import Explainer
 from splitvane.store import alerts, history, state
 from splitvane.store.alerts import Acceptance
 from splitvane.store.database import Connection
@@ -31,14 +32,11 @@ CATCH_UP_SECONDS = 120
 
 
 class Monitor:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, drift: DriftMonitor, explainer: Explainer) -> None:
         self._hub, self._started_at, self._lock = hub, hub.now(), asyncio.Lock()
-        self.webhooks = Webhooks(hub, self._top_finding)
-        self._drift, self._alert_store = DriftMonitor(), AlertStore(hub, self.webhooks)
+        self.webhooks = Webhooks(hub, explainer.top_finding)
+        self._drift, self._explainer, self._alert_store = drift, explainer, AlertStore(hub, self.webhooks)
         self._last_pass: datetime | None = None
-
-    async def _top_finding(self, alert: Alert) -> str | None:
-        return None
 
     async def run(self) -> None:
         """Work until cancelled."""
@@ -48,6 +46,7 @@ class Monitor:
         """The report with its alerts, and the state of each monitored series."""
         async with self._lock:
             report = await self._review(report)
+        report = await self._explainer.annotate(report)
         if self._hub.store.read_only:
             # A command that reads the store sends nothing, and its environment is not the hub's.
             return report
@@ -62,7 +61,7 @@ class Monitor:
             names = await acceptance.accept(hub, body.metrics, actor(request))
             if hub.report.generated_at:
                 after = await self._review(hub.report)
-                hub.report = replace(hub.report, alerts=after.alerts, watches=after.watches)
+                hub.report = replace(hub.report, alerts=after.alerts, series=after.series)
         return Accepted(names, sum(alert.id in were_open for alert in hub.report.alerts if alert.resolved_at))
 
     async def _review(self, report: Report) -> Report:
@@ -76,8 +75,8 @@ class Monitor:
             backlog_seconds=max((each.oldest_waiting_seconds for each in replicas), default=0.0),
         )
         found, falls = await hub.store.read(self._degradations, inputs, [each for each in known if each.drops], now)
-        report = replace(report, watches=tuple(found.series))
-        conditions_now = AlertInputs(
+        report = replace(report, series=tuple(found.series))
+        alert_inputs = AlertInputs(
             report=report,
             config=inputs.config.monitor,
             config_problem=hub.control.problem,
@@ -90,7 +89,7 @@ class Monitor:
             metric=self._drift.metric,
             now=now,
         )
-        others = conditions.follow([each for each in known if not each.drops], conditions_now)
+        others = conditions.follow([each for each in known if not each.drops], alert_inputs)
         return replace(report, alerts=await self._alert_store.record([*falls, *others]))
 
     def _degradations(

@@ -23,7 +23,6 @@ from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
-FORMS = ("webhook", "slack", "apprise")
 RESULTS = ("delivered", "failed", "abandoned")
 LONGEST_WAIT_SECONDS = 300
 GIVE_UP_SECONDS = DAY

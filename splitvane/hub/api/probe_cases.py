@@ -1,12 +1,14 @@
 """The routes that feed the case set from production."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
 from pydantic import Field, model_validator
 
 from splitvane.clock import DAY
+from splitvane.errors import UserError
 from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
 from splitvane.probes import cases
@@ -29,6 +31,17 @@ class AddedCase(msgspec.Struct, frozen=True):
     file: str
     added: bool
     """False where the file already had it."""
+
+
+class CasesBody(Body):
+    ids: list[str] = Field(min_length=1, max_length=100)
+    """The exchanges."""
+
+
+class AddedCases(msgspec.Struct, frozen=True):
+    file: str
+    added: int
+    """Those that the file already had are left out."""
 
 
 class DraftsBody(Body):
@@ -61,6 +74,18 @@ class CaseRoutes:
             if points and not added:
                 await asyncio.to_thread(cases.set_key_points, path, case.id, points)
         return AddedCase(case.as_record(), str(path), bool(added))
+
+    @route("POST /api/cases/several")
+    async def _add_cases(self, hub: Hub, body: CasesBody) -> AddedCases:
+        """Add several exchanges to the case set, masked. Any that cannot be made into a case are passed over."""
+        made, path = [], case_file(hub.config)
+        for exchange_id in body.ids:
+            with suppress(UserError):
+                made.append((await hub.store.read(draft, exchange_id, hub.config)).case)
+        if not made:
+            raise UserError("None of these exchanges has a whole transcript. Open one of them to see why.")
+        async with self._writing:
+            return AddedCases(str(path), len(await asyncio.to_thread(cases.append, path, made)))
 
     @route("POST /api/cases/drafts")
     async def _draft_cases(self, hub: Hub, body: DraftsBody) -> Drafts:

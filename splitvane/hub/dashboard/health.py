@@ -44,7 +44,7 @@ async def health_view(hub: Hub) -> HealthView:
     audit = await hub.store.read(history.audit)
     report, changes, now = hub.report, plan_changes(audit), hub.now()
     main, minor = list[Watched](), list[Watched]()
-    for watch in sorted(report.watches, key=_urgency):
+    for watch in sorted(report.series, key=_urgency):
         means = [point.mean for point in watch.history]
         metric = metric_of(hub.config, watch.metric, all(0 <= mean <= 1 for mean in means))
         chart = _watch_chart(watch, metric, [*_incidents(watch, report.alerts, now), *changes], now)

@@ -7,15 +7,18 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from splitvane.analysis.report import with_findings
 from splitvane.errors import NotFoundError, UserError
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, read_selection
 from splitvane.hub.dashboard.experiments import RunView, run_view
+from splitvane.hub.dashboard.explaining import explain_view
 from splitvane.hub.dashboard.first_request import feedback_command, request_command
 from splitvane.hub.dashboard.health import health_view
 from splitvane.hub.dashboard.labelling import Labelling
 from splitvane.hub.dashboard.rendering import Renderer
+from splitvane.hub.explaining.service import Explainer
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
 from splitvane.probes.drafts import draft
@@ -25,9 +28,9 @@ LATE_SECONDS = 900
 
 
 class Dashboard:
-    def __init__(self, hub: Hub, reporter: Reporter) -> None:
+    def __init__(self, hub: Hub, reporter: Reporter, explainer: Explainer) -> None:
         self._hub, self._reporter, self._renderer = hub, reporter, Renderer()
-        self._labelling = Labelling(hub)
+        self._labelling, self._explainer = Labelling(hub), explainer
 
     def browser_routes(self) -> list[web.AbstractRouteDef]:
         """The pages and their files, which are no part of the API."""
@@ -35,6 +38,7 @@ class Dashboard:
             "/": self._overview,
             "/experiments/{name}": self._experiment,
             "/health": self._health,
+            "/explain": self._explain,
             "/answers": self._answers,
             "/answers/{id}": self._answer,
             "/labelling": self._label,
@@ -75,7 +79,7 @@ class Dashboard:
 
     async def _run(self, name: str, run: str | None = None, *, from_traffic: bool) -> RunView:
         self._hub.control.run_of(name)
-        live = self._hub.report.experiments[name]
+        live = (self._hub.report if from_traffic else with_findings(self._hub.report, {})).experiments[name]
         return await self._hub.store.read(run_view, name, live, run or live.run, from_traffic=from_traffic)
 
     async def _overview(self, _request: web.Request) -> web.Response:
@@ -90,6 +94,9 @@ class Dashboard:
 
     async def _health(self, _request: web.Request) -> web.Response:
         return self._page("health.html", health=await health_view(self._hub))
+
+    async def _explain(self, request: web.Request) -> web.Response:
+        return self._page("explain.html", view=await explain_view(self._hub, self._explainer, request.query))
 
     async def _answers(self, request: web.Request) -> web.Response:
         hub, selection = self._hub, read_selection(request.query)

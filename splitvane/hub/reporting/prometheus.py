@@ -115,7 +115,7 @@ def _counters(scrape: _Scrape, hub: Hub, counters: Mapping[str, int], waiting: M
             scrape.add("exchanges_total", count, *key.split("/")[1:])
     for event in EVENTS:
         scrape.add("events_total", counters.get(event, 0), event)
-    for channel in webhooks.FORMS:
+    for channel in dict.fromkeys(["webhook", "slack", *webhooks.channels(hub.config.alerts)]):
         scrape.add("webhook_waiting", waiting.get(channel, 0), channel)
         for result in webhooks.RESULTS:
             scrape.add("webhook_attempts_total", counters.get(f"webhook/{channel}/{result}", 0), channel, result)
@@ -165,12 +165,12 @@ def _arm(scrape: _Scrape, arm: ArmResult, *labels: str) -> None:
 
 
 def _quality(scrape: _Scrape, report: Report) -> None:
-    for watch in report.watches:
-        labels = (watch.metric, watch.version, ",".join(watch.arms), watch.segment or "")
-        scrape.add("quality", watch.current, *labels)
-        scrape.add("quality_baseline", watch.baseline, *labels)
-        scrape.add("quality_evidence", None if watch.state == "waiting" else watch.evidence, *labels)
-        scrape.one_of("watches", ("waiting", "learning", "watching", "firing"), watch.state)
+    for status in report.series:
+        labels = (status.metric, status.version, ",".join(status.arms), status.segment or "")
+        scrape.add("quality", status.current, *labels)
+        scrape.add("quality_baseline", status.baseline, *labels)
+        scrape.add("quality_evidence", None if status.state == "waiting" else status.evidence, *labels)
+        scrape.one_of("watches", ("waiting", "learning", "watching", "firing"), status.state)
     for probe in report.probes:
         scrape.add("probe_pass_rate", probe.pass_rate, probe.experiment, probe.arm)
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from splitvane.analysis.abtest.comparison import decide
 from splitvane.analysis.abtest.design import RunMemory
 from splitvane.analysis.abtest.results import ExperimentResult
-from splitvane.analysis.report import FeedbackCounts, Report
+from splitvane.analysis.report import FeedbackCounts, Report, with_findings
 from splitvane.clock import DAY, HOUR, utc
 from splitvane.config.root import Config
 from splitvane.errors import UserError
@@ -122,13 +122,13 @@ class Reporter:
                 hub.note_failure("report")
                 last, told = hub.report, (*report.notices, MONITOR_FAILING)
                 report = replace(
-                    report, alerts=last.alerts, watches=last.watches, notices=told, generated_at=last.generated_at
+                    report, alerts=last.alerts, series=last.series, notices=told, generated_at=last.generated_at
                 )
             hub.report = replace(
                 report, experiments=self._as_planned(report.experiments), revision=hub.control.plan.revision
             )
             if _is_large(report) and not hub.store.read_only:
-                await hub.store.write(state.save, "report", report)
+                await hub.store.write(state.save, "report", with_findings(report, {}))
 
     async def _last_day(self, counts: dict[str, int], now: float) -> Mapping[str, int]:
         store = self._hub.store

@@ -55,7 +55,7 @@ async def test_the_report_says_what_waits_learns_and_is_watched(tmp_path):
         history, states = History(local), []
         for days in (0.5, 2, 15):
             await history.live(days, 100, task_success=0.84)
-            (watch,) = (await local.look()).watches
+            (watch,) = (await local.look()).series
             states.append((watch.state, watch.days_learned))
 
     assert states == [("waiting", 0), ("learning", 1), ("watching", 14)]
@@ -78,14 +78,14 @@ async def test_an_alert_survives_a_restart_and_is_read_with_no_hub(tmp_path):
 
     assert firing(before) == ["degradation"]
     assert before.alerts == after.alerts == service.hub.report.alerts
-    assert before.watches == after.watches
+    assert before.series == after.series
 
 
 async def test_history_carries_across_the_start_of_an_experiment_and_a_promotion(past):
     local = past.local
     await local.reconfigure(TWO_ARMS)
     await past.live(3.5, 800, ARMS, task_success=0.84)
-    days = {watch.arms: len(watch.history) for watch in (await local.look()).watches}
+    days = {watch.arms: len(watch.history) for watch in (await local.look()).series}
     assert days == {("tone=current",): 7, ("tone=candidate",): 4}
 
     await local.hub.control.act("tone", "promote", "test", arm="candidate")
@@ -120,7 +120,7 @@ async def test_history_that_is_loaded_later_becomes_the_baseline(tmp_path):
     async with local_hub(tmp_path, NO_EXPERIMENT) as local:
         history = History(local)
         await history.live(0.01, 10_000, task_success=0.3)
-        assert [watch.state for watch in (await local.look()).watches] == ["waiting"]
+        assert [watch.state for watch in (await local.look()).series] == ["waiting"]
         records = []
         for age in range(1600):
             exchange, at = local.exchange(f"early-{age}"), local.clock() - 3 * DAY - age * 200
@@ -158,9 +158,9 @@ async def test_good_news_that_always_comes_late_raises_no_alert(tmp_path):
 async def test_a_changed_vote_counts_once_and_withdrawn_ones_end_their_alert(past):
     local = past.local
     bad = [each for each in await past.live(0.25, task_success=0.0) if hasattr(each, "metric")]
-    count = (await local.look()).watches[0].count
+    count = (await local.look()).series[0].count
     await local.add(*(local.feedback("task_success", 0.0, id=each.target) for each in bad))
-    assert (await local.look()).watches[0].count == count
+    assert (await local.look()).series[0].count == count
     assert firing(local.hub.report) == ["degradation"]
 
     await local.add(*(local.feedback("task_success", None, id=each.target) for each in bad))
@@ -196,7 +196,7 @@ async def test_a_rise_in_an_outcome_that_is_only_reported_when_it_happens_alerts
             assert firing(report) == expected
 
     assert "refund rose from" in report.alerts[0].summary
-    assert report.watches[0].count == pytest.approx(400, abs=2)
+    assert report.series[0].count == pytest.approx(400, abs=2)
 
 
 async def test_targets_are_not_unreported_while_their_reports_may_wait_in_a_journal(tmp_path):
@@ -272,7 +272,7 @@ async def test_an_ignored_metric_is_not_watched(past):
     await past.local.reconfigure(NO_EXPERIMENT + '[monitor]\nignore = ["task_success"]\n')
     await past.live(1, task_success=0.2)
     report = await past.local.look()
-    assert not report.watches and not report.alerts
+    assert not report.series and not report.alerts
 
 
 async def test_the_first_start_is_no_change_of_plan(tmp_path):
@@ -317,15 +317,15 @@ async def test_late_changed_and_forgotten_feedback_give_what_a_restart_does(tmp_
         await local.client.post("/api/forget", json={"user": exchanges[-1].user_id}, raise_for_status=True)
         stepped = await local.look()
     async with local_hub(tmp_path, NO_EXPERIMENT, clock) as local:
-        assert (await local.look()).watches == stepped.watches
+        assert (await local.look()).series == stepped.series
 
 
 async def test_accepting_a_fall_of_today_keeps_the_history_and_the_last_24_hours(past):
     local = past.local
     await past.live(0.25, task_success=0.3)
-    (before,) = (await local.look()).watches
+    (before,) = (await local.look()).series
     await local.client.post("/api/accept")
-    (after,) = (await local.look()).watches
+    (after,) = (await local.look()).series
 
     assert (after.count, after.current) == (before.count, before.current)
     assert after.history[:3] == before.history[:3]

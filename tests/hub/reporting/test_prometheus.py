@@ -55,7 +55,7 @@ async def test_the_series_say_what_the_report_says(tmp_path):
     assert values(text, "metric_mean", **mine) == [thumbs.mean]
     assert values(text, "metric_difference_bound", **mine) == list(thumbs.interval)
     assert values(text, "experiment_verdict", verdict=report.experiments["tone"].verdict) == [1]
-    assert values(text, "quality") == [watch.current for watch in report.watches]
+    assert values(text, "quality") == [watch.current for watch in report.series]
     assert values(text, "alert_firing", name="degradation", metric="thumbs") == [1]
     assert values(text, "monitor_last_success_timestamp_seconds") == [report.generated_at.timestamp()]
     assert not values(text, "metric_mean", metric="cost_usd"), "unknown is not zero"
