@@ -9,6 +9,7 @@ ID = istr("X-Splitvane-Id")
 ARM = istr("X-Splitvane-Arm")
 TASK = istr("X-Splitvane-Task")
 SEGMENT = istr("X-Splitvane-Segment")
+RELEASE = istr("X-Splitvane-Release")
 
 BODY_DESCRIPTIONS = (hdrs.CONTENT_LENGTH, hdrs.CONTENT_ENCODING, hdrs.CONTENT_MD5, hdrs.DIGEST, istr("Content-Digest"))
 """The headers that stop being true when a body is changed."""

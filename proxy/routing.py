@@ -122,6 +122,7 @@ class Router:
         record = Exchange("", now, protocol=api.name)
         record.task = named(headers.get(names.TASK))
         record.segment = identifier(headers.get(names.SEGMENT))
+        record.release = identifier(headers.get(names.RELEASE))
         if traceparent := headers.get(_TRACEPARENT):
             record.trace_id, record.span_id = trace_context.trace_ids(traceparent)
         try:
