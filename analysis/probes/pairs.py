@@ -113,7 +113,11 @@ class PairedResult(msgspec.Struct, frozen=True, kw_only=True):
         """Every difference with its title, in the order in which they are shown."""
         preferences = {"the judge's preference": self.preference, "people's preference": self.corrected_preference}
         chosen = [(title, PREFERENCE, figure) for title, figure in preferences.items() if figure]
-        return chosen + [(wording.label(name), metric_named(name), figure) for name, figure in self.metrics.items()]
+        return chosen + [(_title(name), metric_named(name), figure) for name, figure in self.metrics.items()]
+
+
+def _title(name: str) -> str:
+    return wording.label(name).replace("per task", "per call") if name in _COSTS else wording.label(name)
 
 
 def metric_named(name: str) -> Metric:

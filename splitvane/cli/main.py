@@ -17,6 +17,7 @@ SECTIONS = {
         "restart": ("serve", "Restart or upgrade it, refusing no connection."),
     },
     "Decide": {
+        "replay": ("replay", "Compare the arms on stored requests."),
         "report": ("report", "Show which arm is winning, and what to do."),
         "explain": ("explain", "Say why: what failures share, or where an arm wins."),
         "assign": ("assign", "Say what a user gets, and why."),

@@ -13,7 +13,6 @@ from random import Random
 from string import Template
 from typing import Any
 
-from splitvane.config.root import ADMIN_TOKEN_VARIABLE, API_KEY_VARIABLE
 from splitvane.demo.model import lookups
 from splitvane.demo.users import tool_results
 from splitvane.demo.world import GROUNDING, PROMPT, TOOLS, Task
@@ -53,29 +52,49 @@ def write(folder: Path, model_url: str) -> Path:
     return folder / CONFIG_NAME
 
 
-@asynccontextmanager
-async def serving(config_path: Path) -> AsyncIterator[asyncio.subprocess.Process]:
-    """`splitvane serve`, logging beside its config. It has stopped by the time that this ends."""
-    # The user's own keys would lock the simulated users out, and their HTTP proxy cannot reach this machine's ports.
-    environment = {
+def _environment() -> dict[str, str]:
+    """The user's own keys would lock the simulated users out, and their HTTP proxy cannot reach these ports."""
+    return {
         name: value
         for name, value in os.environ.items()
-        if name not in (API_KEY_VARIABLE, ADMIN_TOKEN_VARIABLE)
-        and not name.lower().endswith("_proxy")
-        and not name.startswith("OPENAI_")
+        if not name.startswith(("SPLITVANE_", "OPENAI_")) and not name.lower().endswith("_proxy")
     }
+
+
+async def replay(config_path: Path, requests: int) -> None:
+    """The real `splitvane replay`, whose results reach the report through the hub."""
+    arguments = ("replay", EXPERIMENT, "--yes", "--sample", str(requests), "--concurrency", "16")
+    process = await _start(config_path, *arguments)
+    try:
+        if await process.wait() not in (0, 1):
+            raise ChildProcessError(f"`splitvane replay` ended with status {process.returncode}")
+    finally:
+        await _stop(process)
+
+
+async def _start(config_path: Path, *arguments: str) -> asyncio.subprocess.Process:
     with config_path.with_name(LOG_NAME).open("ab") as log:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "splitvane.demo.exit_with_parent", "serve", "-c", config_path),
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "splitvane.demo.exit_with_parent", *arguments, "-c", str(config_path)),
             stdin=asyncio.subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=environment,
+            env=_environment(),
             start_new_session=True,
         )
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        process.terminate()
+    await process.wait()
+
+
+@asynccontextmanager
+async def serving(config_path: Path) -> AsyncIterator[asyncio.subprocess.Process]:
+    """`splitvane serve`, logging beside its config. It has stopped by the time that this ends."""
+    process = await _start(config_path, "serve")
     try:
         yield process
     finally:
-        if process.returncode is None:
-            process.terminate()
-        await process.wait()
+        await _stop(process)

@@ -19,9 +19,13 @@ def _grade(score: int, reasoning: str, issue: str | None = None) -> dict[str, An
 
 
 def grade(record: str) -> dict[str, Any]:
-    """A grade from 1 to 3 for the record that the judge scorer sends."""
+    """A grade from 1 to 3 for the record that the judge scorer sends. Of two replies, 1 and 3 choose a side."""
     shown = json.loads(record)
     reply = shown["reply"]["text"]
+    if reply.startswith('{"A":'):
+        sides = (json.dumps(shown | {"reply": side}) for side in json.loads(reply).values())
+        first, second = (grade(side)["score"] for side in sides)
+        return _grade(2 + (second > first) - (second < first), f"A is worth {first}, and B {second}.")
     results = " ".join(call["result"] or "" for turn in shown["conversation"] for call in turn.get("tool_calls", ()))
     command = re.search(r"`(?:bash\n)?([^`\n]+)\n?`", reply)
     reading = re.search(r"(?<= )\d+", reply)

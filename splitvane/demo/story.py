@@ -1,4 +1,4 @@
-"""Runs the demo from start to verdict: a past, the real `serve`, simulated users, and the report on them."""
+"""Runs the demo from start to verdict: a past, the real `serve`, a replay, a shadow, a ramp, and the report."""
 
 import asyncio
 import time
@@ -21,6 +21,8 @@ from splitvane.errors import UserError
 from splitvane.http_client import client_session
 
 USERS_AT_ONCE = 16
+REPLAYED_REQUESTS = 120
+SHADOWED_USERS = 100
 PATIENCE_SECONDS = 150
 
 
@@ -58,10 +60,10 @@ async def _until(done: Callable[[], Awaitable[bool]], serve: asyncio.subprocess.
             await asyncio.sleep(0.1)
 
 
-async def _send_users(crowd: Crowd, users: int, narrator: Narrator) -> None:
+async def _send_users(crowd: Crowd, kind: str, users: int, narrator: Narrator) -> None:
     async def arrive(numbers: Iterator[int]) -> None:
         for number in numbers:
-            await crowd.visit(f"simulated-user-{number + 1}")
+            await crowd.visit(f"simulated-{kind}-{number + 1}")
             narrator.advance()
 
     numbers = iter(range(users))
@@ -71,9 +73,9 @@ async def _send_users(crowd: Crowd, users: int, narrator: Narrator) -> None:
 
 
 async def _play(
-    config: Config, serve: asyncio.subprocess.Process, past: history.Past, users: int, seed: int, narrator: Narrator
+    config_path: Path, serve: asyncio.subprocess.Process, past: history.Past, users: int, seed: int, narrator: Narrator
 ) -> Report:
-    report = Report()
+    config, report = load(config_path), Report()
 
     async def ready() -> bool:
         with suppress(aiohttp.ClientError):
@@ -89,6 +91,9 @@ async def _play(
             report.exchanges >= past.exchanges + crowd.requests
             and report.feedback.matched >= past.observations + crowd.observations
             and not any(scorer.waiting for scorer in report.scorers.values())
+            and not any(
+                arm.shadow and arm.shadow.waiting for arm in report.experiments[install.EXPERIMENT].arms.values()
+            )
             and all(probe.ran_at and probe.ran_at.timestamp() > past.until for probe in report.probes)
         )
 
@@ -97,10 +102,17 @@ async def _play(
         client_session(direct=True, base_url=config.listen_address.url, raise_for_status=True) as proxy,
     ):
         await _until(ready, serve)
-        narrator.begin(f"Sending {users:,} simulated users through the proxy", users)
+        narrator.begin(f"Replay: answering {REPLAYED_REQUESTS} stored requests with both prompts")
+        await install.replay(config_path, REPLAYED_REQUESTS)
+        narrator.begin(
+            f"Shadow: {SHADOWED_USERS} users get the current prompt, and the candidate answers unseen", SHADOWED_USERS
+        )
         crowd = Crowd(proxy, seed)
-        await _send_users(crowd, users, narrator)
-        narrator.begin(f"Scoring a sample of their {crowd.requests:,} requests, and comparing the arms")
+        await _send_users(crowd, "visitor", SHADOWED_USERS, narrator)
+        async with admin.post(f"/api/experiments/{install.EXPERIMENT}/ramp", json={"share": 1.0}):
+            narrator.begin(f"Ramp: sending {users:,} simulated users through the proxy, half to each prompt", users)
+        await _send_users(crowd, "user", users, narrator)
+        narrator.begin(f"Verdict: scoring a sample of their {crowd.requests:,} requests, and comparing the arms")
         await _until(counted, serve)
     return report
 
@@ -116,7 +128,7 @@ async def run(folder: Path, users: int, seed: int, narrator: Narrator) -> AsyncI
         narrator.begin("Starting `splitvane serve`")
         async with install.serving(path) as serve:
             try:
-                report = await _play(config, serve, past, users, seed, narrator)
+                report = await _play(path, serve, past, users, seed, narrator)
             except* (aiohttp.ClientError, OSError) as errors:
                 raise failure(path, repr(errors.exceptions[0])) from None
             yield Outcome(path, config, report, history.incident_start(past.until), serve)

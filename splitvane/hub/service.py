@@ -35,6 +35,7 @@ from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.traces import TraceExport
 from splitvane.hub.retention.service import Retention
 from splitvane.hub.scoring import Scoring, labels
+from splitvane.hub.scoring.pairs import Pairing
 from splitvane.store import feedback_join
 from splitvane.store.database import Store
 
@@ -52,8 +53,9 @@ class Service:
         self.probing = Probing(hub)
         drift = DriftMonitor()
         self.explainer = Explainer(hub, drift)
+        self.pairing = Pairing(hub, self.scoring)
         self.monitor = Monitor(hub, drift, self.explainer)
-        self.reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.monitor)
+        self.reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.pairing, self.monitor)
         self.retention = Retention(hub, self.reporter, self.ingest)
 
     async def look(self) -> None:
@@ -64,7 +66,7 @@ class Service:
         """The admin port's routes, behind the usual guards unless others are given."""
         guards = access.middlewares(self.hub.config) if guards is None else guards
         app = web.Application(middlewares=[*guards, own_project(self.hub), errors], client_max_size=MAX_BODY_BYTES)
-        dashboard = Dashboard(self.hub, self.reporter, self.explainer)
+        dashboard = Dashboard(self.hub, self.reporter, self.pairing, self.explainer)
         app.add_routes(dashboard.browser_routes())
         app[openapi.ADMIN_ROUTES] = []
         for part in (
@@ -73,6 +75,7 @@ class Service:
             sizing,
             self.scoring,
             labels,
+            self.pairing,
             self.monitor,
             self.explainer,
             daily_probes,
@@ -135,6 +138,7 @@ async def run_hub(
             service.ingest,
             service.scoring,
             service.probing,
+            service.pairing,
             service.monitor,
             service.explainer,
             service.reporter,

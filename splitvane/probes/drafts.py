@@ -1,7 +1,6 @@
 """Turns production exchanges into cases: as they were, for a replay, or masked and with expectations, for a file."""
 
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile
 from typing import Any
 
 import msgspec
@@ -13,12 +12,14 @@ from splitvane.probes.cases import PRODUCTION, Case
 from splitvane.probes.checks import FLAGS, said
 from splitvane.protocols.apis import MODEL_APIS
 from splitvane.protocols.chat import CHAT
+from splitvane.protocols.repeats import without_reply
 from splitvane.scorers.masking import Masker
 from splitvane.scorers.signals import refuses
 from splitvane.scorers.turns import calls_this_turn
 from splitvane.store import exchanges, probes
 from splitvane.store.database import Connection
 from splitvane.store.exchanges import ExchangeDetail
+from splitvane.store.pairs import StoredRequest
 from splitvane.store.probes import CaseSource
 from splitvane.transcript import Transcript
 
@@ -40,8 +41,7 @@ class Draft(msgspec.Struct, frozen=True):
     """How many values of each kind were masked."""
 
 
-def _whole_transcript(detail: ExchangeDetail) -> Transcript:
-    transcript = detail.transcript
+def _whole(detail: ExchangeDetail | StoredRequest, transcript: Transcript | None) -> Transcript:
     if transcript is None:
         raise UserError(f"Exchange {detail.id} has no transcript: it was not sampled, or its text has expired.")
     if transcript.cut or transcript.continues or transcript.unseen or not transcript.question.strip():
@@ -52,12 +52,12 @@ def _whole_transcript(detail: ExchangeDetail) -> Transcript:
     return transcript
 
 
-def _request_fields(db: Connection, detail: ExchangeDetail, transcript: Transcript, config: Config) -> dict[str, Any]:
+def _request_fields(
+    db: Connection, detail: ExchangeDetail | StoredRequest, transcript: Transcript, config: Config
+) -> dict[str, Any]:
     """The request as the caller sent it."""
-    asked, is_model = transcript.messages, detail.protocol in MODEL_APIS
-    if not is_model:
-        # The calls that an agent then ran inside itself come last.
-        asked = tuple(dropwhile(lambda message: message.role != "user", reversed(asked)))[::-1]
+    is_model = detail.protocol in MODEL_APIS
+    asked = without_reply(transcript, is_agent=not is_model).messages
     messages, model = CHAT.write_messages(asked), detail.model
     arms = (config.experiments[name].arms.get(arm) for name, arm in detail.arms.items() if name in config.experiments)
     if is_model and (model is None or any(arm and arm.model for arm in arms)):
@@ -74,9 +74,9 @@ def _request_fields(db: Connection, detail: ExchangeDetail, transcript: Transcri
     }
 
 
-def as_sent(db: Connection, detail: ExchangeDetail, config: Config) -> Case:
+def as_sent(db: Connection, stored: StoredRequest, transcript: Transcript | None, config: Config) -> Case:
     """Unmasked, so it must not be written to a file."""
-    return Case.model_validate(_request_fields(db, detail, _whole_transcript(detail), config))
+    return Case.model_validate(_request_fields(db, stored, _whole(stored, transcript), config))
 
 
 def _troubles(detail: ExchangeDetail, flagged_by: Sequence[str]) -> Iterator[str]:
@@ -99,7 +99,7 @@ def draft(db: Connection, exchange_id: str, config: Config, key_points: Sequence
     ]
     troubles, masker = list(_troubles(detail, flagged_by)), Masker([detail.user])
     # Roles are left out of the masking, since a user's id may be "user".
-    content = msgspec.to_builtins(_whole_transcript(detail))
+    content = msgspec.to_builtins(_whole(detail, detail.transcript))
     roles = [message.pop("role") for message in content["messages"]]
     texts: list[Any] = [content, detail.segment, [given.comment for given in detail.feedback]]
     content, segment, comments = masker(texts)

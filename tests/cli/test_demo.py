@@ -38,6 +38,8 @@ def test_the_better_prompt_ships_and_the_incident_is_one_alert(tmp_path):
     assert (done.returncode, found["dashboard"], result["verdict"], result["winner"]) == (0, None, "ship", "candidate")
     assert sum(arm["users"] for arm in result["arms"].values()) == 1200
     assert all(result["arms"]["candidate"]["metrics"][scorer]["difference"] > 0 for scorer in found["scorers"])
+    assert result["arms"]["candidate"]["replay"]["pairs"] == 120
+    assert result["arms"]["candidate"]["shadow"]["pairs"]
     (alert,) = (alert for alert in found["alerts"] if alert["name"] != "verdict")
     assert (alert["metric"], alert["resolved_at"]) == ("task_success", None)
     assert (alert["baseline"], alert["current"]) == pytest.approx((0.84, 0.76), abs=0.015)
@@ -63,7 +65,7 @@ async def test_even_a_killed_demo_leaves_no_server(tmp_path):
     command, env = [*SPLITVANE, "demo", "--stay", "--users", "100000"], os.environ | {"TMPDIR": str(tmp_path)}
     demo = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env)
     try:
-        await demo.stdout.readuntil(b"Sending")
+        await demo.stdout.readuntil(b"Ramp")
         assert len(processes_in(tmp_path)) > 2
     finally:
         demo.kill()

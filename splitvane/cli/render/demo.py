@@ -29,7 +29,7 @@ def introduce() -> None:
         Line("splitvane demo", "heading"),
         Line("The operations agent, its users and the judge are simulated.", "item"),
         Line("The proxy, the scorers and the statistics are real.", "item"),
-        Line(f'Half of the users get a candidate prompt, which adds: "{GROUNDING}"', "item"),
+        Line(f'A candidate prompt is replayed, shadowed and then served. It adds: "{GROUNDING}"', "item"),
         Line("The demo sets min_days = 0. A real experiment waits 7 days before it ships.", "item"),
     ]
     click.echo(for_terminal(content) + "\n")
@@ -90,13 +90,22 @@ def _incident(outcome: Outcome) -> Iterator[Line]:
     yield Line("Both arms read the same stale pages, so the comparison below is still fair.")
 
 
+def _before_users(outcome: Outcome) -> Iterator[Line]:
+    candidate = outcome.report.experiments[EXPERIMENT].arms["candidate"]
+    yield Line("Before any user saw the candidate", "heading")
+    for step, result in (("Replay", candidate.replay), ("Shadow", candidate.shadow)):
+        if result:
+            score = f"{result.wins} wins, {result.ties} ties and {result.losses} losses"
+            yield Line(f"{step}: {score}. {result.summary}", "item")
+
+
 def _verdict(outcome: Outcome) -> Iterator[Block]:
     """The report on the experiment, less its segments and the metrics that the story is not about."""
     result = outcome.report.experiments[EXPERIMENT]
     brief = replace(
         result,
         metrics={name: metric for name, metric in result.metrics.items() if name in SHOWN_METRICS},
-        arms={name: replace(arm, segments={}, gates=()) for name, arm in result.arms.items()},
+        arms={name: replace(arm, segments={}, gates=(), replay=None, shadow=None) for name, arm in result.arms.items()},
     )
     for block in blocks(Report(experiments={EXPERIMENT: brief}), by_segment=False, live=True):
         if isinstance(block, Grid):
@@ -122,6 +131,7 @@ def _farewell(outcome: Outcome, *, kept: bool, stay: bool) -> Iterator[str]:
         yield "It goes on serving until you press Ctrl-C. In another terminal, try:"
         yield from (f"  {program} {command} -c {config}" for command in ("report", "probe"))
         yield f"\nAnswers that made things up: {dashboard}/answers?finding=hard"
+        yield f"Both prompts' answers side by side: {dashboard}/experiments/{EXPERIMENT}/pairs"
         yield click.style(f"Dashboard: {dashboard}", bold=True)
     elif kept:
         yield f"The demo has stopped. `{program} serve -c {config}` brings its dashboard back at {dashboard}"
@@ -130,5 +140,5 @@ def _farewell(outcome: Outcome, *, kept: bool, stay: bool) -> Iterator[str]:
 
 
 def conclude(outcome: Outcome, *, kept: bool, stay: bool) -> None:
-    click.echo(f"\n{for_terminal([*_incident(outcome), *_verdict(outcome)])}\n")
+    click.echo(f"\n{for_terminal([*_incident(outcome), *_before_users(outcome), *_verdict(outcome)])}\n")
     click.echo("\n".join(_farewell(outcome, kept=kept, stay=stay)))

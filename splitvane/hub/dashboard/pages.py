@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from splitvane.analysis.probes.pairs import MIN_RATED_USERS
 from splitvane.analysis.report import with_findings
 from splitvane.errors import NotFoundError, UserError
 from splitvane.hub.api.web import route
@@ -21,6 +22,7 @@ from splitvane.hub.dashboard.rendering import Renderer
 from splitvane.hub.explaining.service import Explainer
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
+from splitvane.hub.scoring.pairs import Pairing, offset_in
 from splitvane.probes.drafts import draft
 from splitvane.store import answers, exchanges
 
@@ -28,15 +30,16 @@ LATE_SECONDS = 900
 
 
 class Dashboard:
-    def __init__(self, hub: Hub, reporter: Reporter, explainer: Explainer) -> None:
+    def __init__(self, hub: Hub, reporter: Reporter, pairing: Pairing, explainer: Explainer) -> None:
         self._hub, self._reporter, self._renderer = hub, reporter, Renderer()
-        self._labelling, self._explainer = Labelling(hub), explainer
+        self._labelling, self._explainer, self._pairing = Labelling(hub), explainer, pairing
 
     def browser_routes(self) -> list[web.AbstractRouteDef]:
         """The pages and their files, which are no part of the API."""
         pages = {
             "/": self._overview,
             "/experiments/{name}": self._experiment,
+            "/experiments/{name}/pairs": self._pairs,
             "/health": self._health,
             "/explain": self._explain,
             "/answers": self._answers,
@@ -121,7 +124,19 @@ class Dashboard:
             case = await self._hub.store.read(draft, exchange.id, self._hub.config)
         return self._page("answer.html", view=answer_view(exchange), draft=case, trace_url=self._hub.config.trace_url)
 
+    async def _pairs(self, request: web.Request) -> web.Response:
+        name, offset = request.match_info["name"], offset_in(request.query)
+        comparison, result = await self._pairing.chosen(name, request.query)
+        pairs = await self._pairing.listed(name, request)
+        return self._page("pairs.html", comparison=comparison, result=result, pairs=pairs, offset=offset)
+
     async def _label(self, request: web.Request) -> web.Response:
+        if name := request.query.get("experiment"):
+            rater = request.query.get("rater", "").strip()
+            comparison, result = await self._pairing.chosen(name, request.query)
+            pair = await self._pairing.next_to_rate(name, request) if rater else None
+            shown = {"comparison": comparison, "result": result, "least_rated": MIN_RATED_USERS}
+            return self._page("labelling_pairs.html", **shown, rater=rater, pair=pair)
         return self._page("labelling.html", view=await self._labelling.view(request))
 
     @route("GET /report.html", reply="text/html", query={"experiment": "Only this experiment."})

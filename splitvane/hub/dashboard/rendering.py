@@ -19,7 +19,7 @@ _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
 _PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
 _ASIDES = re.compile(r"(\([^()]*\))")
 _SHOWN_TEXT = re.compile(r'(?<=>)[^<>]+|(?:(?<= title=")|(?<= aria-label="))[^"]+')
-_STYLE_SHEETS = ("base.css", "results.css", "conversations.css")
+_STYLE_SHEETS = ("base.css", "results.css", "conversations.css", "pairs.css")
 
 
 def _static(name: str) -> str:

@@ -24,6 +24,7 @@ from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, totals
 from splitvane.hub.reporting.summaries import RunData, design_of, summarise_run
 from splitvane.hub.scoring import Scoring
+from splitvane.hub.scoring.pairs import Pairing
 from splitvane.records import EVENTS
 from splitvane.store import aggregates, changes, feedback_join, history, state
 from splitvane.store.database import Connection
@@ -49,9 +50,12 @@ class _Run:
 
 
 class Reporter:
-    def __init__(self, hub: Hub, ingest: Ingest, scoring: Scoring, probing: Probing, monitor: Monitor) -> None:
+    def __init__(
+        self, hub: Hub, ingest: Ingest, scoring: Scoring, probing: Probing, pairing: Pairing, monitor: Monitor
+    ) -> None:
         self._hub, self._ingest = hub, ingest
         self._scoring, self._probing, self._monitor = scoring, probing, monitor
+        self._pairing = pairing
         self._runs: dict[str, _Run] = {}
         self._revision = 0
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
@@ -101,6 +105,7 @@ class Reporter:
                 for name, result in results.items():
                     await self._act(config, name, result)
             counters = await hub.store.read(state.counters)
+            await self._pairing.refresh()
             report = Report(
                 experiments=self._as_planned(results),
                 scorers=await self._scoring.status(),
@@ -176,7 +181,7 @@ class Reporter:
             result = results.get(name)
             if result is None or result.run != run_state.planned.run:
                 result, _ = _decide(hub.config, run_state, RunData(), RunMemory(), hub.now())
-            current[name] = _with_state(result, run_state)
+            current[name] = self._pairing.attach(name, _with_state(result, run_state))
         return current
 
     def _follow_plan(self) -> None:

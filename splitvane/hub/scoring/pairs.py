@@ -1,0 +1,170 @@
+"""Replay and shadow as the hub holds them: the background work, the results for the report, and the routes."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import replace
+from pydantic import Field
+
+from splitvane.analysis.abtest.results import ExperimentResult
+from splitvane.analysis.probes.pairs import PairedResult
+from splitvane.clock import DAY
+from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.hub.api.web import Body, route
+from splitvane.hub.context import Hub
+from splitvane.hub.scoring.service import Scoring
+from splitvane.plan import Experiment, PairSource
+from splitvane.probes import comparisons, samples
+from splitvane.probes.comparisons import BlindPair, Choice, Comparison, ShownPair
+from splitvane.probes.replay import ReplayedPair
+from splitvane.probes.samples import MAX_REQUESTS, ReplaySample
+from splitvane.store import pairs
+from splitvane.store.pairs import NewPair
+from splitvane.transcript import pack
+
+POLL_SECONDS = 0.5
+PAGE_PAIRS = 20
+_WHICH = {
+    "arm": "The challenger. By default, the first that has pairs.",
+    "source": "`shadow` or `replay`. By default, the first that has pairs.",
+}
+
+
+class SampleBody(Body):
+    experiment: dict[str, Any]
+    """As the plan has it. It need not be in the hub's config."""
+    size: int = Field(200, ge=1, le=MAX_REQUESTS)
+    days: float | None = Field(None, gt=0)
+    seed: int = 0
+    first: list[str] = []
+    """Exchanges to take before any others."""
+
+
+class ReplayedBody(Body):
+    pairs: list[dict[str, Any]]
+
+
+class RatingBody(Body):
+    id: str
+    comparison: str
+    rater: str = Field(min_length=1, max_length=100)
+    choice: Choice | None
+    """The better answer, or null to pass over the pair."""
+
+
+class StoredCount(msgspec.Struct, frozen=True):
+    stored: int
+
+
+def _converted(given: object, shape: type[Any], name: str) -> Any:
+    try:
+        return msgspec.convert(given, shape)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{name} cannot be read: {error}. Use the hub's own version of splitvane.") from None
+
+
+class Pairing:
+    def __init__(self, hub: Hub, scoring: Scoring) -> None:
+        self._hub, self._scoring = hub, scoring
+        self._results: dict[str, tuple[object, PairedResult]] = {}
+
+    async def run(self) -> None:
+        await self._hub.repeat("pairs", self.step)
+
+    async def step(self) -> float:
+        hub = self._hub
+        planned = {name: run.planned for name, run in hub.control.runs.items() if run.planned.shadow}
+        await hub.control.cap_shadows(await hub.store.read(comparisons.capped_days, planned, hub.now()))
+        scored = await comparisons.score_waiting(hub.store, hub.config, await self._scoring.runner(), hub.now())
+        return 0 if scored == comparisons.SCORED_AT_ONCE else POLL_SECONDS
+
+    def _comparisons(self, name: str) -> list[Comparison]:
+        planned = self._hub.control.run_of(name).planned
+        return [Comparison(planned, arm, source) for source in get_args(PairSource) for arm in planned.mirrored]
+
+    async def refresh(self) -> None:
+        """Work out again the results whose pairs have changed."""
+        hub, config, results = self._hub, self._hub.config, dict[str, tuple[object, PairedResult]]()
+        stamps = await hub.store.read(pairs.stamps)
+        for comparison in [each for name in hub.control.runs for each in self._comparisons(name)]:
+            key = comparison.key
+            if key in stamps or (comparison.source == "shadow" and comparison.experiment.shadow):
+                stamp, waiting = stamps.get(key, (0, 0))
+                as_of, result = self._results.get(key, (None, PairedResult()))
+                if as_of != (stamp, config):
+                    result = await hub.store.read(comparisons.result, config, comparison)
+                results[key] = (stamp, config), replace(result, waiting=waiting)
+        self._results = results
+
+    def attach(self, name: str, result: ExperimentResult) -> ExperimentResult:
+        """Give each challenger its paired results. They never touch the verdict."""
+        arms = dict(result.arms)
+        for each in self._comparisons(name):
+            if each.key in self._results and each.arm.name in arms:
+                paired: dict[str, Any] = {each.source: self._results[each.key][1]}
+                arms[each.arm.name] = replace(arms[each.arm.name], **paired)
+        return replace(result, arms=arms)
+
+    async def chosen(self, name: str, query: Mapping[str, str]) -> tuple[Comparison, PairedResult]:
+        await self.refresh()
+        known = self._comparisons(name)
+        for key, values in (("arm", {each.arm.name for each in known}), ("source", set(get_args(PairSource)))):
+            if query.get(key) and query[key] not in values:
+                raise NotFoundError(f'{name} has no pairs with the {key} "{query[key]}". {choices(query[key], values)}')
+        found = [
+            (each, self._results[each.key][1])
+            for each in known
+            if each.key in self._results
+            and (query.get("arm") or each.arm.name, query.get("source") or each.source) == (each.arm.name, each.source)
+        ]
+        if not found:
+            raise NotFoundError(f"{name} has no such pairs yet. Run `splitvane replay {name}`, or set `shadow`.")
+        return max(found, key=lambda each: each[1].pairs > 0)
+
+    @route("GET /api/experiments/{name}/pairs", query=_WHICH | {"offset": "How many pairs to pass over."})
+    async def listed(self, name: str, request: web.Request) -> list[ShownPair]:
+        """Twenty pairs of answers from replay or shadow, the challenger's largest losses first."""
+        comparison, _ = await self.chosen(name, request.query)
+        return await self._hub.store.read(comparisons.listed, comparison, offset_in(request.query), PAGE_PAIRS)
+
+    @route("GET /api/experiments/{name}/pairs/next", query=_WHICH | {"rater": "Who is rating."})
+    async def next_to_rate(self, name: str, request: web.Request) -> BlindPair | None:
+        """A pair to rate, without its arms. Null when none is left."""
+        comparison, store = (await self.chosen(name, request.query))[0], self._hub.store
+        rater = request.query.get("rater", "").strip().casefold()
+        return await store.read(comparisons.next_to_rate, store.secret, comparison, rater)
+
+    @route("POST /api/pairs/ratings")
+    async def _rate(self, body: RatingBody) -> StoredCount:
+        """Store a person's blind choice between two answers."""
+        store = self._hub.store
+        side = comparisons.challenger_side(store.secret, body.id, body.comparison)
+        value = None if body.choice is None else 0.0 if body.choice == "tie" else 1.0 if body.choice == side else -1.0
+        if not await store.write(pairs.rate, body.id, body.comparison, body.rater.strip().casefold(), value):
+            raise NotFoundError("There is no such pair. Its user may have been erased.")
+        return StoredCount(1)
+
+    @route("POST /api/replay/sample")
+    async def _sample(self, hub: Hub, body: SampleBody) -> ReplaySample:
+        """Draw stored requests that an experiment matches, for `splitvane replay`. They are not masked."""
+        experiment = _converted(body.experiment, Experiment, "experiment")
+        since = hub.now() - body.days * DAY if body.days else 0.0
+        return await hub.store.read(samples.draw, hub.config, experiment, body.size, since, body.seed, body.first)
+
+    @route("POST /api/replay/pairs")
+    async def _store_replayed(self, hub: Hub, body: ReplayedBody) -> StoredCount:
+        """Store the pairs that `splitvane replay` has made."""
+        new = [
+            NewPair(
+                each.id, each.comparison, msgspec.json.encode(each.figures).decode(), each.texts and pack(each.texts)
+            )
+            for each in _converted(body.pairs, list[ReplayedPair], "pairs")
+        ]
+        return StoredCount(await hub.store.write(pairs.add_replayed, new))
+
+
+def offset_in(query: Mapping[str, str]) -> int:
+    given = query.get("offset", "")[:9]
+    return int(given) if given.isdecimal() else 0

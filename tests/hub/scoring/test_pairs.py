@@ -1,0 +1,143 @@
+import json
+
+import pytest
+
+from splitvane.clock import DAY
+from splitvane.records import ShadowReply
+from splitvane.store import expiry
+from splitvane.transcript import Message, ToolCall, Transcript, pack
+from tests.support.hub import TWO_ARMS, local_hub
+from tests.support.judge import mock_judge, record
+
+SHADOWED = TWO_ARMS + "[experiments.tone]\nshadow = 1.0\nshadow_calls_per_day = 50\n"
+PAIRS = "/api/experiments/tone/pairs"
+
+
+def is_choice(body):
+    return "Which of two replies" in body["messages"][0]["content"]
+
+
+def likes_good(body):
+    text = record(body)["reply"]["text"]
+    if not is_choice(body):
+        return 3 if "good" in text else 1
+    first, second = ("good" in reply["text"] for reply in json.loads(text).values())
+    return 2 + second - first
+
+
+@pytest.fixture
+async def judge():
+    async with mock_judge(likes_good) as judge:
+        yield judge
+
+
+@pytest.fixture
+async def hub(tmp_path, judge):
+    async with local_hub(tmp_path, SHADOWED + judge.table(more="calls_per_minute = 1e6")) as hub:
+        yield hub
+
+
+def pair(hub, user, served="A good one.", shadow="A poor one.", **reply):
+    planned = hub.hub.control.run_of("tone").planned
+    asked = Transcript(served, (Message("user", "Help"),), prompt="Control's prompt")
+    live = hub.exchange(user, "current", transcript=asked, answer_chars=len(served))
+    text = pack({"challenger": Transcript(shadow, prompt="Be brief.", **reply)})
+    link = ShadowReply(live.id, "tone", planned.comparison("shadow", planned.arm("candidate")), text)
+    return live, hub.exchange(user, "candidate", shadow=link, answer_chars=len(shadow), cost_usd=0.01)
+
+
+async def shadow_result(hub, *pairs):
+    await hub.add(*(each for both in pairs for each in both))
+    while not await hub.service.pairing.step():
+        pass
+    return (await hub.look()).experiments["tone"].arms["candidate"].shadow
+
+
+async def get(hub, path):
+    return await (await hub.client.get(path)).json()
+
+
+async def test_a_worse_shadow_is_found_and_enters_no_live_result(hub):
+    result = await shadow_result(hub, *(pair(hub, f"u{n}") for n in range(20)))
+
+    live = hub.hub.report.experiments["tone"]
+    assert (result.pairs, result.losses, result.finding) == (20, 20, "worse")
+    assert result.metrics["quality"].difference == -1
+    assert hub.hub.report.exchanges == 20
+    assert live.arms["candidate"].exchanges == 0
+    assert live.state == "running"
+
+
+async def test_a_judge_that_always_picks_the_first_gives_ties_and_sees_no_prompt(hub, judge):
+    judge.answer = lambda body: 1
+
+    result = await shadow_result(hub, pair(hub, "ada", shadow="", tool_calls=(ToolCall("refund"),)))
+
+    assert result.ties == 1
+    assert result.tools_differ == 1
+    assert sum(map(is_choice, judge.bodies)) == 2
+    assert "Be brief" not in json.dumps(judge.bodies)
+
+
+async def test_the_largest_losses_come_first_and_stay_text(hub):
+    await shadow_result(hub, pair(hub, "ada", "Poor.", "So good."), pair(hub, "bo", shadow="<b>Poor.</b>"))
+
+    listed = await get(hub, PAIRS)
+
+    assert [each["challenger"]["answer"] for each in listed] == ["<b>Poor.</b>", "So good."]
+    assert "&lt;b&gt;Poor" in await (await hub.client.get("/experiments/tone/pairs")).text()
+
+
+async def test_blind_ratings_correct_the_judge(hub):
+    await shadow_result(hub, *(pair(hub, f"u{n}") for n in range(40)))
+    sides = []
+
+    while offered := await get(hub, f"{PAIRS}/next?rater=ada"):
+        assert "prompt" not in json.dumps(offered)
+        sides.append("a" if "poor" in offered["a"]["answer"] else "b")
+        rating = {key: offered[key] for key in ("id", "comparison")} | {"rater": "ada", "choice": sides[-1]}
+        await hub.client.post("/api/pairs/ratings", json=rating)
+
+    result = await shadow_result(hub)
+    assert set(sides) == {"a", "b"}
+    assert result.preference.difference == -1
+    assert result.corrected_preference.difference == 1
+
+
+async def test_forget_erases_a_users_pairs_and_a_shadow_that_comes_late(hub):
+    served, late = pair(hub, "ada")
+    await shadow_result(hub, pair(hub, "ada"), pair(hub, "bo"), [served])
+    hub.clock.time += 1
+
+    await hub.client.post("/api/forget", json={"user": "ada"})
+
+    assert (await shadow_result(hub, [late])).pairs == 1
+    assert await hub.hub.store.read(lambda db: len(db.execute("FROM texts WHERE kind = 'pair'").fetchall())) == 1
+
+
+async def test_the_text_of_a_pair_expires_and_its_figures_stay(hub):
+    await shadow_result(hub, pair(hub, "ada"))
+
+    await hub.hub.store.write(expiry.expire, hub.clock() + 2 * DAY, hub.clock() + DAY, 1e9, 0)
+
+    (listed,) = await get(hub, PAIRS)
+    assert listed["challenger"] is None
+    assert listed["figures"]["preference"] == -1
+
+
+async def test_the_plan_stops_a_shadow_at_its_cap_until_the_next_day(hub):
+    await shadow_result(hub, *(pair(hub, "ada", "Same.", "Same.") for _ in range(50)))
+    assert hub.hub.control.plan.capped_shadows == {"tone": hub.clock() // DAY}
+
+    hub.clock.time += DAY
+    await shadow_result(hub)
+
+    assert hub.hub.control.plan.capped_shadows == {}
+
+
+async def test_an_edited_arm_starts_its_pairs_afresh(hub):
+    await shadow_result(hub, pair(hub, "ada"))
+
+    await hub.reconfigure(hub.config_path.read_text().replace("Be brief.", "Be kind."))
+
+    assert (await shadow_result(hub)).pairs == 0
