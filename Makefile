@@ -30,7 +30,7 @@ pins:
 		--group dev -c requirements.txt -o requirements-dev.txt
 
 # Without Node, the tests that need it are skipped.
-tests/integration/node_modules: tests/recipes/package.json
+tests/integration/node_modules: tests/integration/package.json
 	@if command -v npm >/dev/null; then npm install --silent --no-package-lock --prefix $(@D) && touch $@; fi
 
 $(BIN)/pip:
