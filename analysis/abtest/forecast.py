@@ -117,7 +117,14 @@ class Growth:
         return dict(sorted(found.items(), key=lambda each: each[1].expected_at.timestamp() if each[1] else math.inf))
 
     def advice(self, challenger: Challenger) -> str | None:
-        factor, action = max(self._options(challenger), default=(1.0, ""))
+        """Asking a coarser question always helps, so it comes last."""
+        goal, metric = challenger.goal, self.design.metrics[self.design.goal]
+        factor, action = max(self._options(challenger))
+        if factor < _WORTH_SAYING and not goal.outcome and goal.progress:
+            factor = min(4, 1 / goal.progress)
+            action = (
+                f"start a run that looks for a difference of {wording.magnitude(metric, 2 * goal.mde)} (double mde)"
+            )
         if factor < _WORTH_SAYING:
             return None
         times = round(factor) if factor >= 10 else round(factor, 1)
@@ -141,8 +148,6 @@ class Growth:
                 yield needed / goal_factor, f'add "{name}" to harm_only, so that it blocks only on proven harm'
             else:
                 yield min(4, needed / goal_factor), "double segment_margin"
-        else:
-            yield min(4, needed), f"look for a difference of {wording.magnitude(limit, 2 * goal.mde)} (double mde)"
         summary = self.arms[design.control].summary(limit.name)
         if limit.source == "people" and summary.values.weight:
             action = f"get {limit.label} on every task, or come nearer to that by asking users"
