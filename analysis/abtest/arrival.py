@@ -1,11 +1,12 @@
 """How long outcomes take to arrive, learnt from those that have, so that arms are compared at like ages.
 
-An arm whose successes are reported later looks worse for as long as young tasks count. So only tasks that are older
-than the slowest 99th-percentile delay do, over every arm, and over high and low values apart.
+An arm whose successes are reported later looks worse for as long as young tasks count. So where the arms' delays
+differ, only tasks older than the slowest 99th percentile count, over every arm, and over high and low values apart.
 """
 
 import math
 from collections.abc import Collection, Mapping
+from itertools import combinations
 
 import msgspec
 import numpy as np
@@ -16,6 +17,7 @@ PROMPT_SECONDS = 300
 """A delay up to this long is taken for none."""
 _QUANTILE = 0.99
 _MIN_REPORTS = 10
+_DELAY_Z = 2.0
 # No delay can be seen that is longer than the run, so one is trusted only once the run is this many times as long; and
 # longer still while an arm has next to no values of a kind that come late in another.
 _AGE_PER_WAIT = 1.5
@@ -44,12 +46,30 @@ def learn_arrival(delays: Mapping[tuple[str, bool], Delays], arms: Collection[st
         seen_in_all = all((arm, high) in waits for arm in arms)
         if age_seconds < wait * (_AGE_PER_WAIT if seen_in_all else _AGE_PER_UNSEEN_WAIT):
             return Arrival(known=False)
-    return Arrival(max(late.values(), default=0.0))
+    for high in {high for _, high in late}:
+        if not all((arm, high) in waits for arm in arms) or _differ([delays[arm, high] for arm in arms]):
+            return Arrival(max(late.values()))
+    return Arrival()
 
 
 def run_age(now: float, first_at: float, mean_at: float) -> float:
     """For `learn_arrival`. After a ramp most targets are far younger than the run, and it is they that count."""
     return min(now - first_at, 2 * (now - mean_at))
+
+
+def _differ(arms: list[Delays]) -> bool:
+    """Whether two arms' mean delays differ. Young tasks bias a comparison in proportion to that difference.
+
+    One that goes unseen here is worth at most about a third of the goal's standard error.
+    """
+    means = [np.average(delays, weights=counts) for delays, counts in arms]
+    variances = [
+        counts @ (delays - mean) ** 2 / counts.sum() ** 2 for (delays, counts), mean in zip(arms, means, strict=True)
+    ]
+    return any(
+        abs(means[one] - means[other]) > _DELAY_Z * math.sqrt(variances[one] + variances[other]) + 1
+        for one, other in combinations(range(len(arms)), 2)
+    )
 
 
 def _wait(delays: Floats, counts: Floats) -> float:

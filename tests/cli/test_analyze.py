@@ -289,3 +289,13 @@ def test_an_export_of_feedback_is_read_as_the_config_defines_its_metric(tmp_path
 
     assert {name: each["verdict"] for name, each in results.items()} == {"refunded": "roll_back", "thumbs": "ship"}
     assert "--experiment metric" in CliRunner().invoke(main, command).stderr
+
+
+def test_outcomes_that_are_equally_late_in_both_arms_all_count(analyze):
+    frame = votes().astype({"vote": float}).assign(when=lambda rows: rows["at"] + 86_400)
+    frame.loc[frame.when > frame["at"].max(), ["vote", "when"]] = None
+
+    result = analyze(frame, "--time", "at", "--reported", "when")
+
+    assert result["verdict"] == "ship"
+    assert goal(result)["count"] == frame.query("arm == 'new'").vote.count()
