@@ -8,5 +8,8 @@ crosses. `upstream` sends it on a `connection` from the `pool`, whose `reply_par
 that to the caller, and `websockets` carries a caller's frames the other way. `capture` watches it pass and makes a
 record, which the `recorder` takes to the journal.
 
-`feedback` takes what callers post, and `observations` checks each item. `worker` puts one process together.
+`messages` picks out what is new in a transcript, and `shadow` repeats a request for the challengers.
+
+`feedback` takes what callers post, `observations` checks each item, and `feedback.js` is the element that posts from
+a web page. `flags` tells an app a user's arm. `worker` puts one process together.
 """
