@@ -1,7 +1,7 @@
 """The one definition of a metric, the built-in metrics, and how a difference reads as better or worse.
 
 It imports nothing of splitvane, so that the config and the store may use it too. To add a metric that the proxy
-measures, list it in `MEASURED`, and give its SQL in `store/aggregates.py`.
+measures, list it in `MEASURED`, and give its SQL in `store/user_rows.py`.
 """
 
 import re

@@ -1,37 +1,41 @@
-"""Times the hub on a large store: ingest, the report, every page, export, backup and forget.
+"""Times the hub on a large store: from a vote to the verdict under live traffic, and `forget`.
 
-python -m benchmarks.large_store [--exchanges 10000000] [--experiments 1] [--folder DIR]
+python -m benchmarks.large_store [--exchanges 10000000] [--experiments 20] [--folder DIR] [--everything]
 """
 
 import argparse
 import asyncio
-import itertools
 import logging
 import random
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
 from aiohttp.test_utils import TestClient, TestServer
 
 from splitvane import logs
+from splitvane.bus.journal import Journal
 from splitvane.config.loading import load
 from splitvane.hub.service import open_service
 from splitvane.pricing import Prices
 from splitvane.records import Batch, Delivery, Exchange, Observation
 from splitvane.scorers import registry
-from splitvane.store.database import literal, scalar
+from splitvane.store import scores
+from splitvane.store.database import as_table, column_types, scalar
 from splitvane.store.ingest import ingest
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.transcript import Message, Transcript, pack
 
 DAYS = 28
 LABELS = 300
+MIXES = 4096
+SEGMENTS = ["billing", "search", "orders"]
 TRANSCRIPT = pack(Transcript("The disk is 87% full.", (Message("user", "How full is the disk?"),)))
 
 
@@ -45,29 +49,38 @@ def config_text(experiments):
     return 'upstream = "http://127.0.0.1:9"\n[scorers.provenance]\n' + judge + "".join(tables)
 
 
+def assignment(plan, person):
+    """Every user is in every experiment, which is the most work that so many experiments can be."""
+    chance = random.Random(person % MIXES)
+    served = [(each, chance.choice(each.arms)) for each in plan.experiments]
+    return {
+        "arms": {each.name: arm.name for each, arm in served},
+        "runs": {each.run: arm.name for each, arm in served},
+        "versions": tuple(arm.version for _, arm in served if arm.version),
+    }
+
+
 def fill(db, plan, versions, exchanges, now):
     """Ten exchanges a user, three a task. 5% get a vote, 5% a transcript and two scores, 30% of tasks an outcome."""
-
-    def served(label):
-        """SQL for a list with what each experiment's arm gives."""
-        pairs = ((literal(label(each, arm)) for arm in ("current", "candidate")) for each in plan.experiments)
-        return f"[{', '.join(f'if(hash(person, {n}) % 2 = 0, {a}, {b})' for n, (a, b) in enumerate(pairs))}]"
-
+    # Users share these assignments, as building a map for each row would take most of the time.
+    mixes = [assignment(plan, number) for number in range(MIXES)]
+    columns = {"mix": list(range(MIXES))} | {name: [each[name] for each in mixes] for name in mixes[0]}
+    query, parameters = as_table(columns, {"mix": "BIGINT"} | column_types(db, "exchanges"))
+    db.execute(f"CREATE TEMP TABLE mixes AS {query}", parameters)
     db.execute(
         f"""INSERT INTO exchanges BY NAME SELECT *, {USER_KEY} AS user_key, {TASK_KEY} AS task_key FROM (SELECT
             printf('%011x', (started_at * 1000)::BIGINT) || md5(n::VARCHAR)[:21] AS id, started_at,
             if(hash(n, 'result') % 200 = 0, 'upstream_error', 'ok') AS result, 'user-' || person AS user_id,
-            'task-' || n // 3 AS task, ['billing', 'search', 'orders'][(1 + hash(n // 3, 'kind') % 3)::INT] AS segment,
-            map({[each.name for each in plan.experiments]}, {served(lambda _, arm: arm)}) AS arms,
-            map({[each.run for each in plan.experiments]}, map_values(arms)) AS runs,
-            list_filter({served(lambda each, arm: each.arm(arm).version)}, lambda version: version <> '') AS versions,
+            'task-' || n // 3 AS task, {SEGMENTS}[(1 + hash(n // 3, 'kind') % 3)::INT] AS segment,
+            arms, runs, versions,
             hash(n // 3, 'draw') % 10000 / 10000 AS draw, 'chat' AS protocol, 'gpt-4o' AS model,
             'chatcmpl-' || md5('r' || n)[:24] AS response_id, 200 AS status, exp(random() * 2) AS latency_seconds,
             random() AS first_token_seconds, 1000 + hash(n, 'in') % 9000 AS input_tokens,
             hash(n, 'out') % 500 AS output_tokens, random() / 50 AS cost_usd, 'stop' AS finish_reason, 0 AS tool_calls,
             hash(n, 'chars') % 2000 AS answer_chars, result = 'ok' AS final, draw < 0.05 AS had_transcript
-        FROM (SELECT range AS n, hash(n // 3) % {exchanges // 10} AS person,
-            {now} - {DAYS * 86_400} * (1 - n / {exchanges}) AS started_at FROM range({exchanges})))"""
+        FROM (SELECT range AS n, (hash(n // 3) % {exchanges // 10})::BIGINT AS person,
+            {now} - {DAYS * 86_400} * (1 - n / {exchanges}) AS started_at FROM range({exchanges}))
+        LEFT JOIN mixes ON mix = person % {MIXES})"""
     )
     db.execute(
         """INSERT INTO observations BY NAME
@@ -96,33 +109,10 @@ def fill(db, plan, versions, exchanges, now):
     )
     db.execute("DELETE FROM state WHERE key = 'feedback_levels'")
     db.execute(
-        "INSERT INTO texts SELECT 'transcript', id, NULL, started_at, ?, ? FROM exchanges WHERE had_transcript",
+        """INSERT INTO texts (kind, exchange_id, created_at, size, body)
+        SELECT 'transcript', id, started_at, ?, ? FROM exchanges WHERE had_transcript""",
         [len(TRANSCRIPT), TRANSCRIPT],
     )
-
-
-async def build(path, exchanges):
-    now, config = time.time(), load(path)
-    async with open_service(config, now=lambda: now - DAYS * 86_400) as service:
-        await service.hub.store.write(fill, service.hub.control.plan, registry.versions(config.scorers), exchanges, now)
-
-
-def deliveries(plan, size):
-    """Made one at a time, so that they do not count towards the peak memory."""
-    chance, now = random.Random(1), time.time()
-    for sequence in itertools.count(1):
-        batch = Batch()
-        for _ in range(size):
-            key = f"{int(now * 1000):011x}{chance.getrandbits(84):021x}"
-            batch.exchanges.append(
-                Exchange(key, now, user_id=f"new-{chance.randrange(10**6)}", task=key[-8:], draw=0.5, final=True,
-                         arms={"e0": "current"}, runs={plan.experiments[0].run: "current"}, model="gpt-4o", status=200,
-                         response_id=f"chatcmpl-{key}", latency_seconds=chance.random(), input_tokens=900,
-                         output_tokens=80, transcript=TRANSCRIPT if chance.random() < 0.05 else None)
-            )  # fmt: skip
-            if chance.random() < 0.05:
-                batch.observations.append(Observation(key, "thumbs", "id", key, 1, now, now))
-        yield Delivery(f"bench-{int(now)}", sequence, 1, msgspec.msgpack.encode(batch))
 
 
 @contextmanager
@@ -134,15 +124,81 @@ def timed(name):
     print(f"{name:44} {wall:8.3f} s {cpu:8.3f} CPU-s   peak so far {peak:5.0f} MB", flush=True)
 
 
-async def measure(path, only_report):
-    async with open_service(load(path)) as service, TestClient(TestServer(service.application())) as client:
-        store, plan = service.hub.store, service.hub.control.plan
-        sent, prices = deliveries(plan, 2000), Prices({})
+async def build(path, exchanges):
+    now, config = time.time(), load(path)
+    async with open_service(config, now=lambda: now - DAYS * 86_400) as service:
+        with timed("fill the store"):
+            versions = registry.versions(config.scorers)
+            await service.hub.store.write(fill, service.hub.control.plan, versions, exchanges, now)
+    with timed("join all feedback and count from nothing"):
+        async with open_service(config) as service:
+            await service.look()
 
-        async def deliver(clock=time.perf_counter):
-            delivery, began = next(sent), clock()
-            await store.write(ingest, [delivery], prices)
-            return clock() - began
+
+class LiveTraffic:
+    """Tasks like the stored ones, each by a random one of the stored users. That is the slowest kind to read."""
+
+    def __init__(self, hub, users):
+        self._plan, self._versions, self._users = hub.control.plan, registry.versions(hub.config.scorers), users
+        self._chance = random.Random()
+
+    def task(self):
+        chance, now, person = self._chance, time.time(), self._chance.randrange(self._users)
+        ids = [f"{int(now * 1000):011x}{chance.getrandbits(84):021x}" for _ in range(3)]
+        fields = {"user_id": f"user-{person}", "task": ids[0], "segment": chance.choice(SEGMENTS), "final": True}
+        fields |= {"model": "gpt-4o", "status": 200, "input_tokens": 900, "output_tokens": 80, "latency_seconds": 1.5}
+        batch = Batch([Exchange(key, now, **fields, **assignment(self._plan, person)) for key in ids])
+        if chance.random() < 0.3:
+            batch.observations.append(Observation(ids[1], "task_success", "task", ids[0], 1, now, now))
+        return batch
+
+    def scores(self, exchange):
+        return [
+            scores.ScoreRow(exchange.id, name, version, name, 1, None, False, None, time.time())
+            for name, version in self._versions.items()
+        ]
+
+
+async def votes_to_verdicts(service, traffic, seconds):
+    """The hub's own jobs run, at the rate that fills the store in `DAYS`. Every second brings a vote."""
+    hub, voted_at, delays = service.hub, [], []
+
+    def counted():
+        return round(sum(arm.metrics["thumbs"].count for arm in hub.report.experiments["e0"].arms.values()))
+
+    before, tasks_a_second = counted(), max(1, hub.report.exchanges / (DAYS * 86_400) / 3)
+    with closing(Journal(hub.config.data, hub.config.journal.max_bytes)) as journal:
+        journal.renew_id()
+        jobs = [asyncio.create_task(part.run()) for part in (service.ingest, service.reporter, service.retention)]
+        began, cpu, sent = time.monotonic(), time.process_time(), 0
+        while (elapsed := time.monotonic() - began) < seconds or len(delays) < len(voted_at):
+            if sent < min(elapsed, seconds) * tasks_a_second:
+                batch, sent = traffic.task(), sent + 1
+                if len(voted_at) < elapsed:
+                    key, now = batch.exchanges[-1].id, time.time()
+                    batch.observations.append(Observation(key, "thumbs", "id", key, 1, now, now))
+                    voted_at.append(time.monotonic())
+                await journal.run(journal.append, batch)
+                if sent % 7 == 0:
+                    await hub.store.write(scores.add, traffic.scores(batch.exchanges[-1]))
+                continue
+            delays += [time.monotonic() - at for at in voted_at[len(delays) : counted() - before]]
+            await asyncio.sleep(0.05)
+        share = (time.process_time() - cpu) / (time.monotonic() - began)
+        for job in jobs:
+            job.cancel()
+        await asyncio.wait(jobs)
+    print(f"from a vote to the verdict: {statistics.median(delays):.1f} s at the median, {max(delays):.1f} s at most")
+    print(f"the whole hub, at {3 * tasks_a_second:.1f} exchanges a second: {share:.1%} of a core")
+
+
+async def measure(path, seconds, everything):
+    async with (
+        open_service(load(path)) as service,
+        service.ingest,
+        TestClient(TestServer(service.application())) as client,
+    ):
+        store = service.hub.store
 
         async def call(method, target, **body):
             async with client.request(method, target, json=body or None) as response:
@@ -150,69 +206,67 @@ async def measure(path, only_report):
                 async for _ in response.content.iter_any():
                     pass
 
-        with timed("first pass: full report and monitor"):
+        async def deliver(tasks):
+            batches, journal = [traffic.task() for _ in range(tasks)], f"bench-{time.time()}"
+            deliveries = [Delivery(journal, n, 1, msgspec.msgpack.encode(each)) for n, each in enumerate(batches, 1)]
+            with timed(f"ingest {3 * tasks:,} exchanges"):
+                await store.write(ingest, deliveries, Prices({}), time.time())
+
+        with timed("first pass after a restart"):
             await service.look()
         with timed("pass with nothing new"):
             await service.look()
-        await deliver()
-        cpu = sum([await deliver(time.process_time) for _ in range(50)])
-        print(f"{'ingest, in batches of 2,000':44} {50 * 2000 / cpu:8,.0f} a CPU-second")
-        with timed("pass after new records"):
-            await service.look()
-        with timed("pass beside a batch every half second"):
-            waits = [await deliver()]
-            passing = asyncio.create_task(service.look())
-            while (await asyncio.wait([passing], timeout=0.5))[1]:
-                waits.append(await deliver())
-            await passing
-        print(f"{'slowest of those batches':44} {max(waits):8.3f} s")
-        if only_report:
-            return
-        one = await store.read(scalar, "SELECT exchange_id FROM scores WHERE value = 0 LIMIT 1")
-        pages = "/ /experiments/e0 /health /answers /answers?vote=down /answers?finding=soft /report.html"
-        labelling = ("/labelling?scorer=quality&rater=ada", "/api/labels/next?rater=bo")
-        for target in (
-            *pages.split(),
-            *labelling,
-            f"/answers/{one}",
-            f"/api/exchanges/{one}",
-            "/api/report",
-            "/metrics",
-        ):
-            with timed(f"GET {target[:32]}"):
-                await call("GET", target)
-        with timed("expiry check"):
-            await service.retention.expire()
-        for form in ("parquet", "csv"):
-            with timed(f"export exchanges as {form}"):
-                await call("POST", "/api/export", format=form)
-        with timed("backup"):
-            await call("POST", "/api/backup")
-        with timed("forget"):
-            await call("POST", "/api/forget", user=await store.read(scalar, "SELECT min(user_id) FROM exchanges"))
+        traffic = LiveTraffic(service.hub, service.hub.report.exchanges // 10)
+        for tasks in (7, 7, 1000)[: 3 if everything else 2]:
+            await deliver(tasks)
+            with timed("the pass after that"):
+                await service.look()
+        await votes_to_verdicts(service, traffic, seconds)
+        user = await store.read(
+            scalar, "SELECT user_id FROM exchanges WHERE rowid >= ? LIMIT 1", [random.randrange(999)]
+        )
+        with timed("forget, until gone from every result"):
+            await call("POST", "/api/forget", user=user)
+        if everything:
+            await measure_the_rest(store, call)
+
+
+async def measure_the_rest(store, call):
+    one = await store.read(scalar, "SELECT exchange_id FROM scores WHERE value = 0 LIMIT 1")
+    pages = "/ /experiments/e0 /health /answers /answers?vote=down /answers?finding=soft /report.html"
+    labelling = ("/labelling?scorer=quality&rater=ada", "/api/labels/next?rater=bo")
+    for target in (*pages.split(), *labelling, f"/answers/{one}", f"/api/exchanges/{one}", "/api/report", "/metrics"):
+        with timed(f"GET {target[:32]}"):
+            await call("GET", target)
+    with timed("export exchanges as parquet"):
+        await call("POST", "/api/export", format="parquet")
+    with timed("backup, which takes as long as a rewrite"):
+        await call("POST", "/api/backup")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--exchanges", type=int, default=10_000_000)
-    parser.add_argument("--experiments", type=int, default=1)
+    parser.add_argument("--experiments", type=int, default=20)
+    parser.add_argument("--seconds", type=float, default=30, help="of live traffic")
     parser.add_argument("--folder", type=Path, help="keep the store here, and use it again if it is there")
-    parser.add_argument("--only", choices=["build", "report"])
+    parser.add_argument("--everything", action="store_true", help="also a burst, every page, export and backup")
+    parser.add_argument("--only-build", action="store_true")
     options = parser.parse_args()
     logs.configure(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         path = (options.folder or Path(scratch)) / "splitvane.toml"
-        if options.only == "build":
+        if options.only_build:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(config_text(options.experiments))
             asyncio.run(build(path, options.exchanges))
             return
         if not path.exists():
             # In another process, so that building does not count towards the peak memory.
-            command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], f"--folder={path.parent}", "--only=build"]
+            command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], f"--folder={path.parent}", "--only-build"]
             subprocess.run(command, check=True)
         print(f"store: {(load(path).data / 'store.duckdb').stat().st_size / 2**20:,.0f} MB")
-        asyncio.run(measure(path, options.only == "report"))
+        asyncio.run(measure(path, options.seconds, options.everything))
 
 
 if __name__ == "__main__":

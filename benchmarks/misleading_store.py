@@ -9,7 +9,8 @@ import numpy as np
 from benchmarks.misleading_traffic import START
 from splitvane.analysis.abtest.comparison import decide
 from splitvane.analysis.abtest.design import RunMemory
-from splitvane.hub.reporting.summaries import design_of, summarise_run
+from splitvane.hub.reporting.counting import summarise_run
+from splitvane.hub.reporting.summaries import design_of
 from splitvane.scorers import registry
 from splitvane.store import feedback_join
 from splitvane.store.database import Store, literal

@@ -11,7 +11,7 @@ from splitvane.config.base import ConfigTable, HttpUrl, Positive, SettingError, 
 class MonitorConfig(ConfigTable):
     """Drift detection: monitoring for silent drops in quality."""
 
-    interval_seconds: Positive = 10
+    interval_seconds: Positive = 5
     """The time between passes, stretched where passes would take over a tenth of a core."""
     segments: tuple[str, ...] = ()
     """Segments to monitor, beside those that experiments declare."""

@@ -26,9 +26,8 @@ def delete(db: Connection, table: Table, condition: str) -> int:
 
 def latest(db: Connection, since: int = 0) -> int:
     """The revision of this snapshot. Giving an earlier one spares reading the older rows."""
+    since = max(since, last_deletion(db))
     newer = [f"SELECT max(revision) FROM {table} WHERE revision > {since}" for table in TABLES]
-    newer += [f"SELECT max(deletion) FROM deleted_{table}" for table in TABLES]
-    newer.append("SELECT max(deletion) FROM deletion_hours")
     return int(scalar(db, f"SELECT greatest({since}, {', '.join(f'({each})' for each in newer)})"))
 
 
@@ -57,9 +56,19 @@ def touched_hours(db: Connection, since: int) -> set[int]:
     return {hour for (hour,) in found.fetchall()}
 
 
-def purge(db: Connection, through: int | None = None) -> None:
-    """Drop the copies of what was deleted up to a revision, or all. Only the hours that they touched are kept."""
-    old = "true" if through is None else f"deletion <= {through}"
+def purged_through(db: Connection) -> int:
+    """A reader whose revision is earlier than this can no longer learn what has been deleted since."""
+    return int(scalar(db, "SELECT coalesce(max(deletion), 0) FROM deletion_hours"))
+
+
+def last_deletion(db: Connection) -> int:
+    each = ", ".join(f"(SELECT max(deletion) FROM deleted_{table})" for table in TABLES)
+    return int(scalar(db, f"SELECT greatest({each}, {purged_through(db)})"))
+
+
+def purge(db: Connection, through: int) -> None:
+    """Drop the copies of what was deleted up to a revision. Only the hours that they touched are kept."""
+    old = f"deletion <= {through}"
     last = scalar(
         db, f"SELECT greatest({', '.join(f'(SELECT max(deletion) FROM deleted_{t} WHERE {old})' for t in TABLES)})"
     )

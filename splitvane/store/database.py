@@ -105,6 +105,8 @@ class Store:
             "allocator_background_threads": True,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            # With up to this many keys, a join skips the row groups that can hold none of them.
+            "dynamic_or_filter_threshold": 2000,
             # Merging row groups at a checkpoint can double the file at a stroke. `rewrite` compacts it instead.
             "max_vacuum_tasks": 0,
             "memory_limit": f"{memory_megabytes}MB",

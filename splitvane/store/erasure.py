@@ -5,11 +5,16 @@ from collections.abc import Collection
 
 import msgspec
 
+from splitvane.clock import HOUR
 from splitvane.records import Exchange
-from splitvane.store import changes, expiry, feedback_join
+from splitvane.store import changes, expiry, feedback_join, state, traffic
 from splitvane.store.database import Connection, as_table, columns_of, scalar
 from splitvane.store.keys import USER_KEY
 from splitvane.transcript import pack, unpack
+
+LARGE_STORE_EXCHANGES = 1_000_000
+LARGE_STORE_SECONDS = HOUR
+RECENT_ROWS = 20_000
 
 # A tombstone is the hash of something erased, named as feedback would address it: `user:ada`, `task:t-17`.
 _TOMBSTONE = "md5_number_lower(name)"
@@ -74,8 +79,19 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
         erased[table] += _delete(db, table, "exchange_id IN (SELECT id FROM theirs)")
     db.execute("DROP TABLE theirs; DROP TABLE their_feedback")
     if any(erased.values()):
-        expiry.rewrite_by(db, now)
+        note_erasure(db, now)
     return dict(erased)
+
+
+def note_erasure(db: Connection, now: float) -> None:
+    """Have the bytes of what was deleted leave the file. In a large store, erasures wait to share one rewrite."""
+    state.save(db, "erased_through", changes.last_deletion(db))
+    expiry.rewrite_by(db, now + (LARGE_STORE_SECONDS if traffic.exchange_count(db) >= LARGE_STORE_EXCHANGES else 0))
+
+
+def last_revision(db: Connection) -> int:
+    """Of the latest erasure."""
+    return state.load(db, "erased_through", int, 0)
 
 
 def _tables_by_exchange(db: Connection) -> list[str]:
@@ -97,18 +113,20 @@ def erased_among(db: Connection, exchange_ids: Collection[str]) -> set[str]:
     return {name.removeprefix("id:") for name in erased_at(db, {f"id:{each}" for each in exchange_ids})}
 
 
-def sweep(db: Connection, now: float) -> None:
+def sweep(db: Connection, now: float, *, only_recent: bool = True) -> None:
     """Delete what else was written about an erased exchange: by a judge that was at work on it, or by a probe."""
     for table in _tables_by_exchange(db):
-        if _delete(db, table, "md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"):
-            expiry.rewrite_by(db, now)
+        first = scalar(db, f"SELECT count(*) - {RECENT_ROWS} FROM {table}") if only_recent else 0
+        is_erased = "md5_number_lower('id:' || exchange_id) IN (SELECT digest FROM forgotten)"
+        if _delete(db, table, f"rowid >= {first} AND {is_erased}"):
+            note_erasure(db, now)
     # A case that was made from an exchange has its id, and a failed one is kept with its question.
     for ref, body in db.execute("SELECT ref, body FROM texts WHERE kind = 'probe'").fetchall():
         failed = msgspec.json.decode(unpack(body))
         if erased := erased_among(db, [case["id"] for case in failed]):
             kept = pack([case for case in failed if case["id"] not in erased])
             db.execute("UPDATE texts SET body = ?, size = ? WHERE kind = 'probe' AND ref = ?", [kept, len(kept), ref])
-            expiry.rewrite_by(db, now)
+            note_erasure(db, now)
 
 
 def last_erasure(db: Connection) -> float | None:

@@ -71,17 +71,17 @@ def _cut_to(db: Connection, most_bytes: float) -> int:
 
 def is_rewrite_due(db: Connection, now: float) -> bool:
     """Whether the file must be rewritten, so that the bytes of deleted rows leave it."""
-    due_at = _rewrite_due_at(db)
+    due_at = rewrite_due_at(db)
     # No deadline is set further off than this, but by a clock that was ahead.
     return due_at <= now or now + _LINGER_SECONDS < due_at < math.inf
 
 
-def _rewrite_due_at(db: Connection) -> float:
+def rewrite_due_at(db: Connection) -> float:
     return state.load(db, "rewrite_due_at", float, math.inf)
 
 
 def rewrite_by(db: Connection, deadline: float) -> None:
-    if deadline < _rewrite_due_at(db):
+    if deadline < rewrite_due_at(db):
         state.save(db, "rewrite_due_at", deadline)
 
 

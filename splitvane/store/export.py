@@ -10,8 +10,8 @@ import msgspec
 
 from splitvane.analysis.metrics import MEASURED
 from splitvane.store import texts
-from splitvane.store.aggregates import MEASURED_SQL
 from splitvane.store.database import Connection, as_table, column_types, literal, scalar
+from splitvane.store.user_rows import MEASURED_SQL
 from splitvane.transcript import unpack
 
 Format = Literal["parquet", "jsonl", "csv"]

@@ -1,7 +1,7 @@
 """Keeps records that arrive after an erasure from bringing the user back, without losing anyone else's.
 
-A task or reply id may be used again, by anyone. Feedback on an erased one counts if an exchange has it again. Since
-feedback can outrun its exchange, it is otherwise held for a day, under a hash and without its comment.
+A task, reply or trace id may be used again, by anyone. Feedback on an erased one counts if an exchange has it again.
+Since feedback can outrun its exchange, it is otherwise held for a day, under a hash and without its comment.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -65,7 +65,11 @@ def _address(observation: Observation) -> Address:
     return observation.target_kind, observation.target, observation.user_id
 
 
-def _addresses(response_id: str | None, task: str | None, user_id: str | None) -> Iterator[Address]:
+def _addresses(
+    response_id: str | None, trace_id: str | None, task: str | None, user_id: str | None
+) -> Iterator[Address]:
+    if trace_id:
+        yield "trace_id", trace_id, None
     if response_id:
         yield "response_id", response_id, None
     if task:
@@ -97,9 +101,9 @@ def _sift(db: Connection, given: list[Observation], exchanges: Iterable[Exchange
 
 
 def _in_use(db: Connection, targets: list[str], exchanges: Iterable[Exchange]) -> set[Address]:
-    named = f"{one_of('task', targets)} OR {one_of('response_id', targets)}"
-    found = db.execute(f"SELECT DISTINCT response_id, task, user_id FROM exchanges WHERE {named}").fetchall()
-    found += [(each.response_id, each.task, each.user_id) for each in exchanges]
+    named = " OR ".join(one_of(column, targets) for column in ("response_id", "trace_id", "task"))
+    found = db.execute(f"SELECT DISTINCT response_id, trace_id, task, user_id FROM exchanges WHERE {named}").fetchall()
+    found += [(each.response_id, each.trace_id, each.task, each.user_id) for each in exchanges]
     return {address for ids in found for address in _addresses(*ids)}
 
 
@@ -107,7 +111,7 @@ def _release(db: Connection, exchanges: Collection[Exchange]) -> list[Observatio
     """The held observations that are about these exchanges: those with its address that had begun by then."""
     if not exchanges or not scalar(db, "SELECT count(*) FROM held_observations"):
         return []
-    began = [(key, e.started_at) for e in exchanges for key in _addresses(e.response_id, e.task, e.user_id)]
+    began = [(key, e.started_at) for e in exchanges for key in _addresses(e.response_id, e.trace_id, e.task, e.user_id)]
     names, times = [repr(address) for address, _ in began], [at for _, at in began]
     query, parameters = as_table({"name": names, "started_at": times}, {"name": "VARCHAR", "started_at": "DOUBLE"})
     found = db.execute(

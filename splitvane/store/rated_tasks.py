@@ -10,11 +10,11 @@ import msgspec
 
 from splitvane.clock import DAY, HOUR
 from splitvane.store import texts
-from splitvane.store.aggregates import MEASURED_SQL
 from splitvane.store.database import Connection, scalar
 from splitvane.store.keys import UNIT_KEY
 from splitvane.store.scores import current
 from splitvane.store.series import number
+from splitvane.store.user_rows import MEASURED_SQL
 from splitvane.transcript import UNREADABLE, unpack
 
 RowSource = Callable[[float, float], str]

@@ -4,9 +4,9 @@ import statistics
 from typing import NamedTuple
 
 from splitvane.clock import DAY, HOUR
-from splitvane.store.aggregates import GAVE_UP_WAITING
 from splitvane.store.database import Connection, literal, scalar
 from splitvane.store.keys import UNIT_KEY
+from splitvane.store.user_rows import GAVE_UP_WAITING
 
 _LEAST_CALLS = 30
 _WEEK = 7 * DAY

@@ -87,14 +87,17 @@ def export(
 @json_option
 def forget(user: str, config_path: Path, as_json: bool) -> None:
     """Erase USER: their exchanges, transcripts, feedback, scores and labels. This cannot be undone."""
-    erased = ask(config_path, "/api/forget", body={"user": user})["erased"]
+    answer = ask(config_path, "/api/forget", body={"user": user})
+    erased = answer["erased"]
     if as_json:
-        print_json({"erased": erased})
+        print_json(answer)
     elif any(erased.values()):
         exchanges, feedback = count(erased["exchanges"], "exchange"), count(erased["observations"], "piece")
         click.echo(f"Erased {exchanges}, {feedback} of feedback, and their text and scores.")
         if erased["cases"]:
             click.echo(f"Took {count(erased['cases'], 'case')} out of the case set.")
+        if answer["bytes_removed_by"]:
+            click.echo("They are in no result. Their bytes leave the file within an hour, while the hub runs.")
         click.echo("Earlier backups and exports, and other case files, still hold them.")
     else:
         click.echo(

@@ -20,7 +20,7 @@ from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.config.root import Config
 from splitvane.plan import Plan
-from splitvane.store import aggregates, changes, series
+from splitvane.store import changes, series, traffic
 from splitvane.store.alerts import Acceptance
 from splitvane.store.database import Connection
 from splitvane.store.series import Inventory, SeriesSource
@@ -71,7 +71,7 @@ class _Feed:
         self.stale_from, self.read_until = min([self.stale_from, *(at for at in starts if at < edge)]), until
         if self.stale_from < math.inf and now >= self.rewinds_at:
             since, self.stale_from = self.monitor.rewind(self.stale_from), math.inf
-            count = aggregates.exchanges_since(db, max(since, 0))
+            count = traffic.exchanges_since(db, max(since, 0))
             self.rewinds_at = now + max(0, count - _FREE_ROWS) / _REREAD_A_SECOND
             ends = (max(since, stored.first_at), min(until, stored.last_at), 2 + count // _EXCHANGES_AT_ONCE)
             cuts = np.linspace(*ends)[1:-1].tolist() if count >= _EXCHANGES_AT_ONCE and ends[0] < ends[1] else []

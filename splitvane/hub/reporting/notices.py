@@ -8,7 +8,7 @@ from splitvane.analysis.report import Notice, Report
 from splitvane.clock import DAY, HOUR
 from splitvane.config.root import Config
 from splitvane.records import ADOPTED, EVENTS
-from splitvane.store.aggregates import Recent
+from splitvane.store.traffic import Recent
 
 RECENT = 500
 """A mistake that none of the last so many exchanges shows has been mended."""

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
@@ -21,17 +21,22 @@ from splitvane.hub.alerting.monitor import Monitor
 from splitvane.hub.context import Hub
 from splitvane.hub.control.runs import RunState
 from splitvane.hub.ingest.service import Ingest
+from splitvane.hub.reporting.counting import RunCounter
 from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, totals
-from splitvane.hub.reporting.summaries import RunData, design_of, summarise_run
+from splitvane.hub.reporting.summaries import RunData, design_of
 from splitvane.hub.scoring import Scoring
 from splitvane.hub.scoring.pairs import Pairing
 from splitvane.records import EVENTS
-from splitvane.store import aggregates, changes, feedback_join, history, state
+from splitvane.store import feedback_join, history, state, traffic
 from splitvane.store.database import Connection
 from splitvane.waiting import at_most
 
 CORE_SHARE = 0.1
 LARGE_STORE_EXCHANGES = 1_000_000
+SAVE_SECONDS = 60
+"""In a large store, how often the report and results that decide nothing new are saved."""
+FRESH_SECONDS = 10
+"""In a large store, how long a reader waits for a fresh report. Only a recount takes so long."""
 LOOK_SECONDS = HOUR
 LOOK_GROWTH = 1.2
 """The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
@@ -42,9 +47,8 @@ class _Run:
     """What is carried from one pass over a run to the next."""
 
     memory: RunMemory
-    data: RunData = field(default_factory=RunData)
-    data_as_of: object = None
     saved: ExperimentResult | None = None
+    saved_at: float = 0.0
     plotted_at: float = 0.0
     plotted_users: int = 0
 
@@ -57,7 +61,8 @@ class Reporter:
         self._scoring, self._probing, self._monitor = scoring, probing, monitor
         self._pairing = pairing
         self._runs: dict[str, _Run] = {}
-        self._revision = 0
+        self._counter = RunCounter(hub.store)
+        self._last_cost = self._report_saved_at = 0.0
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
         hub.control.listeners.append(self._follow_plan)
 
@@ -68,9 +73,11 @@ class Reporter:
         self._plan_changed.clear()
         began = time.process_time()
         await self.look()
+        # One slow pass, such as a recount, says nothing of the next.
+        cost, self._last_cost = min(spent := time.process_time() - began, self._last_cost), spent
         # A small store is looked at as often as the config asks, whatever share of a core that takes.
-        cost = time.process_time() - began
-        rest_seconds = max(self._hub.config.monitor.interval_seconds, cost / CORE_SHARE - cost if cost > 1 else 0)
+        saving_seconds = cost / CORE_SHARE - cost if cost > 1 or _is_large(self._hub.report) else 0
+        rest_seconds = max(self._hub.config.monitor.interval_seconds, saving_seconds)
         await at_most(rest_seconds, self._plan_changed.wait())
         return 0
 
@@ -78,9 +85,9 @@ class Reporter:
         hub = self._hub
         if hub.report.revision is None:
             await self._recall()
-        if hub.report.revision is None or (fresh and not _is_large(hub.report)):
+        if hub.report.revision is None or fresh:
             await self._ingest.catch_up()
-            await self.look()
+            await (at_most(FRESH_SECONDS, asyncio.shield(self.look())) if _is_large(hub.report) else self.look())
         return hub.report
 
     async def _recall(self) -> None:
@@ -98,8 +105,8 @@ class Reporter:
             now, config, run_states = hub.now(), hub.config, hub.control.runs
             if not hub.store.read_only:
                 await hub.store.write(feedback_join.follow, config.feedback_metrics)
-            self._revision = await hub.store.read(changes.latest, self._revision)
-            results = {name: await self._look_at(config, each, now) for name, each in run_states.items()}
+            data = await self._counter.run_data(config, run_states, now)
+            results = {name: await self._look_at(config, each, data[name], now) for name, each in run_states.items()}
             self._runs = {each.planned.run: self._runs[each.planned.run] for each in run_states.values()}
             if not hub.store.read_only:
                 for name, result in results.items():
@@ -111,13 +118,13 @@ class Reporter:
                 scorers=await self._scoring.status(),
                 probes=await self._probing.status(),
                 feedback=FeedbackCounts(*await hub.store.read(feedback_join.counts)),
-                exchanges=await hub.store.read(aggregates.exchange_count),
+                exchanges=await hub.store.read(traffic.exchange_count),
                 events={event: counters.get(event, 0) for event in EVENTS},
                 revision=hub.control.plan.revision,
                 generated_at=utc(now),
             )
-            seen = {run: each.data.requests_seen for run, each in self._runs.items()}
-            recent = await hub.store.read(aggregates.recent, report.exchanges, RECENT)
+            seen = {each.planned.run: data[name].requests_seen for name, each in run_states.items()}
+            recent = await hub.store.read(traffic.recent, report.exchanges, RECENT)
             last_day = await self._last_day(totals(report), now)
             report = replace(report, notices=notices(report, seen, recent, last_day, config, hub.control.problem))
             try:
@@ -132,7 +139,8 @@ class Reporter:
             hub.report = replace(
                 report, experiments=self._as_planned(report.experiments), revision=hub.control.plan.revision
             )
-            if _is_large(report) and not hub.store.read_only:
+            if _is_large(report) and not hub.store.read_only and abs(now - self._report_saved_at) >= SAVE_SECONDS:
+                self._report_saved_at = now
                 await hub.store.write(state.save, "report", with_findings(report, {}))
 
     async def _last_day(self, counts: dict[str, int], now: float) -> Mapping[str, int]:
@@ -145,20 +153,19 @@ class Reporter:
             await store.write(state.save, "notice_counts", kept)
         return last_day
 
-    async def _look_at(self, config: Config, run_state: RunState, now: float) -> ExperimentResult:
+    async def _look_at(self, config: Config, run_state: RunState, data: RunData, now: float) -> ExperimentResult:
         store, key = self._hub.store, run_state.planned.run
         if key not in self._runs:
             self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", RunMemory, RunMemory()))
         run = self._runs[key]
-        # Time alone changes a tally only by bringing targets past their window, or the wait for late outcomes.
-        windowed = any(metric.missing is not None for metric in config.feedback_metrics.values())
-        windowed |= any(arrival.late for arrival in run.data.arrivals.values())
-        if (as_of := (self._revision, config, run_state.closed_at, windowed and now // 10)) != run.data_as_of:
-            run.data, run.data_as_of = await store.read(summarise_run, config, run_state, now), as_of
-        result, memory = _decide(config, run_state, run.data, run.memory, now)
-        if not store.read_only and (memory != run.memory or result.arms != (run.saved and run.saved.arms)):
+        result, memory = _decide(config, run_state, data, run.memory, now)
+        is_same_verdict = run.saved is not None and run.saved.verdict == result.verdict
+        can_wait = is_same_verdict and _is_large(self._hub.report) and abs(now - run.saved_at) < SAVE_SECONDS
+        has_news = not can_wait and result.arms != (run.saved and run.saved.arms)
+        if not store.read_only and (memory != run.memory or has_news):
             await store.write(_save, _with_state(result, run_state), memory, _new_looks(run, result, now))
-        run.memory, run.saved = memory, result
+            run.saved, run.saved_at = result, now
+        run.memory = memory
         return result
 
     async def _act(self, config: Config, name: str, result: ExperimentResult) -> None:
@@ -193,7 +200,7 @@ class Reporter:
 
 
 def _is_large(report: Report) -> bool:
-    """Whether a pass takes too long for a reader to wait. Each experiment reads the whole store."""
+    """Whether a recount takes too long for a reader to wait."""
     return report.exchanges * max(1, len(report.experiments)) >= LARGE_STORE_EXCHANGES
 
 

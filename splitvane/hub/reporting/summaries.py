@@ -1,28 +1,30 @@
-"""Turns one run's stored records into the summaries that the analysis compares."""
+"""What a run's users add up to, and what the analysis is given from those totals."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from splitvane.analysis.abtest import covariates, user_sums
-from splitvane.analysis.abtest.arrival import Arrival, Delays, learn_arrival, run_age
+from splitvane.analysis.abtest.arrival import Arrival
 from splitvane.analysis.abtest.covariates import HISTORY_DAYS, Column, CovariateKind
 from splitvane.analysis.abtest.design import NOVELTY_SECONDS, ArmData, Design
-from splitvane.analysis.abtest.estimates import Groups, Moments, Summary
-from splitvane.analysis.metrics import MEASURED, Metric, MetricSource, inferred_bounds
+from splitvane.analysis.abtest.estimates import Moments, Summary
+from splitvane.analysis.abtest.totals import ArmTotals, PlaceTotals, Totals, count_delays
+from splitvane.analysis.metrics import DERIVED, MEASURED, RATE, Metric, MetricSource, inferred_bounds
 from splitvane.analysis.wording import label
 from splitvane.clock import DAY
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.config.scorers import scorer_of
 from splitvane.hub.control.runs import RunState
+from splitvane.hub.reporting.aggregates import Due, RunAggregates, UserSums
+from splitvane.records import LAST_TIME
 from splitvane.scorers import registry
-from splitvane.store import aggregates
-from splitvane.store.database import Connection
+from splitvane.store.user_rows import UserRows
 
 
 @dataclass(frozen=True)
@@ -51,100 +53,121 @@ def metric_of(config: Config, name: str, in_unit_interval: bool = True) -> Metri
     return MEASURED.get(name) or Metric(name)
 
 
-def summarise_run(db: Connection, config: Config, run_state: RunState, now: float) -> RunData:
+class Rules(msgspec.Struct, frozen=True):
+    """What a run's totals depend on, beside the config and the users' rows."""
+
+    segments: tuple[str, ...] = ()
+    is_goal_a_rate: bool = True
+    history_mean: float | None = None
+    """Of the goal, over all traffic before the run."""
+    due: dict[str, Due] = {}
+    closed_at: float = LAST_TIME
+
+
+def add_up(rows: UserRows, numbers: Mapping[str, int], config: Config, run_state: RunState, rules: Rules) -> Totals:
+    """The totals of the run's users in `rows`. `numbers` gives each segment's number there."""
     planned, goal, rho = run_state.planned, run_state.test.goal, run_state.test.rho
-    arms = [arm.name for arm in planned.compared]
-    segments = config.experiments[planned.name].segments
-    scope = aggregates.Scope(planned.run, arms, run_state.started_at, run_state.closed_at, segments)
-    run = aggregates.RunAggregates(db, scope)
-    sizes, tasks, first_at = run.sizes(), run.tasks(), run.first_at
-    exchanges = sum(sizes[arm, None][1] for arm in arms)
-    age = run_age(now, first_at or now, scope.started_at + run.seconds_in / max(exchanges, 1))
-    arrivals = {name: _arrival(run.delays(name, table), arms, age) for name, table in config.feedback_metrics.items()}
-    ended_by = {name: now - each.wait_seconds if each.wait_seconds else None for name, each in arrivals.items()}
+    arms, tables = [arm.name for arm in planned.compared], config.feedback_metrics
+    run = RunAggregates(rows, planned.run, arms, {name: numbers[name] for name in rules.segments}, run_state.started_at)
+    values = {name: run.values(name, table) for name, table in tables.items()}
+    sums = {name: run.feedback(name, tables[name], values[name], rules.due[name], rules.closed_at) for name in tables}
+    scores = {name: run.scores(name) for name in (*config.scorers, *rows.scores)}
+    sums |= scores | run.measured()
+    summaries = {
+        name: user_sums.summarise_metric(MEASURED.get(name) or Metric(name), *each, run.tasks, rho, run.groups)
+        for name, each in sums.items()
+    }
+    for name in scores:
+        summaries[name] = [replace(each, unscored=round(each.targets - each.count)) for each in summaries[name]]
+    sizes = zip(run.groups.sizes.tolist(), run.groups.sums(run.exchanges).astype(int).tolist(), strict=True)
+    places = {
+        place: PlaceTotals(users, exchanges, dict(zip(summaries, own, strict=True)))
+        for place, (users, exchanges), *own in zip(run.places, sizes, *summaries.values(), strict=True)
+    }
 
-    feedback = ((name, run.feedback(name, each, now, ended_by[name])) for name, each in config.feedback_metrics.items())
-    summaries = defaultdict[aggregates.Place, dict[str, Summary]](dict)
-    metrics, goal_columns = {}, dict[str, Column]()
-    for name, groups in chain(feedback, run.scores(registry.versions(config.scorers)), run.measured()):
-        metric = metrics[name] = metric_of(config, name, name not in config.metrics or run.in_unit_interval(name))
-        for arm, segment, (counts, sums, targets, unscored) in groups:
-            own = (metric, counts, sums, targets, tasks[arm, segment], rho)
-            summaries[arm, segment][name] = replace(
-                user_sums.summarise_metric(*own, Groups([len(counts)]))[0], unscored=int(unscored.sum())
-            )
-            if name == goal and segment is None:
-                goal_columns[arm] = counts, sums
-                summaries[arm, None] = user_sums.derived_summaries(*own) | summaries[arm, None]
-    found = list(_covariates(db, config, run, run_state, goal_columns, now, ended_by.get(goal)))
-    table, returning = config.feedback_metrics.get(goal), {}
+    table, due, columns, returning = tables.get(goal), rules.due.get(goal, Due()), list[Column](), None
+    for name, kind in _covariates(config, run_state, rules).items():
+        if kind == "score":
+            columns += run.scores_beside(name, values[goal], due)
+        elif goal in sums and rules.history_mean is not None:
+            earlier = run.history(goal, run_state.started_at - HISTORY_DAYS * DAY)
+            columns.append(covariates.history_column(sums[goal].counts[: len(earlier[0])], earlier, rules.history_mean))
     if scorer_of(goal, config.scorers) or (table and table.missing is None):
-        returning = _by_arm(run.returning(goal, table, now, ended_by.get(goal), NOVELTY_SECONDS))
+        returning = run.returning(goal, values.get(goal), due, NOVELTY_SECONDS)
+    goal_metric = metric_of(config, goal, rules.is_goal_a_rate)
 
-    def group(arm: str) -> ArmData:
-        parts = {segment: ArmData(*sizes[arm, segment], summaries[arm, segment]) for segment in run.segments}
-        columns = [each[arm] for _, _, own in found for each in own]
-        cross_sums = covariates.cross_sums([goal_columns[arm], *columns], rho) if found else None
-        return ArmData(
-            *sizes[arm, None],
-            summaries[arm, None],
-            parts,
-            user_sums.activity(tasks[arm, None]),
-            Moments.of(*returning[arm], rho) if returning else Moments(),
+    def arm_totals(number: int, arm: str) -> ArmTotals:
+        own, whole, cross_sums = run.of_arms[number], places[arm, None], tuple[float, ...]()
+        if goal in sums:
+            of_goal = UserSums._make(each[own] for each in sums[goal])
+            whole.metrics.update(
+                user_sums.derived_summaries(goal_metric, *of_goal, run.tasks[own], rho) | whole.metrics
+            )
+            if columns:
+                theirs = [(counts[own], amounts[own]) for counts, amounts in columns]
+                cross_sums = tuple(covariates.cross_sums([of_goal[:2], *theirs], rho).ravel().tolist())
+        delays = {}
+        for name, each in values.items():
+            theirs_too, middle = run.arm_of(each) == number, sum(tables[name].range or RATE) / 2
+            delays[name] = count_delays((each.accepted_at - each.ended_at)[theirs_too], each.value[theirs_too] > middle)
+        return ArmTotals(
+            whole,
+            {segment: places[arm, segment] for segment in rules.segments},
+            user_sums.activity(run.tasks[own]),
+            Moments.of(returning[0][own], returning[1][own], rho) if returning else Moments(),
             cross_sums,
+            delays,
         )
 
-    return RunData(
-        {arm: group(arm) for arm in arms},
-        metrics,
-        first_at,
-        aggregates.outside(db, planned.name, scope),
-        aggregates.exchanges_since(db, run_state.started_at),
-        arrivals,
-        {name: kind for name, kind, _ in found},
+    return Totals(
+        {arm: arm_totals(number, arm) for number, arm in enumerate(arms)},
+        float((run.times - run_state.started_at).sum()),
+        run.in_other_segments,
+        {name: run.beyond_unit_interval(name) for name in config.metrics},
     )
 
 
-def _by_arm(groups: Iterable[aggregates.UserSums]) -> dict[str, Column]:
-    return {arm: (tally.counts, tally.sums) for arm, segment, tally in groups if segment is None}
-
-
-def _arrival(counts: Iterable[aggregates.DelayCount], arms: list[str], age_seconds: float) -> Arrival:
-    groups = defaultdict[tuple[str, bool], list[tuple[float, int]]](list)
-    for each in counts:
-        groups[each.arm, each.high].append((each.seconds, each.values))
-    delays: dict[tuple[str, bool], Delays] = {group: tuple(np.array(each).T) for group, each in groups.items()}
-    return learn_arrival(delays, arms, age_seconds)
-
-
-def _covariates(
-    db: Connection,
-    config: Config,
-    run: aggregates.RunAggregates,
-    run_state: RunState,
-    goal_columns: dict[str, Column],
-    now: float,
-    ended_by: float | None,
-) -> Iterator[tuple[str, CovariateKind, list[dict[str, Column]]]]:
-    """What may adjust a goal that is feedback or a score, each with its columns by arm."""
-
-    goal, began = run_state.test.goal, run_state.started_at
-    table = config.feedback_metrics.get(goal)
-    if goal in MEASURED or not goal_columns:
-        return
-    versions = None if table else registry.versions(config.scorers)
-    earlier = aggregates.earlier_values(goal, versions, began - HISTORY_DAYS * DAY, began)
-    if (mean := aggregates.mean_value(db, earlier)) is not None:
-        before = _by_arm(run.history(earlier))
-        yield (
-            f"{goal} before the run",
-            "history",
-            [{arm: covariates.history_column(goal_columns[arm][0], before[arm], mean) for arm in before}],
-        )
+def _covariates(config: Config, run_state: RunState, rules: Rules) -> dict[str, CovariateKind]:
+    """What may adjust a goal that is feedback or a score."""
+    goal, table = run_state.test.goal, config.feedback_metrics.get(run_state.test.goal)
+    found: dict[str, CovariateKind] = {} if rules.history_mean is None else {f"{goal} before the run": "history"}
     # A score stands in for the outcomes that are missing, so it has nothing to add where none can be.
     if table and table.missing is None and table.per != "user":
-        for scorer in config.scorers:
-            yield scorer, "score", [_by_arm(each) for each in run.scores_beside(scorer, goal, table, now, ended_by)]
+        found |= dict.fromkeys(config.scorers, "score")
+    return found
+
+
+def run_data(config: Config, run_state: RunState, rules: Rules, totals: Totals) -> RunData:
+    """Without what is not a total over users: the time of the first, the traffic outside, and the delays."""
+    arms = totals.arms.values()
+    has_results = {name for arm in arms for name, summary in arm.whole.metrics.items() if summary.targets}
+    scored = sorted({*config.scorers, *(name for name in has_results if scorer_of(name, config.scorers))})
+    metrics = {
+        name: metric_of(config, name, not totals.beyond_unit_interval.get(name))
+        for name in (*config.feedback_metrics, *scored, *MEASURED)
+    }
+    declared = config.experiments[run_state.planned.name].segments
+    sizes = {name: sum(arm.segments.get(name, PlaceTotals()).exchanges for arm in arms) for name in rules.segments}
+    busiest = sorted((name for name in sizes if sizes[name] and name not in declared), key=lambda n: (-sizes[n], n))
+
+    nothing = Summary()
+
+    def data(place: PlaceTotals) -> ArmData:
+        shown = (*(name for name in place.metrics if name in DERIVED), *metrics)
+        return ArmData(place.users, place.exchanges, {name: place.metrics.get(name, nothing) for name in shown})
+
+    def arm_data(arm: ArmTotals) -> ArmData:
+        side = math.isqrt(len(arm.cross_sums))
+        return replace(
+            data(arm.whole),
+            segments={name: data(arm.segments.get(name, PlaceTotals())) for name in (*declared, *busiest)},
+            activity=arm.activity,
+            returning=arm.returning,
+            cross_sums=np.reshape(arm.cross_sums, (side, side)) if side else None,
+        )
+
+    adjusted = _covariates(config, run_state, rules) if any(arm.cross_sums for arm in arms) else {}
+    return RunData({name: arm_data(arm) for name, arm in totals.arms.items()}, metrics, covariates=adjusted)
 
 
 def _metric_names(config: Config, run_state: RunState, data: RunData) -> Iterator[str]:

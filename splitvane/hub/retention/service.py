@@ -14,7 +14,7 @@ import structlog
 from aiohttp import web
 
 from splitvane.bus.folder import replace
-from splitvane.clock import DAY, HOUR
+from splitvane.clock import DAY, HOUR, utc
 from splitvane.errors import NotFoundError, UserError, choices
 from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
@@ -56,6 +56,8 @@ class Erased(msgspec.Struct):
     """How many rows went from each table."""
 
     erased: dict[str, int]
+    bytes_removed_by: datetime | None
+    """In a large store, when the file is due to be rewritten. Null once their bytes have left it."""
 
 
 class Retention:
@@ -102,11 +104,16 @@ class Retention:
         store = self._hub.store
         # One rewrite serves all who waited for it.
         async with self._scrubbing:
-            await store.write(changes.purge)
             if await store.read(expiry.is_rewrite_due, self._hub.now()):
                 await self._wait_for_resending()
-                await store.rewrite(message_parts.delete_unused, lambda db: expiry.rewritten(db, store.disk_bytes))
+                await store.rewrite(self._before_rewrite, lambda db: expiry.rewritten(db, store.disk_bytes))
                 self._hub.control.ask_for_all_parts()
+
+    def _before_rewrite(self, db: Connection) -> None:
+        if erasure.last_erasure(db) is not None:
+            erasure.sweep(db, self._hub.now(), only_recent=False)
+            changes.purge(db, erasure.last_revision(db))
+        message_parts.delete_unused(db)
 
     async def _wait_for_resending(self) -> None:
         """Workers leave out the messages that they have sent before. None may rely on one that is about to go."""
@@ -117,7 +124,7 @@ class Retention:
 
     @route("POST /api/forget")
     async def _forget(self, body: ForgetBody) -> Erased:
-        """Erase a user and all that joins to them, down to the file's bytes."""
+        """Erase a user and all that joins to them: from every result at once, and then from the file's bytes."""
         user = identifier(body.user)
         if user is None:
             raise UserError("user is empty. Give the id that their requests carry.")
@@ -125,11 +132,12 @@ class Retention:
         hub = self._hub
         erased = await hub.store.write(erasure.forget, user, hub.now())
         await hub.store.write(erasure.sweep, hub.now())
-        await self._scrub()
         await self._reporter.latest(fresh=True)
+        await self._scrub()
+        due_at = await hub.store.read(expiry.rewrite_due_at)
         erased["cases"] = await hub.store.read(_erase_cases, case_file(hub.config))
         log.info("user_forgotten", exchanges=erased["exchanges"])
-        return Erased(erased)
+        return Erased(erased, utc(due_at) if due_at <= hub.now() + erasure.LARGE_STORE_SECONDS else None)
 
     @route("POST /api/export", reply="application/octet-stream")
     async def _export(self, request: web.Request, body: ExportBody) -> web.StreamResponse:

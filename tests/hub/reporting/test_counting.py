@@ -25,14 +25,14 @@ METRICS = {
 WINDOW_HOURS = 10
 
 
-def config(edits):
+def config(edits, goal="thumbs"):
     metrics = "".join(
         f'[metrics.{name}]\nper = "{per}"\n'
         + f"missing = {missing}\nwindow_hours = {WINDOW_HOURS}\n" * (missing is not None)
         for name, (per, missing) in METRICS.items()
     )
     experiments = "".join(
-        f'[experiments.{name}]\nsegments = ["billing", "search"]\n'
+        f'[experiments.{name}]\ngoal = "{goal}"\nsegments = ["billing", "search"]\n'
         f'[experiments.{name}.arms.current]\n[experiments.{name}.arms.candidate]\nappend = "{name} {edit}"\n'
         for name, edit in edits.items()
     )
@@ -141,8 +141,8 @@ class Oracle:
 class History:
     """Traffic, feedback and an operator, all at random. Records reach the store late and out of order."""
 
-    def __init__(self, local, seed, edits):
-        self.local, self.chance, self.edits = local, random.Random(seed), edits
+    def __init__(self, local, seed, edits, goal="thumbs"):
+        self.local, self.chance, self.edits, self.goal = local, random.Random(seed), edits, goal
         self.made, self.on_the_way, self.stored = [], [], []
 
     def user(self):
@@ -192,18 +192,21 @@ class History:
             **target,
         )
 
+    def reconfigured(self):
+        return config(self.edits)
+
     async def operate(self):
         control, name = self.local.hub.control, self.chance.choice(list(self.edits))
         running = control.run_of(name).state == "running"
         action = self.chance.choice(["edit", "pause", "ramp", "rollback", "promote"] if running else ["resume"])
         if action == "edit":
             self.edits[name] += 1
-            await self.local.reconfigure(config(self.edits))
+            await self.local.reconfigure(self.reconfigured())
         else:
             await control.act(name, action, "test", arm="candidate", share=self.chance.choice([0.5, 1.0]))
 
-    async def go_on(self):
-        for _ in range(40):
+    async def go_on(self, exchanges=40):
+        for _ in range(exchanges):
             self.local.clock.time += self.chance.uniform(1, HOUR)
             self.on_the_way += [self.exchange(), *(self.feedback() for _ in range(4))]
             if self.chance.random() < 0.04:

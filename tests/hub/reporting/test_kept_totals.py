@@ -1,0 +1,162 @@
+"""Totals that are kept up to date pass by pass equal a count from nothing, whatever has happened in between."""
+
+import dataclasses
+
+import msgspec
+import numpy as np
+import pytest
+
+from splitvane.clock import DAY, HOUR
+from splitvane.hub.reporting import counting
+from splitvane.records import Exchange
+from splitvane.scorers import registry
+from splitvane.store import changes, erasure, scores, user_rows
+from splitvane.store.database import literal
+from tests.hub.reporting.test_counting import History, config
+from tests.support.hub import TWO_ARMS, local_hub
+
+SCORERS = "[scorers.provenance]\n[scorers.signals]\n[metrics.spend]\n"
+GOALS = ("task_success", "provenance", "cost_usd", "spend")
+
+
+def flattened(value, path=""):
+    """Every number and name in it, by its path."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    elif isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    elif isinstance(value, np.ndarray | tuple):
+        value = dict(enumerate(np.ravel(value).tolist()))
+    if not isinstance(value, dict):
+        return {path: value}
+    return {key: leaf for name, each in value.items() for key, leaf in flattened(each, f"{path}/{name}").items()}
+
+
+def assert_alike(kept, recounted):
+    kept, recounted = flattened(kept), flattened(recounted)
+    assert kept.keys() == recounted.keys()
+    assert {path: value for path, value in kept.items() if value != recounted[path]} == pytest.approx(
+        {path: value for path, value in recounted.items() if value != kept[path]}, rel=1e-9, abs=1e-9
+    )
+
+
+class EventfulHistory(History):
+    """With costs, many segments, scores that are given and taken back, and erasures."""
+
+    def exchange(self):
+        made, chance = super().exchange(), self.chance
+        made.cost_usd = chance.choice([None, chance.random() / 100])
+        made.segment = chance.choice([made.segment, f"other-{chance.randrange(4)}"])
+        return made
+
+    def feedback(self):
+        given = super().feedback()
+        if self.chance.random() < 0.1:
+            given.metric, given.value = "spend", self.chance.choice([0.0, 1.0, 1.0, 1.0, 250.0, None])
+        return given
+
+    def reconfigured(self):
+        return config(self.edits, self.goal) + SCORERS
+
+    async def score(self):
+        store, chance = self.local.hub.store, self.chance
+        stored = [each.id for each in self.stored if isinstance(each, Exchange)]
+        chosen = chance.sample(stored, min(len(stored), 12))
+        await store.write(changes.delete, "scores", f"exchange_id IN ({', '.join(map(literal, ['', *chosen]))})")
+        rows = [
+            scores.ScoreRow(key, scorer, version, metric, chance.choice([0.0, 1.0, None]), None, False, None, 0)
+            for key in chosen[2:]
+            for scorer, version in registry.versions(self.local.hub.config.scorers).items()
+            for metric in (scorer, f"{scorer}.part")[: chance.choice([1, 1, 2])]
+        ]
+        await store.write(scores.add, rows)
+
+    async def step(self):
+        await self.go_on(self.chance.choice([1, 3, 25]))
+        await self.score()
+        if self.chance.random() < 0.3:
+            await self.local.hub.store.write(erasure.forget, self.user(), self.local.clock())
+        self.local.clock.time += self.chance.choice([0, HOUR, DAY])
+
+
+@pytest.fixture
+def recounts(monkeypatch):
+    """The runs of each count from nothing."""
+    runs, of_runs = [], user_rows.of_runs
+    monkeypatch.setattr(user_rows, "of_runs", lambda db, wanted: runs.append([*wanted.arms]) or of_runs(db, wanted))
+    return runs
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts):
+    monkeypatch.setattr(counting, "MAX_EXPLORATORY_SEGMENTS", 3 if seed % 2 else 12)
+    monkeypatch.setattr(user_rows, "PART_ROWS", 60)
+    # It only centres a covariate, and stays as it was when the run was last counted.
+    monkeypatch.setattr(counting.traffic, "mean_value", lambda *_: 0.5)
+    edits, goal = {"tone": 0, "one": 0}, GOALS[seed % len(GOALS)]
+    async with local_hub(tmp_path, config(edits, goal) + SCORERS) as local:
+        history, hub, kept_passes = EventfulHistory(local, seed, edits, goal), local.hub, 0
+        counter = counting.RunCounter(hub.store)
+        for number in range(8):
+            await history.step()
+            if number == 5:
+                counter = counting.RunCounter(hub.store)
+            recounts.clear()
+            kept = await counter.run_data(hub.config, hub.control.runs, local.clock())
+            kept_passes += len(kept) - sum(map(len, recounts))
+
+            states = list(hub.control.runs.values())
+            fresh = await hub.store.read(counting.update, counting.Counts(), hub.config, states, local.clock())
+            assert_alike(kept, {each.planned.name: counting.data_of(fresh, hub.config, each) for each in states})
+        assert kept_passes >= 4
+
+
+async def metric(local, name):
+    return (await local.look()).experiments["tone"].arms["candidate"].metrics[name]
+
+
+async def test_a_pass_reads_only_the_users_that_were_touched_even_after_a_restart(tmp_path, monkeypatch):
+    async with local_hub(tmp_path) as local:
+        await local.add(*(exchanges := [local.exchange(f"user-{n % 50}", "candidate") for n in range(200)]))
+        await local.look()
+    read, gather = [], user_rows._gather
+    monkeypatch.setattr(user_rows, "_gather", lambda *given: read.append(gather(*given)) or read[-1])
+
+    async with local_hub(tmp_path) as local:
+        await local.add(local.feedback("thumbs", 1, id=exchanges[0].id))
+        assert (await metric(local, "thumbs")).count == 1
+        await local.client.post("/api/forget", json={"user": "user-1"})
+        assert (await metric(local, "errors")).users == 49
+
+    assert read == [4, 4]
+
+
+@pytest.mark.parametrize("outlier", [1e15, 1e6, 3.0])
+async def test_a_withdrawn_outlier_leaves_no_trace(tmp_path, outlier):
+    async with local_hub(tmp_path, TWO_ARMS + "[metrics.spend]") as local:
+        exchanges = [local.exchange(f"user-{n}", "candidate") for n in range(40)]
+        await local.add(*exchanges, *(local.feedback("spend", n / 1000, id=e.id) for n, e in enumerate(exchanges[1:])))
+        before = await metric(local, "spend")
+        for value in (outlier, None):
+            await local.add(local.feedback("spend", value, id=exchanges[0].id))
+            after = await metric(local, "spend")
+
+        assert after.mean == pytest.approx(before.mean, rel=1e-9)
+        assert after.mean_interval == pytest.approx(before.mean_interval, rel=1e-6)
+
+
+async def test_users_who_all_agree_again_have_no_variance(tmp_path):
+    async with local_hub(tmp_path) as local:
+        exchanges = [local.exchange(f"user-{n % 7}", "candidate") for n in range(30)]
+        await local.add(
+            *exchanges, *(local.feedback("thumbs", min(n % 3, 1), id=e.id) for n, e in enumerate(exchanges))
+        )
+        counter, hub = counting.RunCounter(local.hub.store), local.hub
+        for exchange in exchanges[::3]:
+            await counter.run_data(hub.config, hub.control.runs, local.clock())
+            await local.add(local.feedback("thumbs", 1, id=exchange.id))
+
+        data = await counter.run_data(hub.config, hub.control.runs, local.clock())
+        values = data["tone"].arms["candidate"].metrics["thumbs"].values
+        assert values.mean == 1
+        assert values.variance == 0
