@@ -7,6 +7,8 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from rapidfuzz.distance import Levenshtein
+
 from splitvane.plan import Change
 from splitvane.protocols.chat import CHAT
 from splitvane.protocols.prompt import joined
@@ -15,14 +17,25 @@ from splitvane.protocols.templates import example_prompt
 from splitvane.scorers.masking import Masker
 
 CONTEXT_LINES = 2
-MOST_WORDS = 3000
-"""Longer passages are compared by line alone, as comparing words takes quadratic time."""
+CONTEXT_CHARS = 100
+_LEAST_SHARED = 0.3
+_UNKNOWN_PROMPT = "[the system prompt that the caller sends]"
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no spaces between words, so each character stands alone.
+_UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
+_WORDS = re.compile(rf"\n|(?:[^\W{_UNSPACED}]+|.)[^\S\n]*")
+
+Sign = Literal["+", "-", ""]
+_SIGNS: tuple[Sign, Sign] = ("-", "+")
+
+
+class Piece(NamedTuple):
+    text: str
+    kind: Literal["same", "changed", "folded"] = "same"
 
 
 class DiffLine(NamedTuple):
-    sign: Literal["+", "-", ""]
-    words: list[tuple[str, bool]]
-    """Its text in pieces, each with whether it is to be stressed."""
+    sign: Sign
+    pieces: list[Piece]
 
 
 class Block(NamedTuple):
@@ -35,15 +48,15 @@ class Changes(NamedTuple):
     """Empty where the prompts are the same."""
     settings: dict[str, tuple[str | None, str | None]]
     """Each that differs, in control and in the arm. None is as the caller sent it."""
+    replaced_by: Literal["control", "arm"] | None = None
+    """Which side replaces a caller's prompt that is not known here. `prompt` is then that side's text, and no diff."""
 
 
 def changes(control: Change, arm: Change, callers_prompt: str | None, *, masked: bool = False) -> Changes:
     """`masked` is for a page that leaves the hub. It hides secrets, personal data and the values of headers."""
     templates = [change.template for change in (control, arm) if change.template]
     if callers_prompt is None or templates:
-        callers_prompt = example_prompt(
-            templates, ["[the system prompt that the caller sends]", *control.swaps | arm.swaps]
-        )
+        callers_prompt = example_prompt(templates, [_UNKNOWN_PROMPT, *control.swaps | arm.swaps])
     before, after = (_served(change, callers_prompt) for change in (control, arm))
     old, new = _settings(control), _settings(arm)
     settings = {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
@@ -52,6 +65,10 @@ def changes(control: Change, arm: Change, callers_prompt: str | None, *, masked:
         for name, (first, second) in settings.items():
             if name.startswith("headers."):
                 settings[name] = (first and "(not shown)", second and "(not shown)")
+    if _UNKNOWN_PROMPT in before and _UNKNOWN_PROMPT not in after:
+        return Changes([Block(_plain(after.splitlines()))], settings, "arm")
+    if _UNKNOWN_PROMPT in after and _UNKNOWN_PROMPT not in before:
+        return Changes([Block(_plain(before.splitlines()))], settings, "control")
     return Changes([] if before == after else list(_blocks(before.splitlines(), after.splitlines())), settings)
 
 
@@ -83,7 +100,7 @@ def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
         if kind != "equal":
             yield Block(_edited(before[old_start:old_end], after[new_start:new_end]))
             continue
-        same = [DiffLine("", [(line, False)]) for line in before[old_start:old_end]]
+        same = _plain(before[old_start:old_end])
         if len(same) > 4 * CONTEXT_LINES:
             head, middle, tail = same[:CONTEXT_LINES], same[CONTEXT_LINES:-CONTEXT_LINES], same[-CONTEXT_LINES:]
             yield from (Block(head), Block(middle, folded=True), Block(tail))
@@ -91,23 +108,43 @@ def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
             yield Block(same)
 
 
+def _plain(lines: Sequence[str]) -> list[DiffLine]:
+    return [DiffLine("", _shortened(line)) for line in lines]
+
+
+def _shortened(same: str) -> list[Piece]:
+    if len(same) <= 4 * CONTEXT_CHARS:
+        return [Piece(same)]
+    return [
+        Piece(same[:CONTEXT_CHARS]),
+        Piece(same[CONTEXT_CHARS:-CONTEXT_CHARS], "folded"),
+        Piece(same[-CONTEXT_CHARS:]),
+    ]
+
+
 def _edited(before: Sequence[str], after: Sequence[str]) -> list[DiffLine]:
     """Lines taken out and lines put in. Where they are much alike, the words that differ are stressed."""
-    old, new = (re.findall(r"\n|(?:\w+|.)[^\S\n]*", "".join(f"{line}\n" for line in side)) for side in (before, after))
-    kept_old, kept_new = set(range(len(old))), set(range(len(new)))
-    if max(len(old), len(new)) <= MOST_WORDS and (matcher := SequenceMatcher(None, old, new)).ratio() > 0.4:
-        shared = matcher.get_matching_blocks()
-        kept_old = {block.a + offset for block in shared for offset in range(block.size)}
-        kept_new = {block.b + offset for block in shared for offset in range(block.size)}
+    old, new = (_WORDS.findall("".join(f"{line}\n" for line in side)) for side in (before, after))
+    shared = Levenshtein.opcodes(old, new).as_matching_blocks()
+    kept_old = {block.a + offset for block in shared for offset in range(block.size)}
+    kept_new = {block.b + offset for block in shared for offset in range(block.size)}
+    kept_chars = sum(len(old[place].strip()) for place in kept_old)
+    if kept_chars <= _LEAST_SHARED * min(len("".join(old)), len("".join(new))):
+        return [
+            DiffLine(sign, [Piece(line)]) for sign, side in zip(_SIGNS, (before, after), strict=True) for line in side
+        ]
     return [*_lines("-", old, kept_old), *_lines("+", new, kept_new)]
 
 
-def _lines(sign: Literal["+", "-"], words: Sequence[str], kept: set[int]) -> Iterator[DiffLine]:
+def _lines(sign: Sign, words: Sequence[str], kept: set[int]) -> Iterator[DiffLine]:
     line: list[tuple[str, bool]] = []
     for place, word in enumerate(words):
         if word != "\n":
-            line.append((word, place not in kept))
+            line.append((word, place in kept))
             continue
-        runs = groupby(line, lambda piece: piece[1])
-        yield DiffLine(sign, [("".join(text for text, _ in run), stressed) for stressed, run in runs])
+        pieces = []
+        for is_kept, run in groupby(line, lambda each: each[1]):
+            text = "".join(each for each, _ in run)
+            pieces += _shortened(text) if is_kept else [Piece(text, "changed")]
+        yield DiffLine(sign, pieces)
         line = []

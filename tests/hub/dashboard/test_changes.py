@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +10,12 @@ prompts = st.text("ab .\n磁", min_size=1, max_size=60)
 
 def side(found, signs):
     lines = (line for block in found.prompt for line in block.lines if line.sign in signs)
-    return ["".join(text for text, _ in line.words) for line in lines]
+    return ["".join(text for text, _ in line.pieces) for line in lines]
+
+
+def stressed(found):
+    lines = (line for block in found.prompt for line in block.lines)
+    return [(line.sign, text) for line in lines for text, kind in line.pieces if kind == "changed"]
 
 
 @given(prompts, prompts)
@@ -24,8 +30,7 @@ def test_both_prompts_can_be_read_back_from_their_diff(before, after):
 def test_a_swap_stresses_the_words_that_differ_and_folds_the_rest_of_the_callers_prompt():
     callers = "".join(f"Rule {n}.\n" for n in range(20)) + "Answer at once, and be polite."
     found = changes(Change(), Change(swap=("at once", "slowly")), callers)
-    stressed = [(line.sign, text) for line in found.prompt[-1].lines for text, differs in line.words if differs]
-    assert stressed == [("-", "at once"), ("+", "slowly")]
+    assert stressed(found) == [("-", "at once"), ("+", "slowly")]
     assert [len(block.lines) for block in found.prompt if block.folded] == [16]
 
 
@@ -36,4 +41,31 @@ def test_a_swap_shows_though_no_callers_prompt_has_been_seen():
 
 def test_only_settings_that_differ_are_listed():
     found = changes(Change(model="m", body={"top_p": 1}), Change(model="m", body={"temperature": 0.2}), "Hi.")
-    assert found == ([], {"body.top_p": ("1", None), "body.temperature": (None, "0.2")})
+    assert found == ([], {"body.top_p": ("1", None), "body.temperature": (None, "0.2")}, None)
+
+
+@pytest.mark.parametrize("repeats", [0, 500, 5000])
+@pytest.mark.parametrize(
+    ("before", "after", "marked"),
+    [
+        ("退款不得超过五百元。", "退款不得超过五千元。", [("-", "百"), ("+", "千")]),
+        ("你可以退款。", "你不可以退款。", [("+", "不")]),
+        ("返金できます。", "返金できません。", [("-", "す"), ("+", "せん")]),
+        ("Refund up to 500 dollars. ", "Refund up to 5000 dollars. ", [("-", "500 "), ("+", "5000 ")]),
+    ],
+)
+def test_only_what_changed_is_stressed_however_long_the_paragraph(before, after, marked, repeats):
+    filler = "请礼貌地回答问题。" * repeats
+    found = changes(Change(prompt=(filler + before) * 2 + filler), Change(prompt=(filler + after) * 2 + filler), None)
+    shown = [text for line in found.prompt[0].lines for text, kind in line.pieces if kind != "folded"]
+
+    assert sorted(stressed(found)) == sorted(marked * 2)
+    assert len("".join(shown)) < 1500
+
+
+def test_a_prompt_is_not_compared_with_a_callers_prompt_that_is_unknown():
+    found = changes(Change(), Change(prompt="Be kind.\nBe brief."), None)
+
+    assert found.replaced_by == "arm"
+    assert side(found, ("",)) == ["Be kind.", "Be brief."]
+    assert side(found, ("+", "-")) == []
