@@ -1,6 +1,9 @@
 // What the pages do: post forms to the admin API, open confirmations, copy, press buttons by key, and stay current.
 
 const REFRESH_MILLISECONDS = 10_000;
+// Nobody reads an answer this fast, so a second rating within it is a slip of the finger.
+const DOUBLE_PRESS_MILLISECONDS = 350;
+let lastRatedAt = -Infinity;
 
 // A field's `data-type` says how its text becomes JSON.
 const READERS = { number: Number, percent: (text) => Number(text) / 100, json: JSON.parse };
@@ -36,36 +39,60 @@ function show(page) {
 }
 
 // Posting a label again replaces it, so showing the last item again is enough to mend a slip.
-function offerWayBack(before) {
+function offerWayBack(before, form, chosen) {
   const back = document.getElementById("back");
   if (!back) return;
+  for (const button of form.querySelectorAll("button")) button.setAttribute("aria-pressed", button === chosen);
+  tell(form, "busy", `You chose: ${chosen.lastChild.textContent.trim()}`);
   back.hidden = false;
-  back.addEventListener("click", () => document.querySelector("main").replaceWith(before));
+  back.addEventListener("click", () => {
+    document.querySelector("main").replaceWith(before);
+    focusHeading();
+  });
+}
+
+// The hub's messages have their code in backticks.
+function tell(form, tone, message) {
+  const pieces = message.split("`").map((text, place) => (place % 2 ? Object.assign(document.createElement("code"), { textContent: text }) : text));
+  const output = form.querySelector("output");
+  output.className = `${tone} toned`;
+  output.replaceChildren(...pieces);
+}
+
+// The control that had the focus has gone with the old page. The heading says what is true now.
+function focusHeading() {
+  const heading = document.querySelector("h1");
+  heading?.setAttribute("tabindex", "-1");
+  heading?.focus({ preventScroll: true });
 }
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.dataset.post) return;
   event.preventDefault();
+  if (event.submitter?.hasAttribute("aria-keyshortcuts")) {
+    if (event.timeStamp - lastRatedAt < DOUBLE_PRESS_MILLISECONDS) return;
+    lastRatedAt = event.timeStamp;
+  }
   const buttons = form.querySelectorAll("button");
-  const output = form.querySelector("output");
+  const focused = document.activeElement;
   for (const button of buttons) button.disabled = true;
   try {
     await post(form.dataset.post, bodyOf(form, event.submitter));
     if (form.dataset.done) {
-      output.className = "good toned";
-      output.textContent = form.dataset.done;
+      tell(form, "good", form.dataset.done);
     } else {
       const before = document.querySelector("main");
       show(await freshPage());
       scrollTo(0, 0);
-      offerWayBack(before);
+      focusHeading();
+      offerWayBack(before, form, event.submitter);
     }
   } catch (error) {
-    output.className = "bad toned";
-    output.textContent = error.message;
+    tell(form, "bad", error.message);
   } finally {
     for (const button of buttons) button.disabled = false;
+    if (form.isConnected) focused.focus();
   }
 });
 
@@ -73,7 +100,11 @@ document.addEventListener("click", async (event) => {
   const button = event.target.closest("button");
   if (!button) return;
   const { opens, closes, copies } = button.dataset;
-  if (opens) document.getElementById(opens).showModal();
+  if (opens) {
+    const dialog = document.getElementById(opens);
+    dialog.querySelector("form").reset();
+    dialog.showModal();
+  }
   if (closes) document.getElementById(closes).close();
   if (copies) {
     const text = document.getElementById(copies);
@@ -100,7 +131,7 @@ function inUse() {
 }
 
 function showInPlace(page) {
-  const stops = () => [...document.querySelectorAll("a, button, summary, .capped, .scroll")];
+  const stops = () => [...document.querySelectorAll("a, button, summary, h1, .capped, .scroll")];
   const states = stops().map((stop) => [stop === document.activeElement, stop.scrollLeft, stop.scrollTop]);
   show(page);
   // Where controls have come or gone, the same place would be another control.
@@ -108,7 +139,8 @@ function showInPlace(page) {
   stops().forEach((stop, place) => {
     const [focused, left, top] = states[place];
     stop.scrollTo(left, top);
-    if (focused) stop.focus({ preventScroll: true });
+    if (focused && stop.matches("h1")) focusHeading();
+    else if (focused) stop.focus({ preventScroll: true });
   });
 }
 
