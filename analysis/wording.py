@@ -115,6 +115,14 @@ def listing(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def arms(names: Iterable[str]) -> str:
+    """`the candidate arm of tone`, for each arm that is written as `experiment=arm`."""
+    parted = (name.rpartition("=") for name in names)
+    return listing(
+        f"the {arm} arm of {experiment}" if experiment else f"the arm {arm}" for experiment, _, arm in parted
+    )
+
+
 def moment(time: datetime | None) -> str:
     """`2027-01-02 06:00 UTC`"""
     return UNKNOWN if time is None else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

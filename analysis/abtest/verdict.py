@@ -82,7 +82,8 @@ def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> 
     if objections:
         pending.append(f"that is a judge's score and people rate it worse on {wording.listing(objections)}")
     if now < design.earliest_ship_at:
-        pending.append(f"min_days = {design.min_days:g} has {wording.duration(design.earliest_ship_at - now)} to go")
+        left = wording.duration(design.earliest_ship_at - now)
+        pending.append(f"the run is {left} short of its {design.min_days:g}-day minimum")
     if not pending:
         if unproven := [_subject(gate) for gate in arm.gates if gate.status != "cleared"]:
             found += f", and no harm is proven on {wording.listing(unproven)}, though it is not ruled out"

@@ -128,14 +128,11 @@ def summary(alert: Alert, metric: Metric) -> str:
     before, after = (wording.value(metric, level) for level in (alert.baseline, alert.current))
     moved = "fell" if metric.better == "higher" else "rose"
     sentences = [f"Since {wording.moment(alert.onset)}, {wording.label(metric.name)} {moved} from {before} to {after}."]
-    if places := [_named(kind, names) for kind, names in (("arm", alert.arms), ("segment", alert.segments)) if names]:
+    segments = f"the segment{'s' * (len(alert.segments) > 1)} {wording.listing(alert.segments)}" * bool(alert.segments)
+    if places := list(filter(None, [wording.arms(alert.arms), segments])):
         sentences.append(f"It shows in {', and in '.join(places)}.")
     if not alert.arms and any(drop.arms for drop in alert.drops):
         sentences.append("There is too little data to say whether it affects one arm or all of them.")
     if others := sorted({wording.label(drop.metric) for drop in alert.drops if drop.metric != metric.name}):
         sentences.append(f"Also worse: {wording.listing(others)}.")
     return " ".join(sentences)
-
-
-def _named(kind: str, names: Sequence[str]) -> str:
-    return f"the {kind}{'s' * (len(names) > 1)} {wording.listing(names)}"

@@ -80,7 +80,7 @@ def _describe(status: ProbeStatus, watched_rate: float | None, watched: int) -> 
     levels = f"{passed}, against a usual {percent(status.baseline)}."
     if status.state == "watching":
         return levels
-    arm = f" of {status.experiment}={status.arm}" if status.experiment else ""
+    arm = f" of the {status.arm} arm of {status.experiment}" if status.experiment else ""
     more = len(status.broken) - NAMED_CASES
     named = listing([*status.broken[:NAMED_CASES], *([f"{more:,} more"] if more > 0 else [])])
     broken = f" These usually pass, and failed: {named}." if named else ""

@@ -114,6 +114,10 @@ def _of_experiment(inputs: AlertInputs, name: str, result: ExperimentResult) -> 
             "rollback", [], f"{name} was rolled back automatically, and everyone gets {result.serving}. {why}".strip()
         )
     elif result.state != "running":
+        if (arm := result.serving) in result.harmful:
+            summary = f"{name}: everyone gets {arm}, which is proven to do harm. {result.arms[arm].reason}"
+            metric = next((gate.metric for gate in result.arms[arm].gates if gate.status == "harmed"), result.goal)
+            yield alert("guardrail_harmed", [arm], summary, metric=metric, arms=(f"{name}={arm}",))
         return
     harmed = [arm for arm in result.harmful if any(gate.status == "harmed" for gate in result.arms[arm].gates)]
     for arm in harmed:
@@ -149,7 +153,7 @@ def _floors(inputs: AlertInputs, already: Mapping[str, Alert]) -> Iterator[Alert
             arms = tuple(arm for status in levels for arm in status.arms)
             summary = (
                 f"Over the last 24 hours, {wording.label(name)} is {wording.value(metric, worst)}"
-                f"{f' in {wording.listing(arms)}' if arms else ''}, against a "
+                f"{f' in {wording.arms(arms)}' if arms else ''}, against a "
                 f"{'floor' if metric.sign > 0 else 'ceiling'} of {wording.value(metric, floor)}."
             )
             yield inputs.alert("floor", [name], summary, metric=name, arms=arms, baseline=floor, current=worst)

@@ -41,7 +41,7 @@ def test_min_days_holds_back_a_win_but_not_harm():
     loss, _ = look(arm(1000, thumbs=0.85), arm(1000, thumbs=0.7), min_days=7)
 
     assert (win.verdict, win.expected_at.timestamp()) == ("keep_running", 7 * DAY)
-    assert "min_days = 7 has 6 days to go" in win.reason
+    assert "the run is 6 days short of its 7-day minimum" in win.reason
     assert (loss.verdict, loss.harmful) == ("roll_back", ("b",))
 
 

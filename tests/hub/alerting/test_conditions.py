@@ -38,6 +38,19 @@ async def test_a_rollback_by_hand_ends_the_alert_of_harm_and_raises_none(tmp_pat
         assert not firing(await local.look())
 
 
+@pytest.mark.parametrize("metric", ["task_success", "thumbs"])
+async def test_promoting_a_harmful_arm_keeps_an_alert_firing(tmp_path, metric):
+    async with local_hub(tmp_path, experiment("auto_rollback = false\nguardrails = { task_success = 0.05 }")) as local:
+        await compare(local, {metric: 0.9}, {metric: 0.5})
+        await local.hub.control.act("tone", "promote", "test", arm="candidate")
+        local.clock.time += 2 * HOUR
+
+        (alert,) = named(await local.look(), "guardrail_harmed")
+        assert alert.resolved_at is None
+        assert alert.metric == metric
+        assert "everyone gets candidate" in alert.summary
+
+
 async def test_a_verdict_is_an_alert_until_somebody_acts_on_it(tmp_path):
     async with local_hub(tmp_path, experiment("min_days = 0")) as local:
         (alert,) = (await compare(local, {"thumbs": 0.6}, {"thumbs": 0.9})).alerts

@@ -138,5 +138,5 @@ async def test_an_arm_is_named_only_once_the_other_has_held_and_the_alert_is_sen
 
     assert [each["arms"] for each in messages] == [[], ["tone=current"], ["tone=candidate", "tone=current"]]
     assert [each["update"] for each in messages] == [0, 1, 2]
-    assert "tone=" not in messages[0]["summary"]
+    assert "arm of tone" not in messages[0]["summary"]
     assert len({each["id"] for each in messages}) == 1
