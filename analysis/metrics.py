@@ -106,6 +106,7 @@ def _by_name(*metrics: Metric) -> dict[str, Metric]:
 FEEDBACK = _by_name(
     Metric("thumbs", label="thumbs up"),
     Metric("task_success", per="task", label="task success"),
+    Metric("asked_solved", per="task", label="solved, when asked"),
 )
 """What feedback may report with no declaration."""
 
