@@ -186,7 +186,10 @@ groups:
           description: "They serve their last plan, so a rollback will not reach them."
 
       - alert: SplitvaneReplicaDown
-        expr: up{job="splitvane-proxy"} == 0
+        # A replica is known by its own series, so the job may have any name, as under Kubernetes.
+        expr: |
+          (up == 0 and on (job, instance) last_over_time(splitvane_replica_workers[1d]))
+          or up{job="splitvane-proxy"} == 0
         for: 3m
         labels: {severity: warning}
         annotations:

@@ -169,7 +169,10 @@ async def test_a_silent_fall_pages_through_prometheus_and_alertmanager_and_resol
 
             for expression in dashboard_queries():
                 await eventually(lambda asked=expression: query(served.http, prometheus, asked))
-            used = {*re.findall(r"splitvane_\w+", RULES.read_text())} - {"splitvane_replica_redis_up"}
+            used = {*re.findall(r"splitvane_\w+", RULES.read_text())} - {
+                "splitvane_replica_redis_up",
+                "splitvane_replica_workers",
+            }
             assert used <= {*re.findall(r"^\w+", await served.metrics(), re.MULTILINE)}
 
             upstream.answer = agent(1, 0)

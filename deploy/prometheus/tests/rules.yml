@@ -235,3 +235,16 @@ tests:
           - {labels: '{alertname="SplitvaneJournalStuck"}', value: 1}
           - {labels: '{alertname="SplitvaneJournalFilling"}', value: 1}
           - {labels: '{alertname="SplitvaneReplicaDown"}', value: 1}
+
+  - name: A replica that goes down is told of under any job, and other targets are not
+    interval: 1m
+    input_series:
+      - {series: 'splitvane_monitor_last_success_timestamp_seconds', values: 0+60x20}
+      - {series: 'splitvane_replica_workers{job="pods",instance="a"}', values: 1x4 stale}
+      - {series: 'up{job="pods",instance="a"}', values: 1x4 0x15}
+      - {series: 'up{job="pods",instance="another-app"}', values: 1x4 0x15}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="SplitvaneReplicaDown",instance="a"}', value: 1}
