@@ -16,6 +16,8 @@ class Notice(msgspec.Struct, frozen=True):
 
     name: str
     message: str
+    experiment: str | None = None
+    """Where it is about only one."""
 
 
 class FeedbackCounts(msgspec.Struct, frozen=True):

@@ -123,6 +123,8 @@ class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
     run: str = ""
     started_at: datetime | None = None
     closed_at: datetime | None = None
+    decided_at: datetime | None = None
+    """When it was last rolled back or promoted."""
     traffic: float = 1.0
     serving: str | None = None
     """The arm that everyone gets while the experiment is not running."""

@@ -68,6 +68,7 @@ class Stream:
             with suppress(RedisError, OSError):
                 await self._redis.connection_pool.disconnect(inuse_connections=False)
             cause = str(error).partition(" of pipeline caused error: ")[2] or str(error)
+            cause = cause.partition(" : <redis")[0]  # What follows is each Sentinel's whole `repr`.
             raise StreamError(f"Redis at {self.url} failed: {cause[:200].rstrip('.')}.") from None
         finally:
             # redis sends through `asyncio.wait_for`, which on Python 3.11 swallows a cancellation that comes as the

@@ -30,7 +30,7 @@ from splitvane.hub.control.reload import Reloader
 from splitvane.hub.dashboard.pages import Dashboard
 from splitvane.hub.explaining.service import Explainer
 from splitvane.hub.ingest.service import Ingest
-from splitvane.hub.reporting import prometheus, sizing
+from splitvane.hub.reporting import archive, prometheus, sizing
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.traces import TraceExport
 from splitvane.hub.retention.service import Retention
@@ -72,6 +72,7 @@ class Service:
         for part in (
             ExperimentRoutes(self.hub, self.reporter, self.publisher),
             dashboard,
+            archive,
             sizing,
             self.scoring,
             labels,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from splitvane.plan import Experiment
-from splitvane.store.database import Connection, columns_of, insert
+from splitvane.store.database import Connection, columns_of, insert, scalar
 
 
 class AuditEntry(msgspec.Struct, frozen=True):
@@ -64,6 +64,11 @@ def note_run(db: Connection, planned: Experiment, started_at: float, closed_at: 
 
 def save_result(db: Connection, run: str, result: object) -> None:
     db.execute("UPDATE runs SET result = ? WHERE run = ?", [msgspec.json.encode(result).decode(), run])
+
+
+def result(db: Connection, run: str) -> str | None:
+    stored: str | None = scalar(db, "SELECT result FROM runs WHERE run = ?", [run])
+    return stored
 
 
 def runs(db: Connection, experiment: str | None = None) -> list[Run]:

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 import msgspec
 
+from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.report import Report
-from splitvane.cli.connection import NoHubError, fetch
+from splitvane.cli.connection import ask, fetch
 from splitvane.cli.options import config_option, json_option
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
 from splitvane.config.loading import load
@@ -31,23 +32,25 @@ def report(
     if html:
         _save_page(config_path, experiment, html)
         return
-    latest = _latest(config_path, reads=True)
-    require_experiment(experiment, latest.experiments)
+    latest = _latest(config_path)
     if experiment is not None:
-        latest = msgspec.structs.replace(latest, experiments={experiment: latest.experiments[experiment]})
+        known = latest.experiments if experiment in latest.experiments else latest.experiments | _archived(config_path)
+        require_experiment(experiment, known)
+        latest = msgspec.structs.replace(latest, experiments={experiment: known[experiment]})
     print_report(latest, as_json=as_json, markdown=markdown, by_segment=by_segment, live=True)
 
 
-def _latest(config_path: Path, *, reads: bool) -> Report:
-    return msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=reads), type=Report)
+def _latest(config_path: Path) -> Report:
+    return msgspec.json.decode(fetch(config_path, "/api/report", query={"fresh": 1}, reads=True), type=Report)
+
+
+def _archived(config_path: Path) -> dict[str, ExperimentResult]:
+    """The last result of each experiment that has left the config."""
+    found = ask(config_path, "/api/archive", reads=True)
+    return {each["name"]: msgspec.convert(each["runs"][0]["result"], ExperimentResult) for each in found}
 
 
 def _save_page(config_path: Path, experiment: str | None, html: Path) -> None:
-    try:
-        require_experiment(experiment, _latest(config_path, reads=False).experiments)
-    except NoHubError:
-        # The page is then made from the store, by a pass of its own.
-        require_experiment(experiment, load(config_path).experiments)
     page = fetch(config_path, "/report.html", query={"experiment": experiment}, reads=True)
     try:
         html.write_bytes(page)

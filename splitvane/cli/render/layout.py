@@ -167,6 +167,9 @@ def _standing(result: ExperimentResult, live: bool) -> str:
         return f"{aim} {looks}"
     if result.serving:
         return f"{result.state.replace('_', ' ').capitalize()}: everyone gets {result.serving}. {aim}"
+    if result.closed_at:
+        ending = "closed" if result.state == "running" else result.state.replace("_", " ")
+        return f"It was {ending} on {wording.moment(result.decided_at or result.closed_at)}. {aim}"
     return f"Running since {wording.moment(result.started_at)} on {result.traffic * 100:.3g}% of users. {aim}"
 
 

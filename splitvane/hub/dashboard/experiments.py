@@ -4,15 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
-
 from splitvane.analysis import wording
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.metrics import Metric
-from splitvane.clock import utc
-from splitvane.errors import NotFoundError
+from splitvane.errors import NotFoundError, require_experiment
 from splitvane.hub.dashboard.changes import Changes, changes
 from splitvane.hub.dashboard.charts import Chart, ChartPoint, Event, time_chart
+from splitvane.hub.reporting.archive import closed_runs
 from splitvane.store import answers, history
 from splitvane.store.database import Connection
 from splitvane.store.history import AuditEntry, Look
@@ -29,6 +27,7 @@ class OtherRun(NamedTuple):
 class RunView:
     name: str
     current: bool
+    is_archived: bool
     result: ExperimentResult
     curves: dict[str, Chart | None]
     changes: dict[str, Changes]
@@ -36,17 +35,21 @@ class RunView:
     audit: list[AuditEntry]
 
 
-def run_view(db: Connection, name: str, live: ExperimentResult, run: str, *, from_traffic: bool) -> RunView:
-    """`live` is the current run's result.
+def run_view(db: Connection, name: str, live: ExperimentResult | None, run: str | None, *, from_traffic: bool) -> RunView:
+    """`live` is the current run's result, which an archived experiment lacks. `run` is by default the latest.
 
     The callers' prompt is read from a conversation, and may hold a user's data. Without `from_traffic` it is left out.
     """
-    runs = {each.planned.run: each for each in history.runs(db, name)}
-    results = {key: live if key == live.run else _last_result(each) for key, each in runs.items()}
+    runs, audit = {each.planned.run: each for each in history.runs(db, name)}, history.audit(db, name)
+    if not runs:
+        require_experiment(name, {each.planned.name for each in history.runs(db)})
+    results = {key: each.result for key, each in closed_runs(list(runs.values()), audit).items()}
+    results |= {live.run: live} if live else {}
+    run = run or (live.run if live else next(iter(results), ""))
     result = results.get(run)
     if result is None:
         raise NotFoundError(f"{name} has no results for that run.")
-    planned, audit, looks = runs[run].planned, history.audit(db, name), history.looks(db, run)
+    planned, looks = runs[run].planned, history.looks(db, run)
     events = plan_changes(entry for entry in audit if entry.at <= (runs[run].closed_at or entry.at))
     prompt = answers.callers_prompt(db, run) if from_traffic else None
     control = planned.arm(planned.control).change
@@ -54,26 +57,18 @@ def run_view(db: Connection, name: str, live: ExperimentResult, run: str, *, fro
     goal = result.metrics[result.goal]
     return RunView(
         name,
-        current=run == live.run,
+        current=result is live,
+        is_archived=live is None,
         result=result,
         curves={
             arm.name: _curve(goal, [look for look in looks if look.arm == arm.name], events) for arm in challengers
         },
         changes={arm.name: changes(control, arm.change, prompt, masked=not from_traffic) for arm in challengers},
         others=[
-            OtherRun(key, each.started_at, each.closed_at, results[key]) for key, each in runs.items() if key != run
+            OtherRun(key, each.started_at, each.closed_at, results.get(key)) for key, each in runs.items() if key != run
         ],
         audit=audit,
     )
-
-
-def _last_result(run: history.Run) -> ExperimentResult | None:
-    if run.result is None:
-        return None
-    result = msgspec.json.decode(run.result, type=ExperimentResult)
-    closed_at = utc(run.closed_at) if run.closed_at else None
-    reason = "It closed with no verdict." if result.verdict == "keep_running" else result.reason
-    return msgspec.structs.replace(result, closed_at=closed_at, serving=None, reason=reason)
 
 
 def plan_changes(entries: Iterable[AuditEntry]) -> list[Event]:

@@ -8,7 +8,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from splitvane.analysis.probes.pairs import MIN_RATED_USERS
-from splitvane.analysis.report import with_findings
 from splitvane.errors import NotFoundError, UserError
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
@@ -20,6 +19,7 @@ from splitvane.hub.dashboard.health import health_view
 from splitvane.hub.dashboard.labelling import Labelling
 from splitvane.hub.dashboard.rendering import Renderer
 from splitvane.hub.explaining.service import Explainer
+from splitvane.hub.reporting.archive import archived
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
 from splitvane.hub.scoring.pairs import Pairing, offset_in
@@ -81,19 +81,22 @@ class Dashboard:
         return self._renderer.page(template, **self._context(), **context)
 
     async def _run(self, name: str, run: str | None = None, *, from_traffic: bool) -> RunView:
-        self._hub.control.run_of(name)
-        live = (self._hub.report if from_traffic else with_findings(self._hub.report, {})).experiments[name]
-        return await self._hub.store.read(run_view, name, live, run or live.run, from_traffic=from_traffic)
+        live = self._hub.report.experiments.get(name)
+        return await self._hub.store.read(run_view, name, live, run, from_traffic=from_traffic)
 
     async def _overview(self, _request: web.Request) -> web.Response:
         config, plan = self._hub.config, self._hub.control.plan
         return self._page(
-            "overview.html", request_command=request_command(config, plan), feedback_command=feedback_command(config)
+            "overview.html",
+            archive=await archived(self._hub),
+            request_command=request_command(config, plan),
+            feedback_command=feedback_command(config),
         )
 
     async def _experiment(self, request: web.Request) -> web.Response:
+        revision = self._hub.control.plan.revision
         run = await self._run(request.match_info["name"], request.query.get("run"), from_traffic=True)
-        return self._page("experiment.html", run=run)
+        return self._page("experiment.html", run=run, revision=revision, config_problem=self._hub.control.problem)
 
     async def _health(self, _request: web.Request) -> web.Response:
         return self._page("health.html", health=await health_view(self._hub))

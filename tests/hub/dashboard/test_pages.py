@@ -98,7 +98,8 @@ async def test_an_earlier_run_with_no_verdict_does_not_say_to_keep_running(tmp_p
         current, past = await text(hub, "/experiments/tone"), await text(hub, f"/experiments/tone?run={earlier.run}")
     assert earlier.reason.startswith("Keep running")
     for part in (current.partition("Earlier runs")[2], past.partition("Other runs")[0]):
-        assert ("It closed with no verdict." in part, "Keep running" in part) == (True, False)
+        assert "Closed before a verdict" in part
+        assert "Keep running" not in part
 
 
 async def test_an_unsupported_number_is_marked_where_it_stands(tmp_path):
