@@ -10,7 +10,6 @@ from splitvane.analysis.report import Report
 from splitvane.cli.connection import ask, fetch
 from splitvane.cli.options import config_option, json_option
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
-from splitvane.config.loading import load
 from splitvane.errors import UserError, require_experiment
 
 

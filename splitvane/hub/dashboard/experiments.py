@@ -35,7 +35,9 @@ class RunView:
     audit: list[AuditEntry]
 
 
-def run_view(db: Connection, name: str, live: ExperimentResult | None, run: str | None, *, from_traffic: bool) -> RunView:
+def run_view(
+    db: Connection, name: str, live: ExperimentResult | None, run: str | None, *, from_traffic: bool
+) -> RunView:
     """`live` is the current run's result, which an archived experiment lacks. `run` is by default the latest.
 
     The callers' prompt is read from a conversation, and may hold a user's data. Without `from_traffic` it is left out.

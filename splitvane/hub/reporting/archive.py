@@ -1,6 +1,6 @@
 """A closed run as a record: when its result stops changing, how it reads, and the experiments that have finished."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
+from splitvane.hub.control.runs import RunState
 from splitvane.plan import Arm
 from splitvane.store import history, state
 from splitvane.store.database import Connection
@@ -46,14 +47,19 @@ def save(db: Connection, result: ExperimentResult, rules: str) -> None:
     state.save(db, f"rules/{result.run}", rules)
 
 
-def final_result(db: Connection, run: str, closed_at: float, rules: str, now: float) -> ExperimentResult | None:
-    """A closed run's stored result, once it has settled or the rules have changed. Until then, None."""
-    stored = history.result(db, run)
-    if stored is None:
-        return None
-    result = msgspec.json.decode(stored, type=ExperimentResult)
-    has_settled = result.closed_at is not None and now >= closed_at + SETTLE_SECONDS
-    return result if has_settled or state.load(db, f"rules/{run}", str, "") != rules else None
+def final_results(
+    db: Connection, config: Config, run_states: Mapping[str, RunState], now: float
+) -> dict[str, ExperimentResult]:
+    """The stored result of each closed run that has settled, or whose rules have been edited since."""
+    found = {}
+    for name, run_state in run_states.items():
+        run, closed_at = run_state.planned.run, run_state.closed_at
+        if closed_at is not None and (stored := history.result(db, run)):
+            result = msgspec.json.decode(stored, type=ExperimentResult)
+            has_settled = result.closed_at is not None and now >= closed_at + SETTLE_SECONDS
+            if has_settled or state.load(db, f"rules/{run}", str, "") != rules_of(config, name):
+                found[name] = result
+    return found
 
 
 def as_closed(result: ExperimentResult) -> ExperimentResult:

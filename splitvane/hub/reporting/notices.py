@@ -73,7 +73,8 @@ def notices(
     for name, result in report.experiments.items():
         found += _of_unapplied(name, result, recent)
         if result.state == "running":
-            found += _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
+            own = _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
+            found += (Notice(each.name, each.message, name) for each in own)
     if count := last_day.get("unmatched_feedback"):
         advice = "It counts once its exchange arrives. If none does, check the ids and task names that you send."
         found.append(

@@ -21,6 +21,7 @@ from splitvane.hub.alerting.monitor import Monitor
 from splitvane.hub.context import Hub
 from splitvane.hub.control.runs import RunState
 from splitvane.hub.ingest.service import Ingest
+from splitvane.hub.reporting import archive
 from splitvane.hub.reporting.counting import RunCounter
 from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, totals
 from splitvane.hub.reporting.summaries import RunData, design_of
@@ -49,6 +50,10 @@ class _Run:
     memory: RunMemory
     saved: ExperimentResult | None = None
     saved_at: float = 0.0
+    saved_under: object = None
+    """The rules and the state under which it was last saved."""
+    reason: str = ""
+    """As the last pass gave it, before a pause or a close reworded it."""
     plotted_at: float = 0.0
     plotted_users: int = 0
 
@@ -105,16 +110,18 @@ class Reporter:
             now, config, run_states = hub.now(), hub.config, hub.control.runs
             if not hub.store.read_only:
                 await hub.store.write(feedback_join.follow, config.feedback_metrics)
-            data = await self._counter.run_data(config, run_states, now)
-            results = {name: await self._look_at(config, each, data[name], now) for name, each in run_states.items()}
-            self._runs = {each.planned.run: self._runs[each.planned.run] for each in run_states.values()}
+            final = await hub.store.read(archive.final_results, config, run_states, now)
+            counted = {name: each for name, each in run_states.items() if name not in final}
+            data = await self._counter.run_data(config, counted, now)
+            results = {name: await self._look_at(config, each, data[name], now) for name, each in counted.items()}
+            self._runs = {each.planned.run: self._runs[each.planned.run] for each in counted.values()}
             if not hub.store.read_only:
                 for name, result in results.items():
                     await self._act(config, name, result)
             counters = await hub.store.read(state.counters)
             await self._pairing.refresh()
             report = Report(
-                experiments=self._as_planned(results),
+                experiments=self._as_planned(results | final),
                 scorers=await self._scoring.status(),
                 probes=await self._probing.status(),
                 feedback=FeedbackCounts(*await hub.store.read(feedback_join.counts)),
@@ -123,7 +130,7 @@ class Reporter:
                 revision=hub.control.plan.revision,
                 generated_at=utc(now),
             )
-            seen = {each.planned.run: data[name].requests_seen for name, each in run_states.items()}
+            seen = {each.planned.run: data[name].requests_seen for name, each in counted.items()}
             recent = await hub.store.read(traffic.recent, report.exchanges, RECENT)
             last_day = await self._last_day(totals(report), now)
             report = replace(report, notices=notices(report, seen, recent, last_day, config, hub.control.problem))
@@ -161,11 +168,13 @@ class Reporter:
         result, memory = _decide(config, run_state, data, run.memory, now)
         is_same_verdict = run.saved is not None and run.saved.verdict == result.verdict
         can_wait = is_same_verdict and _is_large(self._hub.report) and abs(now - run.saved_at) < SAVE_SECONDS
-        has_news = not can_wait and result.arms != (run.saved and run.saved.arms)
-        if not store.read_only and (memory != run.memory or has_news):
-            await store.write(_save, _with_state(result, run_state), memory, _new_looks(run, result, now))
-            run.saved, run.saved_at = result, now
-        run.memory = memory
+        has_news = (not can_wait or run_state.closed_at) and result.arms != (run.saved and run.saved.arms)
+        rules = archive.rules_of(config, run_state.planned.name)
+        if not store.read_only and (memory != run.memory or has_news or run.saved_under != (rules, run_state)):
+            looks = _new_looks(run, result, min(now, run_state.closed_at or now))
+            await store.write(_save, replace(result, **_state_of(run_state)), rules, memory, looks)
+            run.saved, run.saved_at, run.saved_under = result, now, (rules, run_state)
+        run.memory, run.reason = memory, result.reason
         return result
 
     async def _act(self, config: Config, name: str, result: ExperimentResult) -> None:
@@ -188,6 +197,8 @@ class Reporter:
             result = results.get(name)
             if result is None or result.run != run_state.planned.run:
                 result, _ = _decide(hub.config, run_state, RunData(), RunMemory(), hub.now())
+            elif (run := self._runs.get(result.run)) and run.reason:
+                result = replace(result, reason=run.reason)
             current[name] = self._pairing.attach(name, _with_state(result, run_state))
         return current
 
@@ -207,24 +218,32 @@ def _is_large(report: Report) -> bool:
 def _decide(
     config: Config, run_state: RunState, data: RunData, memory: RunMemory, now: float
 ) -> tuple[ExperimentResult, RunMemory]:
+    now = min(now, run_state.closed_at or now)
     result, memory = decide(design_of(config, run_state, data, now), data.arms, memory, now)
     return replace(result, run=run_state.planned.run, outside=data.outside), memory
 
 
-def _with_state(result: ExperimentResult, run_state: RunState) -> ExperimentResult:
+def _state_of(run_state: RunState) -> dict[str, object]:
     planned, closed_at = run_state.planned, run_state.closed_at
-    result = replace(
-        result,
-        state=run_state.state,
-        started_at=utc(run_state.started_at),
-        closed_at=None if closed_at is None else utc(closed_at),
-        traffic=planned.traffic,
-        serving=planned.held,
-    )
+    is_decided = run_state.state in ("rolled_back", "promoted")
+    return {
+        "state": run_state.state,
+        "started_at": utc(run_state.started_at),
+        "closed_at": None if closed_at is None else utc(closed_at),
+        "decided_at": utc(max(run_state.acted_at, closed_at)) if closed_at and is_decided else None,
+        "traffic": planned.traffic,
+        "serving": planned.held,
+    }
+
+
+def _with_state(result: ExperimentResult, run_state: RunState) -> ExperimentResult:
+    result, planned = replace(result, **_state_of(run_state)), run_state.planned
+    if result.closed_at:
+        return archive.as_closed(result)
     if planned.held and result.verdict == "keep_running":
         reason = (
-            f"There is no verdict, and everyone gets {planned.held} because the experiment is "
-            f"{run_state.state.replace('_', ' ')}; `splitvane resume {planned.name}` splits traffic again."
+            f"There is no verdict, and everyone gets {planned.held} because the experiment is paused; "
+            f"`splitvane resume {planned.name}` splits traffic again."
         )
         return replace(result, reason=reason, expected_at=None)
     return result
@@ -246,7 +265,7 @@ def _new_looks(run: _Run, result: ExperimentResult, now: float) -> list[history.
     return looks
 
 
-def _save(db: Connection, result: ExperimentResult, memory: RunMemory, looks: list[history.Look]) -> None:
+def _save(db: Connection, result: ExperimentResult, rules: str, memory: RunMemory, looks: list[history.Look]) -> None:
     state.save(db, f"memory/{result.run}", memory)
-    history.save_result(db, result.run, result)
+    archive.save(db, result, rules)
     history.add_looks(db, result.run, looks)
