@@ -22,6 +22,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from splitvane import logs
 from splitvane.bus.journal import Journal
 from splitvane.config.loading import load
+from splitvane.hub.reporting.counting import RunCounter
 from splitvane.hub.service import open_service
 from splitvane.pricing import Prices
 from splitvane.records import Batch, Delivery, Exchange, Observation
@@ -132,7 +133,7 @@ async def build(path, exchanges):
             await service.hub.store.write(fill, service.hub.control.plan, versions, exchanges, now)
     with timed("join all feedback and count from nothing"):
         async with open_service(config) as service:
-            await service.look()
+            await RunCounter(service.hub.store).run_data(config, service.hub.control.runs, now)
 
 
 class LiveTraffic:
@@ -212,7 +213,7 @@ async def measure(path, seconds, everything):
             with timed(f"ingest {3 * tasks:,} exchanges"):
                 await store.write(ingest, deliveries, Prices({}), time.time())
 
-        with timed("first pass after a restart"):
+        with timed("first pass: drift detection reads its history"):
             await service.look()
         with timed("pass with nothing new"):
             await service.look()

@@ -19,7 +19,7 @@ from splitvane.records import (
 )
 from splitvane.store import (
     background,
-    expiry,
+    erasure,
     feedback_join,
     late_records,
     message_parts,
@@ -149,11 +149,11 @@ def store_batch(db: Connection, batch: Batch, price: Pricer, present: Mapping[st
 
 
 def _keep_parts_of_dropped(db: Connection, given: Sequence[Exchange], kept: Container[str]) -> None:
-    """Later transcripts may rely on them. The next rewrite, which is due at once, removes those that none does."""
+    """Later transcripts may rely on them. The next rewrite removes those that none does."""
     dropped = (each.transcript for each in given if each.transcript and each.id not in kept)
     if parts := [part for each in dropped for part in read_split(each).new_parts]:
         message_parts.add(db, parts)
-        expiry.rewrite_by(db, 0)
+        erasure.note_erasure(db, erasure.last_erasure(db) or 0)
 
 
 def _add_observations(db: Connection, observations: Sequence[Observation], present: Mapping[str, float]) -> None:

@@ -11,7 +11,8 @@ T = TypeVar("T")
 
 
 def load(db: Connection, key: str, shape: type[T], default: T) -> T:
-    stored = scalar(db, "SELECT value FROM state WHERE key = ?", [key])
+    # Asking by row number spares reading the other values, of which some are large.
+    stored = scalar(db, "SELECT value FROM state WHERE rowid IN (SELECT rowid FROM state WHERE key = ?)", [key])
     return default if stored is None else msgspec.json.decode(stored, type=shape)
 
 

@@ -32,18 +32,26 @@ def since_start(db: Connection, runs: Sequence[RunStart], since: int | None) -> 
     starts = ", ".join(f"({literal(run)}, {literal(name)}, {start!r}::DOUBLE)" for run, name, start in runs)
     recent = f"(FROM {_signed(since)} WHERE started_at >= {min(each.started_at for each in runs)!r})"
     cause = " ".join(f"WHEN {condition} THEN '{name}'" for name, condition in OUTSIDE_CAUSES.items())
-    found = db.execute(
+    # Most exchanges are in every run, which is far quicker to see than whether they are in each.
+    outside = db.execute(
         f"""WITH starts(run, experiment, start) AS (VALUES {starts})
-        SELECT run, '{SEEN}', sum(sign) FROM {recent} JOIN starts ON started_at >= start GROUP BY ALL
-        UNION ALL SELECT run, CASE {cause} END, sum(sign) FROM (
+        SELECT run, CASE {cause} END, sum(sign) FROM (
             SELECT started_at, user_id, sign, runs, unnest(map_keys(arms)) AS experiment FROM {recent}
-            WHERE NOT list_has_all(map_keys(runs), [{", ".join(literal(each.run) for each in runs)}])
+            WHERE map_keys(runs) <> [{", ".join(literal(each.run) for each in runs)}]
         ) JOIN starts USING (experiment) WHERE started_at >= start AND runs[run] IS NULL GROUP BY ALL"""
-    )
-    counts = {each.run: Counter[str]() for each in runs}
-    for run, kind, count in found.fetchall():
+    ).fetchall()
+    sums = ", ".join(f"coalesce(sum(if(started_at >= {each.started_at!r}, sign, 0)), 0)" for each in runs)
+    seen = db.execute(f"SELECT {sums} FROM {recent}").fetchall()[0]
+    counts = {each.run: Counter({SEEN: count}) for each, count in zip(runs, seen, strict=True)}
+    for run, kind, count in outside:
         counts[run][kind] = count
     return counts
+
+
+def all_segments(db: Connection, most: int) -> list[str] | None:
+    """None where there are more."""
+    found = db.execute(f"SELECT DISTINCT segment FROM exchanges WHERE segment IS NOT NULL LIMIT {most + 1}").fetchall()
+    return [name for (name,) in found] if len(found) <= most else None
 
 
 def busiest_segments(db: Connection, runs: Sequence[str], most: int, since: int | None = None) -> dict[str, list[str]]:
@@ -101,6 +109,7 @@ class Recent(NamedTuple):
 
 def recent(db: Connection, stored: int, count: int) -> list[Recent]:
     """The last few of the `stored` exchanges, newest first."""
-    query = """SELECT result, status, user_id IS NOT NULL, arms, unapplied FROM exchanges
-        WHERE rowid >= ? ORDER BY rowid DESC LIMIT ?"""
-    return [Recent(*row) for row in db.execute(query, [stored - count, count]).fetchall()]
+    columns = "rowid, result, status, user_id IS NOT NULL, arms, unapplied"
+    numbers = f"SELECT rowid FROM exchanges WHERE rowid >= {stored - count} ORDER BY rowid DESC LIMIT {count}"
+    found = db.execute(f"SELECT {columns} FROM exchanges WHERE rowid IN ({numbers}) ORDER BY rowid DESC").fetchall()
+    return [Recent(*row[1:]) for row in found]

@@ -109,7 +109,8 @@ def users_spoken_of(since: float) -> str:
 
 def of_runs(db: Connection, wanted: Wanted) -> Iterator[UserRows]:
     """Every user of these runs, a part at a time. There is at least one part."""
-    users = f"SELECT user_key FROM exchanges WHERE list_has_any(map_keys(runs), {_names(list(wanted.arms))})"
+    in_any = " OR ".join(f"runs[{literal(run)}] IS NOT NULL" for run in wanted.arms)
+    users = f"SELECT user_key FROM exchanges WHERE {in_any}"
     for tables, score_names in _parts(db, wanted, users, None):
         yield _rows(tables, wanted, score_names)
 

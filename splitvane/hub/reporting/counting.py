@@ -156,6 +156,8 @@ class _Update:
 
     def _segments(self, runs: Sequence[str], since: int | None = None) -> dict[str, tuple[str, ...]]:
         """By run, the declared segments and then the busiest others."""
+        if since is None and (few := traffic.all_segments(self._db, MAX_EXPLORATORY_SEGMENTS)) is not None:
+            return {run: self._within_limit(run, few) for run in runs}
         most = MAX_EXPLORATORY_SEGMENTS + max(len(self._declared(run)) for run in runs)
         found = traffic.busiest_segments(self._db, runs, most, since)
         return {run: self._within_limit(run, found[run]) for run in runs}
