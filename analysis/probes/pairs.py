@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -19,6 +19,7 @@ MIN_USERS_WITHOUT_RANGE = 30
 """Cost, time and length have long tails, so their intervals need more users."""
 MIN_RATED_USERS = 30
 ERRORS_ALPHA_SHARE = 0.1
+ONE_SIDED_SHARE = 0.05
 PREFERENCE = Metric("preference", "judge", label="preference")
 _COSTS = ("cost_usd", "latency_seconds", "output_tokens", "answer_chars")
 MEASURES = ("errors", *_COSTS)
@@ -215,10 +216,10 @@ def compare_pairs(
         follows_length=follows_length,
         tools_differ=fmean(tools) if tools else None,
     )
-    return _concluded(result, *arms)
+    return _concluded(result, *arms, notes=[*_notes(result), *_one_sided(rows, versions, arms)])
 
 
-def _concluded(result: PairedResult, control: str, arm: str) -> PairedResult:
+def _concluded(result: PairedResult, control: str, arm: str, notes: Sequence[str]) -> PairedResult:
     overruled = result.preference if result.corrected_preference else None
     quality = {
         title: figure
@@ -245,7 +246,20 @@ def _concluded(result: PairedResult, control: str, arm: str) -> PairedResult:
         finding, summary = "too_little_data", f"Too few of {arm}'s answers were scored to compare their quality."
     else:
         finding, summary = "no_difference", f"{arm} is not shown to be better or worse than {control}, in {size}."
-    return msgspec.structs.replace(result, finding=finding, summary=summary, notes=tuple(_notes(result)))
+    return msgspec.structs.replace(result, finding=finding, summary=summary, notes=tuple(notes))
+
+
+def _one_sided(rows: Sequence[UserPair], scorers: Iterable[str], arms: tuple[str, str]) -> Iterator[str]:
+    """A pair with one score is in no difference, which misleads if the answers that lack one are an arm's worst."""
+    for name in scorers:
+        sides = Counter((name in row.pair.baseline, name in row.pair.challenger) for row in rows if not row.pair.failed)
+        lacking = {arms[0]: sides[False, True], arms[1]: sides[True, False]}
+        (_, fewer), (arm, more) = sorted(lacking.items(), key=lambda item: item[1])
+        if more - fewer > max(ONE_SIDED_SHARE * len(rows), 3 * math.sqrt(more + fewer)):
+            yield (
+                f"In {wording.count(more, 'pair')}, {name} could not score the answer of {arm}, so its difference "
+                "leaves them out. Read those pairs."
+            )
 
 
 def _notes(result: PairedResult) -> Iterator[str]:

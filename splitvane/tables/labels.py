@@ -154,7 +154,8 @@ def _bare_matrix(path: Path) -> Table | None:
     rows: list[list[str]] = []
     with suppress(UserError):
         rows, separator = _matrix_rows(path)
-    if not (1 < len(rows) < max(map(len, rows)) and any(rows[0][1:]) and all(map(_is_label, rows[0][1:]))):
+    first = [_is_label(cell) for row in rows[:1] for cell in row if cell]
+    if not (1 < len(rows) < max(map(len, rows)) and 2 * sum(first) > len(first)):
         return None
     if not _is_label(rows[0][0]) and not any(_is_label(row[0]) for row in rows[1:]):
         raise UserError(f"{path}: its rows seem to begin with the raters' names. If so, add --rater-rows.")

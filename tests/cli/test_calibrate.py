@@ -54,6 +54,7 @@ def test_a_file_with_arms_gives_the_corrected_difference(tmp_path):
         ("id,label\n1,great", 'line 2: label is "great"'),
         ("id,label,judge\n1,,1", "holds no labels"),
         ("1,2\n2,2\n3,3", "--rater-rows"),
+        ("1,about 2,1,3\n1,2,2,3", 'answer 2: rater1 is "about 2"'),
         (",0,1,2,3\n0,1,2,3,\n1,1,3,3,2", "may be a header"),
         ("1,2,3,4,5\n1,1,2,2,1\n1,2,2,2,1", "may be a header"),
         ("id,label,judge\n1,1,5\n2,0,2", "Put both on one scale"),

@@ -1,7 +1,8 @@
 """Replay and shadow as the hub holds them: the background work, the results for the report, and the routes."""
 
-from collections.abc import Mapping
-from typing import Any, get_args
+import asyncio
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 from aiohttp import web
@@ -11,6 +12,7 @@ from pydantic import Field
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.probes.pairs import PairedResult
 from splitvane.clock import DAY
+from splitvane.config.root import Config
 from splitvane.errors import NotFoundError, UserError, choices
 from splitvane.hub.api.web import Body, route
 from splitvane.hub.context import Hub
@@ -20,12 +22,14 @@ from splitvane.probes import comparisons, samples
 from splitvane.probes.comparisons import BlindPair, Choice, Comparison, ShownPair
 from splitvane.probes.replay import ReplayedPair
 from splitvane.probes.samples import MAX_REQUESTS, ReplaySample
+from splitvane.records import EVENTS
 from splitvane.store import pairs
 from splitvane.store.pairs import NewPair
 from splitvane.transcript import pack
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1
 PAGE_PAIRS = 20
+REST_SECONDS_PER_1000_PAIRS = 1
 _WHICH = {
     "arm": "The challenger. By default, the first that has pairs.",
     "source": "`shadow` or `replay`. By default, the first that has pairs.",
@@ -65,18 +69,34 @@ def _converted(given: object, shape: type[Any], name: str) -> Any:
         raise UserError(f"{name} cannot be read: {error}. Use the hub's own version of splitvane.") from None
 
 
+class _Kept(NamedTuple):
+    result: PairedResult
+    stamp: int
+    config: Config
+    at: float
+
+    def is_stale(self, stamp: int, config: Config, now: float) -> bool:
+        rest_seconds = self.result.pairs // 1000 * REST_SECONDS_PER_1000_PAIRS
+        return config is not self.config or (stamp != self.stamp and not self.at <= now < self.at + rest_seconds)
+
+
 class Pairing:
     def __init__(self, hub: Hub, scoring: Scoring) -> None:
         self._hub, self._scoring = hub, scoring
-        self._results: dict[str, tuple[object, PairedResult]] = {}
+        self._results: dict[str, _Kept] = {}
 
     async def run(self) -> None:
-        await self._hub.repeat("pairs", self.step)
+        """Work until cancelled. The caps are a job of their own, so that a slow judge cannot delay them."""
+        await asyncio.gather(self._hub.repeat("shadow_caps", self.apply_caps), self._hub.repeat("pairs", self.score))
 
-    async def step(self) -> float:
+    async def apply_caps(self) -> float:
         hub = self._hub
         planned = {name: run.planned for name, run in hub.control.runs.items() if run.planned.shadow}
         await hub.control.cap_shadows(await hub.store.read(comparisons.capped_days, planned, hub.now()))
+        return POLL_SECONDS
+
+    async def score(self) -> float:
+        hub = self._hub
         scored = await comparisons.score_waiting(hub.store, hub.config, await self._scoring.runner(), hub.now())
         return 0 if scored == comparisons.SCORED_AT_ONCE else POLL_SECONDS
 
@@ -85,26 +105,35 @@ class Pairing:
         return [Comparison(planned, arm, source) for source in get_args(PairSource) for arm in planned.mirrored]
 
     async def refresh(self) -> None:
-        """Work out again the results whose pairs have changed."""
-        hub, config, results = self._hub, self._hub.config, dict[str, tuple[object, PairedResult]]()
+        """Work out again the results whose pairs have changed. One of very many pairs is left for a while."""
+        hub, config, results = self._hub, self._hub.config, dict[str, _Kept]()
         stamps = await hub.store.read(pairs.stamps)
         for comparison in [each for name in hub.control.runs for each in self._comparisons(name)]:
             key = comparison.key
             if key in stamps or (comparison.source == "shadow" and comparison.experiment.shadow):
-                stamp, waiting = stamps.get(key, (0, 0))
-                as_of, result = self._results.get(key, (None, PairedResult()))
-                if as_of != (stamp, config):
-                    result = await hub.store.read(comparisons.result, config, comparison)
-                results[key] = (stamp, config), replace(result, waiting=waiting)
+                (stamp, waiting), kept = stamps.get(key, (0, 0)), self._results.get(key)
+                if kept is None or kept.is_stale(stamp, config, hub.now()):
+                    kept = _Kept(await hub.store.read(comparisons.result, config, comparison), stamp, config, hub.now())
+                results[key] = kept._replace(result=replace(kept.result, waiting=waiting))
         self._results = results
+
+    def _shadow_notes(self, name: str, result: PairedResult) -> Iterator[str]:
+        if name in self._hub.control.plan.capped_shadows:
+            yield "The shadow has reached `shadow_usd_per_day` or `shadow_calls_per_day`, and goes on at midnight UTC."
+        elif not result.pairs + result.waiting:
+            for event in ("shadow_unsafe", "shadow_yielded"):
+                if number := self._hub.report.events.get(event):
+                    yield f"So far there were {number:,} {EVENTS[event]}."
 
     def attach(self, name: str, result: ExperimentResult) -> ExperimentResult:
         """Give each challenger its paired results. They never touch the verdict."""
         arms = dict(result.arms)
         for each in self._comparisons(name):
             if each.key in self._results and each.arm.name in arms:
-                paired: dict[str, Any] = {each.source: self._results[each.key][1]}
-                arms[each.arm.name] = replace(arms[each.arm.name], **paired)
+                found, arm = self._results[each.key].result, arms[each.arm.name]
+                if each.source == "shadow":
+                    found = replace(found, notes=(*found.notes, *self._shadow_notes(name, found)))
+                arms[each.arm.name] = replace(arm, **{each.source: found})
         return replace(result, arms=arms)
 
     async def chosen(self, name: str, query: Mapping[str, str]) -> tuple[Comparison, PairedResult]:
@@ -114,7 +143,7 @@ class Pairing:
             if query.get(key) and query[key] not in values:
                 raise NotFoundError(f'{name} has no pairs with the {key} "{query[key]}". {choices(query[key], values)}')
         found = [
-            (each, self._results[each.key][1])
+            (each, self._results[each.key].result)
             for each in known
             if each.key in self._results
             and (query.get("arm") or each.arm.name, query.get("source") or each.source) == (each.arm.name, each.source)

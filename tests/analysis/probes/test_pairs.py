@@ -85,3 +85,11 @@ def test_a_judge_that_follows_length_is_named_and_people_overrule_it():
 
 def test_a_choice_that_ignores_length_raises_no_note():
     assert not each_user([pair(preference=1, chars=sizes) for sizes in ((100, 300), (300, 100))] * 50).notes
+
+
+def test_an_arm_whose_answers_often_get_no_score_is_named():
+    unscored = Pair({"errors": 0, "quality": 1}, {"errors": 0}, preference=0, versions=VERSIONS)
+
+    (note,) = each_user([pair()] * 70 + [unscored] * 30).notes
+
+    assert "In 30 pairs, quality could not score the answer of new" in note

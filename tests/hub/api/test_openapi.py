@@ -1,8 +1,10 @@
 import asyncio
+import json
 import re
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 from openapi_spec_validator import validate
 
@@ -13,7 +15,17 @@ from tests.support.serving import serving
 from tests.support.upstream import mock_upstream
 from tests.support.votes import add_votes, conversation
 
-FOR_BROWSERS = {"/", "/experiments/{name}", "/health", "/answers", "/answers/{id}", "/labelling", "/favicon.ico"}
+FOR_BROWSERS = {
+    "/",
+    "/experiments/{name}",
+    "/health",
+    "/answers",
+    "/answers/{id}",
+    "/labelling",
+    "/experiments/{name}/pairs",
+    "/explain",
+    "/favicon.ico",
+}
 
 
 async def description(hub):
@@ -74,7 +86,14 @@ async def test_every_admin_route_answers_as_described(tmp_path):
         await hub.add(exchange := hub.exchange("ada", "current", transcript=conversation()))
         await hub.service.scoring.drain()
         await add_votes(hub, current=0.6, candidate=0.8)
+        planned = hub.hub.control.run_of("tone").planned
+        key = {"id": exchange.id, "comparison": planned.comparison("replay", planned.arm("candidate"))}
+        pairs = {"pairs": [key | {"figures": {"baseline": {}, "challenger": {}}}]}
+        await hub.client.post("/api/replay/pairs", json=pairs)
         bodies = {
+            "pairs": pairs,
+            "ratings": key | {"rater": "rater-1", "choice": "a"},
+            "sample": {"experiment": json.loads(msgspec.json.encode(planned))},
             "ramp": {"share": 0.5},
             "promote": {"arm": "candidate"},
             "score": {"scorer": "quality", "messages": [{"role": "user", "content": "Hi"}], "answer": "Hello."},

@@ -9,7 +9,7 @@ from splitvane.transcript import Message, ToolCall, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.judge import mock_judge, record
 
-SHADOWED = TWO_ARMS + "[experiments.tone]\nshadow = 1.0\nshadow_calls_per_day = 50\n"
+SHADOWED = TWO_ARMS + "[experiments.tone]\nshadow = 1.0\nshadow_calls_per_day = 5\n"
 PAIRS = "/api/experiments/tone/pairs"
 
 
@@ -48,8 +48,9 @@ def pair(hub, user, served="A good one.", shadow="A poor one.", **reply):
 
 async def shadow_result(hub, *pairs):
     await hub.add(*(each for both in pairs for each in both))
-    while not await hub.service.pairing.step():
+    while not await hub.service.pairing.score():
         pass
+    await hub.service.pairing.apply_caps()
     return (await hub.look()).experiments["tone"].arms["candidate"].shadow
 
 
@@ -89,7 +90,7 @@ async def test_the_largest_losses_come_first_and_stay_text(hub):
 
 
 async def test_blind_ratings_correct_the_judge(hub):
-    await shadow_result(hub, *(pair(hub, f"u{n}") for n in range(40)))
+    await shadow_result(hub, *(pair(hub, f"u{n}") for n in range(30)))
     sides = []
 
     while offered := await get(hub, f"{PAIRS}/next?rater=ada"):
@@ -126,7 +127,7 @@ async def test_the_text_of_a_pair_expires_and_its_figures_stay(hub):
 
 
 async def test_the_plan_stops_a_shadow_at_its_cap_until_the_next_day(hub):
-    await shadow_result(hub, *(pair(hub, "ada", "Same.", "Same.") for _ in range(50)))
+    await shadow_result(hub, *(pair(hub, "ada", "Same.", "Same.") for _ in range(5)))
     assert hub.hub.control.plan.capped_shadows == {"tone": hub.clock() // DAY}
 
     hub.clock.time += DAY
@@ -141,3 +142,10 @@ async def test_an_edited_arm_starts_its_pairs_afresh(hub):
     await hub.reconfigure(hub.config_path.read_text().replace("Be brief.", "Be kind."))
 
     assert (await shadow_result(hub)).pairs == 0
+
+
+async def test_a_shadow_with_no_pairs_says_why(hub):
+    await hub.add(counts={"shadow_unsafe": 7})
+    await hub.look()
+
+    assert "7 shadow calls not made, because their request could act" in (await shadow_result(hub)).notes[0]
