@@ -158,6 +158,8 @@ class Shadows:
         return [task for use in self._uses.values() for task in use.running if task.cancel()]
 
     async def _watch_load(self) -> None:
+        # This loads the price list, so that the first shadows do not wait for it.
+        await self._price(Exchange("", time.time(), model="any", input_tokens=0, output_tokens=0))
         while True:
             began, cpu_began = time.monotonic(), time.thread_time()
             await asyncio.sleep(WATCH_SECONDS)

@@ -80,6 +80,16 @@ class _Kept(NamedTuple):
         return config is not self.config or (stamp != self.stamp and not self.at <= now < self.at + rest_seconds)
 
 
+def _next_step(name: str, result: ExperimentResult) -> str:
+    """The headline while nobody is enrolled."""
+    found = [paired for arm in result.arms.values() for paired in (arm.shadow, arm.replay) if paired and paired.pairs]
+    step = f"`splitvane ramp {name} 10%` starts the live test."
+    if not found:
+        step = f"`splitvane replay {name}` compares the arms on stored requests, and {step}"
+    step = next((paired.summary for paired in found if paired.finding == "worse"), step)
+    return f"Keep running: nobody is served a challenger yet. {step}"
+
+
 class Pairing:
     def __init__(self, hub: Hub, scoring: Scoring) -> None:
         self._hub, self._scoring = hub, scoring
@@ -126,7 +136,7 @@ class Pairing:
                     yield f"So far there were {number:,} {EVENTS[event]}."
 
     def attach(self, name: str, result: ExperimentResult) -> ExperimentResult:
-        """Give each challenger its paired results. They never touch the verdict."""
+        """Give each challenger its paired results. They never change the verdict."""
         arms = dict(result.arms)
         for each in self._comparisons(name):
             if each.key in self._results and each.arm.name in arms:
@@ -134,7 +144,10 @@ class Pairing:
                 if each.source == "shadow":
                     found = replace(found, notes=(*found.notes, *self._shadow_notes(name, found)))
                 arms[each.arm.name] = replace(arm, **{each.source: found})
-        return replace(result, arms=arms)
+        result = replace(result, arms=arms)
+        if result.state == "running" and not result.traffic and not any(arm.users for arm in arms.values()):
+            return replace(result, reason=_next_step(name, result))
+        return result
 
     async def chosen(self, name: str, query: Mapping[str, str]) -> tuple[Comparison, PairedResult]:
         await self.refresh()

@@ -100,6 +100,7 @@ async def test_every_admin_route_answers_as_described(tmp_path):
             "rescore": {"scorer": "quality"},
             "labels": {"labels": [{"id": exchange.id, "rater": "rater-1", "score": 3}]},
             "cases": {"id": exchange.id},
+            "several": {"ids": [exchange.id]},
             "forget": {"user": "ada"},
         }
         described = await description(hub)

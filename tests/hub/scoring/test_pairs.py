@@ -149,3 +149,8 @@ async def test_a_shadow_with_no_pairs_says_why(hub):
     await hub.look()
 
     assert "7 shadow calls not made, because their request could act" in (await shadow_result(hub)).notes[0]
+
+
+async def test_while_nobody_is_enrolled_the_headline_gives_the_next_step(tmp_path):
+    async with local_hub(tmp_path, SHADOWED + "traffic = 0.0") as hub:
+        assert "`splitvane replay tone`" in (await hub.look()).experiments["tone"].reason
