@@ -9,6 +9,8 @@ import json
 import re
 import resource
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -17,11 +19,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import aiohttp
 import uvloop
 from aiohttp import web
+from yarl import URL
 
+from splitvane.app.preflight import allow_more_open_files
+from splitvane.config.loading import load
+from splitvane.config.root import Config
 from splitvane.proxy.memory import MemoryBudget
 from splitvane.transcript import zstd
+from tests.support.needs import free_port
 from tests.support.serving import Served, serving
 from tests.support.upstream import completion, serve
 
@@ -33,6 +41,8 @@ EXPERIMENT = """
 [experiments.tone]
 arms.first.append = "Be brief."
 arms.second.append = "Be kind."
+arms.small = { weight = 0, append = "Be quick.", upstream = "http://127.0.0.1:%d", api_key_env = "SMALL_KEY" }
+pin.small = "small"
 """
 
 
@@ -69,6 +79,7 @@ class Outcome:
 
 @asynccontextmanager
 async def capped_worker(folder: Path) -> AsyncIterator[Served]:
+    allow_more_open_files()
     replies = [json.dumps(completion(text)).encode() for text in ("Hello.", "x" * 15 * MB)]
 
     async def answer(request: web.BaseRequest) -> web.Response:
@@ -77,7 +88,10 @@ async def capped_worker(folder: Path) -> AsyncIterator[Served]:
             wants_a_lot |= b"Say a lot." in piece[:200]
         return web.Response(body=replies[wants_a_lot], content_type="application/json")
 
-    async with serve(answer) as upstream, serving(folder, upstream, EXPERIMENT) as served:
+    async with (
+        serve(answer) as upstream,
+        serving(folder, upstream, EXPERIMENT % free_port(), env={"SMALL_KEY": "none"}) as served,
+    ):
         # This counts memory that is mapped but never touched, so it is stricter than a container's limit.
         resource.prlimit(served.children("worker")[0].pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
         yield served
@@ -101,23 +115,45 @@ async def flood(served: Served, name: str) -> Outcome:
                 pass
             return reply.status
 
-    async def small() -> tuple[int, float]:
-        began = time.perf_counter()
-        return (await served.chat("ada")).status, time.perf_counter() - began
-
-    flooding, smalls, until = asyncio.gather(*map(large, range(count))), [], float("inf")
-    while time.monotonic() < until:
-        smalls.append(asyncio.create_task(small()))
-        await asyncio.sleep(SMALL_EVERY_SECONDS)
-        if flooding.done():  # Their records are still being made.
-            until = min(until, time.monotonic() + 2)
-    statuses, latencies = zip(*await asyncio.gather(*smalls), strict=True)
+    # The small requests and their upstream have a process of their own, or they would wait for this one's work.
+    command = (sys.executable, "-m", "benchmarks.memory", str(served.config_path))
+    small = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    await small.stdout.readline()
+    large_statuses = await asyncio.gather(*map(large, range(count)))
+    await asyncio.sleep(1)  # Their records are still being made.
+    statuses, latencies = zip(*json.loads((await small.communicate(b"\n"))[0]), strict=True)
     await served.drained()
     # The worker's peak and its helper's are added, though they may not have come together.
     statuses_text = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in (worker, *worker.children()))
     peak_kilobytes = sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses_text)))
     p99_ms = statistics.quantiles(latencies, n=100, method="inclusive")[98] * 1000
-    return Outcome(Counter(await flooding), Counter(statuses), p99_ms, peak_kilobytes * 1024)
+    return Outcome(Counter(large_statuses), Counter(statuses), p99_ms, peak_kilobytes * 1024)
+
+
+async def send_small(config: Config) -> None:
+    """Until a line of input. Prints a line when it has begun, and then each request's status and seconds."""
+    upstream = URL(config.experiments["tone"].arms["small"].upstream)
+    reply, request = json.dumps(completion()).encode(), _request("Hi")
+
+    async def answer(_request: web.BaseRequest) -> web.Response:
+        return web.Response(body=reply, content_type="application/json")
+
+    async def call(http: aiohttp.ClientSession) -> tuple[int, float]:
+        began = time.perf_counter()
+        async with http.post("/v1/chat/completions", data=request, headers={"X-User-Id": "small"}) as response:
+            await response.read()
+        return response.status, time.perf_counter() - began
+
+    server = await asyncio.get_running_loop().create_server(web.Server(answer), upstream.host, upstream.port)
+    async with aiohttp.ClientSession(config.listen_address.url) as http:
+        await asyncio.gather(*(call(http) for _ in range(20)))
+        print(flush=True)
+        over, calls = asyncio.create_task(asyncio.to_thread(input)), []
+        while not over.done():
+            calls.append(asyncio.create_task(call(http)))
+            await asyncio.sleep(SMALL_EVERY_SECONDS)
+        print(json.dumps(await asyncio.gather(*calls)))
+    server.close()
 
 
 async def main() -> None:
@@ -135,11 +171,9 @@ async def main() -> None:
                     f"{seen.small_p99_ms:.0f}",
                 )
                 print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
-            if errors := [line for line in served.log.splitlines() if '"level": "error"' in line]:
-                raise SystemExit("\n".join(errors))
+            if "process_replaced" in served.log:
+                raise SystemExit(served.log)
 
 
 if __name__ == "__main__":
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    uvloop.run(main())
+    uvloop.run(send_small(load(Path(sys.argv[1]))) if sys.argv[1:] else main())

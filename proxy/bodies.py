@@ -38,6 +38,8 @@ async def read_body(
                 await memory.resize(BASE_BYTES + COPIES * expected_bytes)
             if content.at_eof():
                 break
+            if expected_bytes > LARGE_BYTES:
+                await memory.budget.offload.bulk_turn()
             async with asyncio.timeout(idle_seconds):
                 buffer.write(await content.readany())
         sent = buffer.getvalue()

@@ -28,6 +28,7 @@ T = TypeVar("T")
 LARGE_BYTES = 2**19
 """Parsing more than this on the event loop would be felt in other callers' streams."""
 HUGE_BYTES = 2**22
+BULK_PER_TURN = 4
 MAX_VALUES = 100_000
 """Parsed, a JSON value can take a hundred times its own length, so a body with more counts as huge."""
 
@@ -50,6 +51,7 @@ class Offload:
         self.helper_bytes = helper_bytes
         self._thread, self._messenger = ThreadPoolExecutor(1, "large"), ThreadPoolExecutor(1, "huge")
         self._helper: subprocess.Popen[bytes] | None = None
+        self._bulk = asyncio.Semaphore(BULK_PER_TURN)
 
     def run(self, work: Callable[..., T], *arguments: object, huge: bool) -> asyncio.Future[T]:
         """`huge` work is done on copies, so it must pickle and return what it makes. It may raise TooCostlyError."""
@@ -57,6 +59,11 @@ class Offload:
         if huge:
             return loop.run_in_executor(self._messenger, self._ask_helper, work, arguments)
         return loop.run_in_executor(self._thread, work, *arguments)
+
+    async def bulk_turn(self) -> None:
+        """Await this before moving a piece of a large body. Few pass in a turn of the loop, to keep turns short."""
+        async with self._bulk:
+            await asyncio.sleep(0)
 
     def _ask_helper(self, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         result: T

@@ -37,6 +37,8 @@ log = structlog.get_logger()
 _BODY_FAULTS = (TooLargeError, TimeoutError, web.RequestPayloadError)
 _UNCHANGED = b""
 """Stands for a body that the helper process need not send back."""
+GROUP_SECONDS = 0.01
+"""Transcripts are made in groups, as doing one kind of work many times over suits the processor's caches."""
 MAX_REFUSAL_BYTES = 2**16
 PASS_THROUGH_BYTES = 4 * BASE_BYTES
 """What the buffers of an upload or a download hold when one side is slower than the other."""
@@ -50,6 +52,7 @@ class Relay:
         self._request_limit = config.http.request_limit_bytes
         self._copy_limit = int(config.http.max_copy_mb * MEGABYTE)
         self._loop = asyncio.get_running_loop()
+        self._ended: list[Capture] = []
         self._finishing: set[asyncio.Task[None]] = set()
         self.shadows = Shadows(config, self._send, budget, recorder)
         self.stopping = False
@@ -76,7 +79,7 @@ class Relay:
         except _BODY_FAULTS as fault:
             return self._refuse_body(api, fault)
         else:
-            return await self._carry(request, outgoing, ResponseWriter(request, {}), None)
+            return await self._carry(request, outgoing, ResponseWriter(request, {}, self._budget.offload), None)
         finally:
             memory.release()
 
@@ -95,7 +98,7 @@ class Relay:
         if router.plan.transcript_share:
             capture.keep(f'{{"{api.history_field}": []}}'.encode(), route, self._recorder.messages)
         try:
-            return await self._carry(request, outgoing, ResponseWriter(request, {}), capture)
+            return await self._carry(request, outgoing, ResponseWriter(request, {}, self._budget.offload), capture)
         finally:
             self._loop.call_soon(self._record, capture)
 
@@ -109,8 +112,9 @@ class Relay:
             return await self._carry(request, outgoing, writer, capture)
         finally:
             if capture:
-                # Replies that are ready go out first, and their records are then made in one run, which is faster.
-                self._loop.call_soon(self._record, capture)
+                if not self._ended:
+                    self._loop.call_later(GROUP_SECONDS, self._record_ended)
+                self._ended.append(capture)
             else:
                 memory.release()
 
@@ -144,7 +148,7 @@ class Relay:
             capture.keep(plain, route, self._recorder.messages)
         if self.shadows.mirrors and capture and route.body is not None and plain is not None:
             self.shadows.note(api, target, request.headers, plain, record)
-        return outgoing, ResponseWriter(request, added), capture
+        return outgoing, ResponseWriter(request, added, self._budget.offload), capture
 
     async def _route_large(
         self, router: Router, api: Api, target: str, given: CIMultiDictProxy[str], body: bytes
@@ -195,6 +199,8 @@ class Relay:
     ) -> web.StreamResponse:
         reply: UpstreamReply | None = None
         try:
+            # Requests that came together are all routed and then all sent, which suits the processor's caches.
+            await asyncio.sleep(0)
             reply, first = await self._send(outgoing, may_repair=capture is not None)
             if capture:
                 capture.begin(reply.status, reply.coding, is_whole=reply.complete)
@@ -224,6 +230,15 @@ class Relay:
             if capture:
                 capture.stop("cancelled")  # aiohttp cancels this task when the caller leaves.
 
+    def _record_ended(self) -> None:
+        ended, self._ended = self._ended, []
+        for capture in ended:
+            try:
+                self._record(capture)
+            except Exception:
+                log.exception("exchange_not_recorded")
+                self._recorder.count("exchanges_dropped")
+
     def _record(self, capture: Capture) -> None:
         if capture.is_large:
             self._finishing.add(task := asyncio.create_task(self._record_large(capture)))
@@ -247,6 +262,7 @@ class Relay:
     async def recorded(self) -> None:
         """Wait until the recorder has every exchange that has ended."""
         await asyncio.sleep(0)
+        self._record_ended()
         await asyncio.gather(*self._finishing)
 
 

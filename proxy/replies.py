@@ -14,6 +14,7 @@ from splitvane.protocols.api import Api
 from splitvane.protocols.chat import CHAT
 from splitvane.proxy import headers
 from splitvane.proxy.connection import MAX_UNREAD_BYTES, UpstreamReply
+from splitvane.proxy.offload import Offload
 from splitvane.proxy.reply_parser import Failure, UpstreamError
 
 _FAILURES: dict[Failure, tuple[int, str, str]] = {
@@ -67,9 +68,9 @@ class ResponseWriter:
 
     _transport: asyncio.Transport
 
-    def __init__(self, request: web.BaseRequest, added: Mapping[str, str]) -> None:
-        self._request, self._added = request, added
-        self._is_chunked = self._keep_alive = self.has_begun = False
+    def __init__(self, request: web.BaseRequest, added: Mapping[str, str], offload: Offload) -> None:
+        self._request, self._added, self._offload = request, added, offload
+        self._is_bulk = self._is_chunked = self._keep_alive = self.has_begun = False
         self._head = self._last_piece = b""
         self._passing: Callable[[bytes], None] | None = None
 
@@ -89,6 +90,8 @@ class ResponseWriter:
             self._forward(piece)
             while not reply.complete:
                 await self._drain()
+                if self._is_bulk:
+                    await self._offload.bulk_turn()
                 await reply.forward(self._forward)
             piece = reply.take()
         if passing and piece:
@@ -144,7 +147,8 @@ class ResponseWriter:
     def _forward(self, piece: bytes) -> bool:
         if self._passing and piece:
             self._passing(piece)
-        return self._write(piece, b"")
+        self._is_bulk = len(piece) > MAX_UNREAD_BYTES
+        return self._write(piece, b"") and not self._is_bulk
 
     def _write(self, piece: bytes, ending: bytes) -> bool:
         """Say whether the caller is ready for more."""

@@ -171,7 +171,7 @@ async def test_a_silent_upstream_gets_a_504_or_breaks_the_stream(tmp_path):
         with pytest.raises(aiohttp.ClientPayloadError):
             await proxy.post()
         await eventually(lambda: upstream.left == 2)
-        assert [record.result for record in proxy.records.exchanges.values()] == ["upstream_error"] * 2
+    assert [record.result for record in proxy.records.exchanges.values()] == ["upstream_error"] * 2
 
 
 async def test_a_caller_who_stops_in_the_middle_of_a_request_is_not_waited_for(tmp_path):

@@ -13,6 +13,7 @@ from aiohttp import web
 from splitvane.config.loading import load
 from splitvane.plan import Plan
 from splitvane.proxy.messages import MessageCache
+from splitvane.proxy.relay import GROUP_SECONDS
 from splitvane.proxy.server import ProxyServer
 from splitvane.records import Exchange
 from splitvane.store.message_parts import in_order
@@ -92,6 +93,7 @@ class LocalProxy:
     async def record(self, response=None):
         """The record of this reply, or else the latest."""
         if response is None:
+            await asyncio.sleep(2 * GROUP_SECONDS)
             return list((await eventually(lambda: self.records.exchanges)).values())[-1]
         return await eventually(lambda: self.records.exchanges.get(response.headers["X-Splitvane-Id"]))
 
