@@ -22,6 +22,7 @@ from splitvane.hub.alerting.monitor import Monitor
 from splitvane.hub.api import access, openapi
 from splitvane.hub.api.experiments import ExperimentRoutes
 from splitvane.hub.api.probe_cases import CaseRoutes
+from splitvane.hub.api.search import Search
 from splitvane.hub.api.web import declared_routes, errors, own_project
 from splitvane.hub.context import Hub
 from splitvane.hub.control.controller import Control
@@ -56,6 +57,7 @@ class Service:
         self.pairing = Pairing(hub, self.scoring)
         self.monitor = Monitor(hub, drift, self.explainer)
         self.reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.pairing, self.monitor)
+        self.search = Search(hub)
         self.retention = Retention(hub, self.reporter, self.ingest)
 
     async def look(self) -> None:
@@ -66,11 +68,12 @@ class Service:
         """The admin port's routes, behind the usual guards unless others are given."""
         guards = access.middlewares(self.hub.config) if guards is None else guards
         app = web.Application(middlewares=[*guards, own_project(self.hub), errors], client_max_size=MAX_BODY_BYTES)
-        dashboard = Dashboard(self.hub, self.reporter, self.pairing, self.explainer)
+        dashboard = Dashboard(self.hub, self.reporter, self.pairing, self.explainer, self.search)
         app.add_routes(dashboard.browser_routes())
         app[openapi.ADMIN_ROUTES] = []
         for part in (
             ExperimentRoutes(self.hub, self.reporter, self.publisher),
+            self.search,
             dashboard,
             archive,
             sizing,
@@ -144,6 +147,7 @@ async def run_hub(
             service.explainer,
             service.reporter,
             service.retention,
+            service.search,
             TraceExport(service.hub),
             reloader,
         )

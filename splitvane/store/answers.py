@@ -1,145 +1,252 @@
-"""Finds sampled conversations for people to read."""
+"""Finds conversations for people to read: by their text or ids, and by time, arm, feedback and scores."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from splitvane.clock import HOUR
+from splitvane.analysis.metrics import Metric
+from splitvane.clock import utc
 from splitvane.records import Result
-from splitvane.store import texts
-from splitvane.store.database import Connection, literal, scalar
+from splitvane.store import search_index, texts
+from splitvane.store.database import Connection, literal, rows, scalar
+from splitvane.store.exchanges import GivenFeedback
 from splitvane.store.scores import current as current_scores
-from splitvane.transcript import Message, ToolCall, Transcript
+from splitvane.store.user_rows import MEASURED_SQL
 
 PAGE_SIZE = 25
-PREVIEW_CHARS = 1000
 MOST_SEGMENTS = 100
-RECENT_SECONDS = 6 * HOUR
+MAX_QUERY_CHARS = 500
 
-_VOTES = "outcomes WHERE metric = 'thumbs'"
-_COMMENTS = "feedback WHERE has_comment"
+_IS_ANSWER = "(final OR result <> 'ok')"
+
+Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 
 
-class AnswerFilter(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Which conversations to list. Every condition that is set must hold."""
+class AnswerFilter(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which conversations to list. Every condition that is set must hold. `hub/api/search.py` describes each."""
 
+    q: Annotated[str, msgspec.Meta(max_length=MAX_QUERY_CHARS)] | None = None
+    user: str | None = None
+    task: str | None = None
     arm: str | None = None
-    """As `experiment=arm`."""
+    run: str | None = None
     segment: str | None = None
-    vote: Literal["up", "down", "comment"] | None = None
-    scorer: str | None = None
-    """A scorer, or one part of it as `scorer.part`."""
+    since: Finite | None = None
+    until: Finite | None = None
+    metric: str | None = None
+    outcome: Literal["good", "bad", "comment"] | None = None
     below: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     finding: Literal["any", "hard", "soft", "unverified"] | None = None
-    before: float | None = None
+    text: Literal["kept", "any"] | None = None
+    order: Literal["worst", "newest"] | None = None
+    before: Finite | None = None
     before_id: str = ""
-    """With `before`, the last conversation of the page before."""
+    before_value: Finite | None = None
+    """With `before` and `before_id`, the last conversation of the page before."""
 
 
-class ListedScore(NamedTuple):
+class ListedScore(msgspec.Struct, frozen=True):
     scorer: str
     value: float | None
     severity: str | None
     """Of its worst finding."""
 
 
-class Listed(NamedTuple):
+class ListedAnswer(msgspec.Struct):
     id: str
-    started_at: float
+    started_at: datetime
     result: Result
-    arms: dict[str, str]
+    user: str | None
+    task: str | None
     segment: str | None
-    transcript: Transcript | None
-    """The beginnings of its question and its reply. None once it has expired."""
-    thumbs: float | None
-    commented: bool
+    arms: dict[str, str]
+    feedback: list[GivenFeedback]
+    """The values that count and all comments, oldest first."""
     scores: list[ListedScore]
+    value: float | None = None
+    """Of the metric that was asked for."""
+    question: str | None = None
+    """Null where no text is stored, as is `answer`. A long one lacks its middle."""
+    answer: str | None = None
+    tools_called: list[str] = []
 
 
-class Page(NamedTuple):
-    answers: list[Listed]
-    more: bool
+class AnswerPage(NamedTuple):
+    answers: list[ListedAnswer]
+    total: int
+    users: int
+    without_text: int
+    """How many more would be listed if their text had been kept."""
+    next: AnswerFilter | None
 
 
-def page(db: Connection, selection: AnswerFilter, versions: Mapping[str, str]) -> Page:
-    """The newest selected conversations. Scores count at the version that `versions` gives for their scorer."""
-    current = current_scores(versions)
-    found = _newest(db, _conditions(selection, current), selection.before)
-    ids = [row[0] for row in found[:PAGE_SIZE]]
-    listed = texts.one_of("exchange_id", ids)
-    transcripts = {key: _preview(each) for part in texts.a_few_at_a_time(db, ids) for key, each in part.items()}
-    scores = _scores(db, f"{listed} AND {current}")
-    thumbs = dict(db.execute(f"SELECT exchange_id, value FROM {_VOTES} AND {listed} ORDER BY observed_at").fetchall())
-    commented = {key for (key,) in db.execute(f"SELECT exchange_id FROM {_COMMENTS} AND {listed}").fetchall()}
-    return Page(
-        [
-            Listed(key, at, result, arms, segment, transcripts.get(key), thumbs.get(key), key in commented, scores[key])
-            for key, at, result, arms, segment in found[:PAGE_SIZE]
-        ],
-        len(found) > PAGE_SIZE,
-    )
-
-
-def _preview(whole: Transcript) -> Transcript:
-    return Transcript(
-        answer=whole.answer[:PREVIEW_CHARS],
-        messages=(Message("user", whole.question[:PREVIEW_CHARS]),),
-        tool_calls=tuple(ToolCall(call.name) for call in whole.tool_calls),
-        refusal=whole.refusal[:PREVIEW_CHARS],
-    )
-
-
-def _newest(db: Connection, conditions: Sequence[str], before: float | None) -> list[tuple[Any, ...]]:
-    """One more than a page. A common condition fills it from the last hours, which spares a join with the rest."""
-    latest = before or scalar(db, "SELECT max(started_at) FROM exchanges") or 0
-    query = f"""SELECT id, started_at, result, arms, segment FROM exchanges
-        WHERE started_at >= ? AND {" AND ".join(conditions)} ORDER BY started_at DESC, id DESC LIMIT {PAGE_SIZE + 1}"""
-    recent = db.execute(query, [latest - RECENT_SECONDS]).fetchall()
-    return recent if len(recent) > PAGE_SIZE else db.execute(query, [0]).fetchall()
-
-
-def _conditions(selection: AnswerFilter, current: str) -> list[str]:
-    conditions = ["had_transcript"]
-    if selection.arm:
-        experiment, _, arm = selection.arm.partition("=")
-        conditions.append(f"arms[{literal(experiment)}] = {literal(arm)}")
-    if selection.segment:
-        conditions.append(f"segment = {literal(selection.segment)}")
+def page(
+    db: Connection, selection: AnswerFilter, versions: Mapping[str, str], metrics: Mapping[str, Metric]
+) -> AnswerPage:
+    """Scores count at their scorer's version in `versions`. `metrics` defines all feedback, and the selected metric."""
+    metric = metrics.get(selection.metric or "")
+    source, is_listed = _selected(db, selection, current_scores(versions), metrics)
+    # The greatest key comes first.
+    worse = -metric.sign if metric and selection.order != "newest" else 0
+    key, is_on_page = f"({f'{worse} * value' if worse else '0::DOUBLE'}, started_at, id)", is_listed
     if selection.before is not None:
-        before = f"{literal(selection.before)}::DOUBLE"
-        conditions.append(f"started_at <= {before} AND (started_at < {before} OR id < {literal(selection.before_id)})")
-    among = _among(selection, current)
-    conditions += (f"id IN (SELECT exchange_id FROM {source})" for source in among)
-    if not among:
+        last = f"{_double(worse * (selection.before_value or 0))}, {_double(selection.before)}"
+        is_on_page += f" AND {key} < ({last}, {literal(selection.before_id)})"
+    everything, total, users, first = db.execute(
+        f"""SELECT count(*), count(*) FILTER ({is_listed}), count(DISTINCT user_key) FILTER ({is_listed}),
+            max_by((id, started_at, value), {key}, {PAGE_SIZE + 1}) FILTER ({is_on_page})
+        FROM {source}"""
+    ).fetchall()[0]
+    found, following = (first or [])[:PAGE_SIZE], None
+    if len(first or []) > PAGE_SIZE:
+        last_id, at, value = found[-1]
+        following = msgspec.structs.replace(selection, before=at, before_id=last_id, before_value=value)
+    ids = [row[0] for row in found]
+    listed = described(db, ids, versions, with_task_feedback=True)
+    for exchange_id, _, value in found:
+        listed[exchange_id].value = value
+    for part in texts.a_few_at_a_time(db, ids):
+        for exchange_id, whole in part.items():
+            each = listed[exchange_id]
+            each.question, each.answer = map(search_index.shortened, (whole.question, whole.answer or whole.refusal))
+            each.tools_called = [call.name for call in whole.tool_calls]
+    return AnswerPage([listed[each] for each in ids], total, users, everything - total, following)
+
+
+def _double(number: float) -> str:
+    return f"{literal(number)}::DOUBLE"
+
+
+def _selected(db: Connection, selection: AnswerFilter, current: str, metrics: Mapping[str, Metric]) -> tuple[str, str]:
+    """SQL for the selected exchanges with the metric's `value`, and the condition for one of them to be listed."""
+    conditions, among = _conditions(selection), _by_scores(selection, current, metrics)
+    metric, outcome = metrics.get(selection.metric or ""), selection.outcome
+    # What was said of a task is stored with its last exchange, and the words may be in any.
+    widened = _across_tasks if selection.q else str
+    source = "exchanges, (SELECT NULL::DOUBLE AS value)"
+    if metric and metric.source == "traffic":
+        source = f"(SELECT *, ({MEASURED_SQL[metric.name][0]})::DOUBLE AS value FROM exchanges)"
+        conditions += ["value IS NOT NULL", _is_outcome(db, metric, outcome, source)]
+    elif metric:
+        table = "outcomes WHERE true" if metric.source == "people" else f"scores WHERE {current}"
+        values = f"{table} AND metric = {literal(metric.name)} AND value IS NOT NULL"
+        values += f" AND {_is_outcome(db, metric, outcome, values)}"
+        worst = f"{'min' if metric.sign > 0 else 'max'}(value) AS value"
+        values = widened(values) if metric.source == "people" else values
+        source = f"exchanges JOIN (SELECT exchange_id AS id, {worst} FROM {values} GROUP BY ALL) USING (id)"
+    elif outcome in ("good", "bad"):
+        named = {each: f"metric = {literal(each.name)}" for each in metrics.values()}
+        either = (
+            f"{is_it} AND {_is_outcome(db, each, outcome, f'outcomes WHERE {is_it}')}" for each, is_it in named.items()
+        )
+        among.append(widened(f"outcomes WHERE {' OR '.join(either)}"))
+    if outcome == "comment":
+        among.append(widened("feedback WHERE has_comment"))
+    conditions += (f"id IN (SELECT exchange_id FROM {each})" for each in among)
+    if selection.q:
+        conditions.append(_by_query(selection.q))
+    elif not (among or selection.user or selection.task or (metric and metric.source != "traffic")):
         # A step that only calls a tool is repeated inside the conversation that ends with the answer.
-        conditions.append("(final OR result <> 'ok')")
+        conditions.append(_IS_ANSWER)
+    is_targeted = selection.q or selection.user or selection.task or outcome == "comment"
+    text = selection.text or ("any" if is_targeted else "kept")
+    return f"{source} WHERE {' AND '.join(conditions)}", "had_transcript" if text == "kept" else "true"
+
+
+def _conditions(selection: AnswerFilter) -> list[str]:
+    equal = {"user_id": selection.user, "task": selection.task, "segment": selection.segment}
+    conditions = ["true", *(f"{column} = {literal(value)}" for column, value in equal.items() if value)]
+    experiment, _, arm = (selection.arm or "").partition("=")
+    served = f"runs[{literal(selection.run)}]" if selection.run else f"arms[{literal(experiment)}]"
+    if selection.arm or selection.run:
+        conditions.append(f"{served} = {literal(arm)}" if arm else f"{served} IS NOT NULL")
+    if selection.since is not None:
+        conditions.append(f"started_at >= {_double(selection.since)}")
+    if selection.until is not None:
+        conditions.append(f"started_at < {_double(selection.until)}")
     return conditions
 
 
-def _among(selection: AnswerFilter, current: str) -> Sequence[str]:
-    """For each condition on feedback or scores, the rows that meet it."""
-    votes = {"up": f"{_VOTES} AND value >= 0.5", "down": f"{_VOTES} AND value < 0.5", "comment": _COMMENTS}
-    sources = [votes[selection.vote]] if selection.vote else []
-    scores = f"scores WHERE {current} AND metric = {literal(selection.scorer) if selection.scorer else 'scorer'}"
-    if selection.below is not None:
-        sources.append(f"{scores} AND value < {selection.below}::DOUBLE")
+def _by_query(query: str) -> str:
+    by_text = search_index.matches(search_index.terms(query))
+    name, hexadecimal = literal(query), literal(query.lower())
+    by_id = f"""SELECT id FROM exchanges
+        WHERE id = {hexadecimal} OR trace_id = {hexadecimal} OR {name} IN (id, response_id, user_id, task)"""
+    return f"id IN (FROM ({by_text}) UNION ALL {by_id})"
+
+
+def _across_tasks(feedback: str) -> str:
+    """These rows of feedback, with those about a task repeated for each of its exchanges."""
+    return f"""(WITH said AS (SELECT exchange_id, value, level, task_key FROM {feedback})
+        SELECT exchange_id, value FROM said
+        UNION ALL SELECT id, value FROM exchanges JOIN said USING (task_key) WHERE level = 'task')"""
+
+
+def _is_outcome(db: Connection, metric: Metric, outcome: str | None, values: str) -> str:
+    """A value is bad on the worse side of the middle of its range. With no range, the mean of `values` divides them."""
+    if outcome not in ("good", "bad"):
+        return "true"
+    middle = sum(metric.bounds) / 2 if metric.bounds else scalar(db, f"SELECT coalesce(avg(value), 0) FROM {values}")
+    return f"{metric.sign} * (value - {_double(middle)}) {'<' if outcome == 'bad' else '>='} 0"
+
+
+def _by_scores(selection: AnswerFilter, current: str, metrics: Mapping[str, Metric]) -> list[str]:
+    """For each condition on scores, the rows that meet it. A metric that is a scorer's narrows them to that."""
+    metric = metrics.get(selection.metric or "")
+    named = literal(metric.name) if metric and metric.source in ("judge", "rule") else "scorer"
+    conditions = [] if selection.below is None else [f"value < {_double(selection.below)}"]
     if selection.finding:
-        severity = "IS NOT NULL" if selection.finding == "any" else f"= {literal(selection.finding)}"
-        sources.append(f"{scores} AND severity {severity}")
-    elif selection.scorer and selection.below is None:
-        sources.append(f"{scores} AND value IS NOT NULL")
-    return sources
+        conditions.append("severity IS NOT NULL" if selection.finding == "any" else f"severity = '{selection.finding}'")
+    return [f"scores WHERE {current} AND metric = {named} AND {each}" for each in conditions]
 
 
-def _scores(db: Connection, condition: str) -> Mapping[str, list[ListedScore]]:
-    found = defaultdict[str, list[ListedScore]](list)
+def described(
+    db: Connection, ids: Sequence[str], versions: Mapping[str, str], *, with_task_feedback: bool
+) -> dict[str, ListedAnswer]:
+    """These exchanges without their text. Feedback on a task is given with its last exchange, or else with each."""
+    listed = texts.one_of("exchange_id", ids)
+    found = rows(
+        db,
+        f"""SELECT id, started_at, result, user_id AS user, task, segment, arms, task_key FROM exchanges
+        WHERE rowid IN (SELECT rowid FROM exchanges WHERE {texts.one_of("id", ids)})""",
+    )
+    tasks = [str(each["task_key"]) for each in found if each["task"] and with_task_feedback]
+    said = _feedback(db, f"{listed} OR level = 'task' AND task_key IN ({', '.join(tasks) or 'NULL'})")
+    scores = defaultdict[str, list[ListedScore]](list)
     for exchange_id, *score in db.execute(
-        f"SELECT exchange_id, scorer, value, severity FROM scores WHERE {condition} AND metric = scorer ORDER BY scorer"
+        f"""SELECT exchange_id, scorer, value, severity FROM scores
+        WHERE {listed} AND {current_scores(versions)} AND metric = scorer ORDER BY scorer"""
     ).fetchall():
-        found[exchange_id].append(ListedScore(*score))
-    return found
+        scores[exchange_id].append(ListedScore(*score))
+
+    def describe(task_key: int, started_at: float, **fields: Any) -> ListedAnswer:
+        own = [given for anchor, task, given in said if anchor == fields["id"] or (tasks and task == task_key)]
+        return ListedAnswer(**fields, started_at=utc(started_at), feedback=own, scores=scores[fields["id"]])
+
+    return {each["id"]: describe(**each) for each in found}
+
+
+def _feedback(db: Connection, condition: str) -> list[tuple[str, int | None, GivenFeedback]]:
+    """Each with its exchange, and with its task if it is about the whole task. A replaced value leaves its comment."""
+    found = db.execute(
+        f"""SELECT id, exchange_id, if(level = 'task', task_key, NULL), metric, if(standing, value, NULL), observed_at
+        FROM feedback LEFT JOIN (SELECT arrival, id FROM observations WHERE has_comment) USING (arrival)
+        WHERE (standing OR has_comment) AND ({condition}) ORDER BY observed_at, arrival"""
+    ).fetchall()
+    comments = texts.comments(db, [row[0] for row in found if row[0]])
+    return [
+        (exchange_id, task_key, GivenFeedback(metric, value, False, comments.get(key), utc(at)))
+        for key, exchange_id, task_key, metric, value, at in found
+        if value is not None or key in comments
+    ]
+
+
+def in_unit_interval(db: Connection) -> dict[str, bool]:
+    """For each metric that has feedback, whether all of its values lie in 0..1."""
+    return dict(db.execute("SELECT metric, bool_and(value BETWEEN 0 AND 1) FROM outcomes GROUP BY ALL").fetchall())
 
 
 def segments(db: Connection) -> list[str]:

@@ -74,7 +74,8 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
     erased["exchanges"] = changes.delete(db, "exchanges", "id IN (SELECT id FROM theirs)")
     erased["observations"] = scalar(db, "DELETE FROM observations WHERE id IN (SELECT id FROM their_feedback)")
     feedback_join.rejoin(db, "SELECT arrival FROM their_feedback")
-    erased["texts"] = scalar(db, "DELETE FROM texts WHERE kind = 'comment' AND ref IN (SELECT id FROM their_feedback)")
+    comments = "kind IN ('comment', 'search') AND ref IN (SELECT id FROM their_feedback)"
+    erased["texts"] = scalar(db, f"DELETE FROM texts WHERE {comments}")
     for table in _tables_by_exchange(db):
         erased[table] += _delete(db, table, "exchange_id IN (SELECT id FROM theirs)")
     db.execute("DROP TABLE theirs; DROP TABLE their_feedback")

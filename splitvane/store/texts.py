@@ -118,3 +118,13 @@ def a_few_at_a_time(db: Connection, exchange_ids: Sequence[str]) -> Iterator[dic
         total += known[exchange_id]
     if ids:
         yield transcripts(db, ids)
+
+
+def comments(db: Connection, observation_ids: Sequence[str]) -> dict[str, str]:
+    """Those of these observations' comments that are still stored. One that is damaged counts as missing."""
+    which, found = f"{one_of('ref', observation_ids)} AND kind = 'comment'", {}
+    query = f"SELECT ref, body FROM texts WHERE rowid IN (SELECT rowid FROM texts WHERE {which})"
+    for ref, body in db.execute(query).fetchall():
+        with suppress(*UNREADABLE):
+            found[ref] = msgspec.json.decode(unpack(body), type=str)
+    return found

@@ -1,7 +1,8 @@
 import pytest
 
+from splitvane.analysis.metrics import FEEDBACK, Metric
+from splitvane.hub.api.search import read_selection
 from splitvane.store import answers, scores
-from splitvane.store.answers import AnswerFilter
 from splitvane.store.scores import ScoreRow
 from tests.support.hub import local_hub
 from tests.support.votes import conversation
@@ -43,7 +44,10 @@ async def hub(tmp_path):
 
 
 async def page(hub, **selected):
-    return await hub.hub.store.read(answers.page, AnswerFilter(**selected), {"rule": "new"})
+    metrics = FEEDBACK | {name: Metric(name, "rule") for name in ("rule", "rule.part")}
+    return await hub.hub.store.read(
+        answers.page, read_selection({name: str(value) for name, value in selected.items()}), {"rule": "new"}, metrics
+    )
 
 
 async def test_each_filter_selects_what_it_names(hub):
@@ -68,7 +72,9 @@ async def test_each_filter_selects_what_it_names(hub):
 async def test_an_answer_is_listed_with_its_vote_and_current_scores_after_its_text_has_gone(hub):
     await hub.hub.store.write(lambda db: db.execute("DELETE FROM texts").fetchall())
     (listed,) = (await page(hub, segment="billing")).answers
-    assert (listed.transcript, listed.thumbs, listed.scores) == (None, 0, [("rule", 0.5, "soft")])
+    assert listed.answer is None
+    assert [(each.value, each.comment) for each in listed.feedback] == [(0, None)]
+    assert listed.scores == [answers.ListedScore("rule", 0.5, "soft")]
 
 
 async def test_the_next_page_is_not_shifted_by_new_traffic(tmp_path):
@@ -77,6 +83,6 @@ async def test_the_next_page_is_not_shifted_by_new_traffic(tmp_path):
         await hub.add(*exchanges)
         first = await page(hub)
         await hub.add(hub.exchange("u", transcript=conversation()))
-        second = await page(hub, before=first.answers[-1].started_at, before_id=first.answers[-1].id)
+        second = await page(hub, before=first.next.before, before_id=first.next.before_id)
     assert [each.id for each in first.answers + second.answers] == [each.id for each in reversed(exchanges)]
-    assert (first.more, second.more) == (True, False)
+    assert second.next is None

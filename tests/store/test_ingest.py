@@ -49,7 +49,7 @@ async def test_each_text_keeps_its_bytes_and_a_lone_comment_among_many_its_refer
     await deliver(store, Delivery("j", 1, 1, msgspec.msgpack.encode(Batch(exchanges, [vote]))))
 
     assert await store.read(
-        lambda db: db.execute("SELECT * EXCLUDE (part_keys, part_bytes) FROM texts").fetchall()
+        lambda db: db.execute("SELECT * EXCLUDE (part_keys, part_bytes, searchable) FROM texts").fetchall()
     ) == [
         *(("transcript", each.id, None, 1.0, len(each.transcript), each.transcript) for each in exchanges),
         ("comment", None, "o", 2.0, len(pack("Too long")), pack("Too long")),

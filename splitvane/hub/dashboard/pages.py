@@ -9,9 +9,10 @@ from aiohttp.typedefs import Handler
 
 from splitvane.analysis.probes.pairs import MIN_RATED_USERS
 from splitvane.errors import NotFoundError, UserError
+from splitvane.hub.api.search import Search
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
-from splitvane.hub.dashboard.answers import answer_view, read_selection
+from splitvane.hub.dashboard.answers import answer_view, search_view, timeline_view
 from splitvane.hub.dashboard.experiments import RunView, run_view
 from splitvane.hub.dashboard.explaining import explain_view
 from splitvane.hub.dashboard.first_request import feedback_command, request_command
@@ -24,13 +25,14 @@ from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
 from splitvane.hub.scoring.pairs import Pairing, offset_in
 from splitvane.probes.drafts import draft
-from splitvane.store import answers, exchanges
+from splitvane.store import exchanges
 
 LATE_SECONDS = 900
 
 
 class Dashboard:
-    def __init__(self, hub: Hub, reporter: Reporter, pairing: Pairing, explainer: Explainer) -> None:
+    def __init__(self, hub: Hub, reporter: Reporter, pairing: Pairing, explainer: Explainer, search: Search) -> None:
+        self._search = search
         self._hub, self._reporter, self._renderer = hub, reporter, Renderer()
         self._labelling, self._explainer, self._pairing = Labelling(hub), explainer, pairing
 
@@ -44,6 +46,7 @@ class Dashboard:
             "/explain": self._explain,
             "/answers": self._answers,
             "/answers/{id}": self._answer,
+            "/{kind:user|task}": self._timeline,
             "/labelling": self._label,
         }
         return [
@@ -105,18 +108,11 @@ class Dashboard:
         return self._page("explain.html", view=await explain_view(self._hub, self._explainer, request.query))
 
     async def _answers(self, request: web.Request) -> web.Response:
-        hub, selection = self._hub, read_selection(request.query)
-        versions = {name: scorer.version for name, scorer in hub.report.scorers.items()}
-        arms = [f"{planned.name}={arm.name}" for planned in hub.control.plan.experiments for arm in planned.arms]
-        return self._page(
-            "answers.html",
-            page=await hub.store.read(answers.page, selection, versions),
-            filters=msgspec.to_builtins(msgspec.structs.replace(selection, before=None, before_id="")),
-            paged=selection.before is not None,
-            arms=arms,
-            segments=await hub.store.read(answers.segments),
-            scorers=list(versions),
-        )
+        return self._page("answers.html", **await search_view(self._hub, self._search, request.query))
+
+    async def _timeline(self, request: web.Request) -> web.Response:
+        view = await timeline_view(self._hub, self._search, request.match_info["kind"], request.query)
+        return self._page("timeline.html", **view)
 
     async def _answer(self, request: web.Request) -> web.Response:
         exchange = await self._hub.store.read(exchanges.describe, request.match_info["id"])

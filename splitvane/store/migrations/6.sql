@@ -58,6 +58,8 @@ CREATE TABLE held_observations (digest UBIGINT NOT NULL, accepted_at DOUBLE NOT 
 -- The fields of transcript.SplitTranscript and transcript.Part. A transcript with no part_keys is whole in its body.
 ALTER TABLE texts ADD COLUMN part_keys UBIGINT[];
 ALTER TABLE texts ADD COLUMN part_bytes BIGINT;
+-- Only rows of the kind search have it. See search_index.py.
+ALTER TABLE texts ADD COLUMN searchable VARCHAR USING COMPRESSION zstd;
 CREATE TABLE message_parts (
     key UBIGINT NOT NULL,
     members UBIGINT[] NOT NULL,
