@@ -1,14 +1,11 @@
 """Decides what becomes of one model or agent request under a plan: who is calling, their arms, and what is sent."""
 
-import fnmatch
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import structlog
 from multidict import CIMultiDictProxy, istr
 
-from splitvane.config.conflicts import overwritten
 from splitvane.plan import Change, Experiment, Plan, Upstream
 from splitvane.protocols import trace_context
 from splitvane.protocols.api import Api
@@ -19,70 +16,16 @@ from splitvane.protocols.values import UNREADABLE, identifier
 from splitvane.proxy import assignment, ids
 from splitvane.proxy import headers as names
 from splitvane.proxy.assignment import assign
+from splitvane.proxy.matching import Matcher
 from splitvane.records import ADOPTED, Billing, Exchange
+
+log = structlog.get_logger()
 
 _TRACEPARENT, _BAGGAGE = istr("traceparent"), istr("baggage")
 
 
 def _baggage(headers: CIMultiDictProxy[str]) -> dict[str, str]:
     return trace_context.baggage(headers.getall(_BAGGAGE, ()))
-
-
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str] | None:
-    either = "|".join(map(fnmatch.translate, patterns))
-    return re.compile(either) if either else None
-
-
-def _fits(pattern: re.Pattern[str] | None, value: str | None) -> bool:
-    return pattern is None or (value is not None and pattern.match(value) is not None)
-
-
-class Target:
-    """An experiment's `match`, compiled."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        match = experiment.match
-        self._paths = _any_of(match.paths)
-        self._models = _any_of(match.models)
-        self._segments = match.segments
-        self._headers = [(name, _any_of([pattern])) for name, pattern in match.headers.items()]
-        self._passages = match.passages
-        self._tools = match.tools
-        self._needs_prompt = any(arm.change.edits_prompt for arm in experiment.compared)
-        self.templates = experiment.templates
-        held = experiment.arm(experiment.held or experiment.control)
-        self.promoted = held.change if experiment.held and held.version else None
-
-    def is_addressed(self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None) -> bool:
-        if self._paths and not _fits(self._paths, path):
-            return False
-        if self._models and not _fits(self._models, request.model):
-            return False
-        if self._segments and segment not in self._segments:
-            return False
-        for name, pattern in self._headers:
-            if not any(_fits(pattern, identifier(value) or "") for value in headers.getall(name, ())):
-                return False
-        return True
-
-    def holds(self, request: Request) -> bool:
-        """Whether the body has all that the arms change, `templates` aside."""
-        if self._tools and not request.declares(self._tools):
-            return False
-        if self._passages:
-            return all(map(request.prompt_holds, self._passages))
-        return not self._needs_prompt or request.has_prompt_place()
-
-
-log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    experiment: Experiment
-    target: Target
-    yields_to: frozenset[str]
-    """The earlier experiments whose changes this one would overwrite."""
 
 
 @dataclass(slots=True)
@@ -107,14 +50,7 @@ class Router:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._entries = [
-            _Entry(
-                experiment,
-                Target(experiment),
-                frozenset(earlier.name for earlier in plan.experiments[:place] if overwritten(earlier, experiment)),
-            )
-            for place, experiment in enumerate(plan.experiments)
-        ]
+        self._matchers = [Matcher(each, plan.experiments[:place]) for place, each in enumerate(plan.experiments)]
         places = (place.partition(":") for place in plan.user_from)
         self._user_places = [(kind, istr(name), name.split(".")) for kind, _, name in places]
 
@@ -177,15 +113,15 @@ class Router:
     def _eligible(self, request: Request, headers: CIMultiDictProxy[str], record: Exchange) -> list[Experiment]:
         path = request.target.partition("?")[0]
         eligible: dict[str, Experiment] = {}
-        for entry in self._entries:
-            experiment, target = entry.experiment, entry.target
-            if entry.yields_to & eligible.keys() or not target.is_addressed(request, path, headers, record.segment):
+        for matcher in self._matchers:
+            experiment = matcher.experiment
+            if matcher.yields_to & eligible.keys() or not matcher.is_addressed(request, path, headers, record.segment):
                 continue
-            holds = target.holds(request)
-            misfit = next(filter(None, map(request.misfit, target.templates)), None) if holds else None
+            holds = matcher.holds(request)
+            misfit = next(filter(None, map(request.misfit, matcher.templates)), None) if holds else None
             if holds and not misfit:
                 eligible[experiment.name] = experiment
-            is_adopted = target.promoted is not None and request.unmade(target.promoted) == Change()
+            is_adopted = matcher.promoted is not None and request.unmade(matcher.promoted) == Change()
             if is_adopted or misfit:
                 record.unapplied = (record.unapplied or {}) | {experiment.run: ADOPTED if is_adopted else str(misfit)}
         return list(eligible.values())
