@@ -1,28 +1,38 @@
 """Traffic that misleads a drift detector, through the store's queries: `python -m benchmarks.degradation_scenarios`.
 
 Each run is stored as exchanges and feedback, joined and read back as the hub does it. The hub's monitor then makes a
-pass every few hours, on the values that had arrived by then.
+pass every 29 hours, on the values that had arrived by then.
 """
 
 import argparse
+import asyncio
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from benchmarks.degradation_traffic import Traffic, degraded
+from benchmarks.misleading_store import scratch_store
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
 from splitvane.analysis.degradation.backtest import passes
 from splitvane.analysis.degradation.monitor import MetricMonitor, Observations
 from splitvane.analysis.degradation.series import Floats, LossScale, Series
 from splitvane.clock import DAY, HOUR
+from splitvane.config.metrics import MetricConfig
+from splitvane.store import feedback_join
+from splitvane.store import series as store_series
+from splitvane.store.database import Connection
+from splitvane.store.keys import TASK_KEY, USER_KEY
+from splitvane.store.series import SeriesSource
 
 Random = np.random.Generator
 Change = Callable[[Series, Random], Series]
 
-PASS_SECONDS = 13 * HOUR
+PASS_SECONDS = 29 * HOUR
 """It shares no factor with a day, so the passes come at every hour in turn."""
 SUBJECTS = {"": SeriesStatus(metric="task_success", primary=True)}
 
@@ -75,7 +85,7 @@ class Scenario:
     days: float = 30
     failure: float = 0.16
     onset_day: float | None = None
-    """Where quality truly falls. Passes are hourly for three days from then."""
+    """Where quality truly falls. From then on, 40 passes are made."""
 
     def sample(self, daily: int, rng: Random) -> Series:
         series = Traffic(daily, self.failure, office_hours=True).sample(self.days, rng)
@@ -89,7 +99,7 @@ class Scenario:
         times = np.arange(end, start, -PASS_SECONDS)[::-1]
         if self.onset_day:
             onset = start + self.onset_day * DAY
-            times = np.r_[onset, np.arange(onset + HOUR, end, max(HOUR, (end - onset) / 72))]
+            times = np.r_[onset, np.arange(onset + HOUR, end, (end - onset) / 40)]
         history = Observations(series, np.ones((len(series), 1), bool))
         for _, alerts in passes(MetricMonitor(LossScale(), [""]), history, SUBJECTS, times.tolist()):
             if self.onset_day and alerts and alerts[-1].fired_at.timestamp() > times[0]:
@@ -112,14 +122,40 @@ FALLS = (
 )
 
 
+def _round_trip(db: Connection, runs: Sequence[Series]) -> list[Series]:
+    """Store these runs, each as a segment, and read them back. The store is left empty."""
+    segments = [str(number) for number in range(len(runs))]
+    run = np.repeat(np.arange(len(runs)), list(map(len, runs)))
+    db.register("drawn", vars(Series.joined(*runs)) | {"run": run, "number": np.arange(len(run))})
+    db.execute(
+        f"""SET threads = 1;
+        INSERT INTO exchanges BY NAME SELECT *, {USER_KEY} AS user_key, {TASK_KEY} AS task_key FROM (
+            SELECT number::VARCHAR AS id, times AS started_at, units::VARCHAR AS user_id, NULL::VARCHAR AS task,
+                run AS segment, 'ok' AS result, true AS final, map() AS arms, map() AS runs, [] AS versions, 0 AS draw,
+                'chat' AS protocol, false AS had_transcript FROM drawn);
+        INSERT INTO observations BY NAME SELECT number AS id, 'task_success' AS metric, 'id' AS target_kind,
+            number AS target, "values" AS value, reported AS observed_at, reported AS accepted_at, true AS has_value,
+            false AS has_comment FROM drawn"""
+    )
+    feedback_join.follow(db, {"task_success": MetricConfig()})
+    source = SeriesSource("task_success", MetricConfig())
+    read = Series(*store_series.read(db, source, [(-math.inf, math.inf)], [], segments))
+    db.rollback().begin()
+    return [read[read.strata == 1 + number].unstratified() for number in range(len(runs))]
+
+
 def stored(runs: Iterator[Series]) -> Iterator[Series]:
-    return runs
+    with ExitStack() as stack:
+        store = scratch_store(stack)
+        while batch := list(islice(runs, 10)):
+            yield from asyncio.run(store.write(_round_trip, batch))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=500)
-    parser.add_argument("--daily", type=int, default=300, help="outcomes a day")
+    parser.add_argument("--daily", type=int, default=200, help="outcomes a day")
+    parser.add_argument("--only", default="", help="only the scenarios whose name holds this text")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
@@ -128,11 +164,11 @@ def main() -> None:
         return stored(scenario.sample(options.daily, rng) for _ in range(options.runs))
 
     print("| Steady quality | False alarms per 30 days |\n| --- | --- |")
-    for scenario in STEADY:
+    for scenario in (each for each in STEADY if options.only in each.name):
         alarms = sum(len(scenario.alerts(series)) for series in runs(scenario))
         print(f"| {scenario.name} | {alarms / options.runs:.3f} ± {math.sqrt(alarms) / options.runs:.3f} |", flush=True)
     print("\n| A fall | Caught | Median exchanges until the alert |\n| --- | --- | --- |")
-    for scenario in FALLS:
+    for scenario in (each for each in FALLS if options.only in each.name):
         delays = []
         for series in runs(scenario):
             onset = series.times[0] + (scenario.onset_day or 0) * DAY

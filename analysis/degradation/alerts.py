@@ -41,8 +41,8 @@ class Drop(msgspec.Struct, frozen=True, kw_only=True):
     fired_at: datetime
     resolved_at: datetime | None = None
     resolution: Resolution | None = None
-    unclear_arms: tuple[str, ...] = ()
-    """The other arms of its experiments that are not shown to have held steady meanwhile."""
+    other_arms: dict[str, bool] = {}
+    """The other arms that its experiments serve, each with whether it is shown to have held steady meanwhile."""
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):

@@ -47,9 +47,12 @@ def follow(
         if drop.resolved_at:
             return drop
         if same := [each for each in found.drops if _same(drop, each)]:
-            unclear = tuple(arm for arm in same[-1].unclear_arms if arm in drop.unclear_arms)
+            # An arm stays cleared until it has a drop of its own, and one that is no longer served keeps its state.
+            others = drop.other_arms | {
+                arm: held or drop.other_arms.get(arm, False) for arm, held in same[-1].other_arms.items()
+            }
             ended = same[-1].resolved_at and max(noticed(same[-1].resolved_at), drop.fired_at)
-            return replace(same[-1], fired_at=drop.fired_at, resolved_at=ended, unclear_arms=unclear)
+            return replace(same[-1], fired_at=drop.fired_at, resolved_at=ended, other_arms=others)
         resolution: Resolution = "recovered"
         if drop.metric in accepted and accepted[drop.metric] >= drop.fired_at:
             resolution = "accepted"
@@ -115,12 +118,9 @@ def _made_of(given: Iterable[Drop], alert: Alert) -> Alert:
 def _settled_arms(drops: Sequence[Drop]) -> tuple[str, ...]:
     """The arms that fell, in the experiments whose other arms have each fallen too, or are shown to have held."""
     fallen = {arm for drop in drops for arm in drop.arms}
-
-    def settled(experiment: str) -> bool:
-        unclear = [set(drop.unclear_arms) for drop in drops if experiment in map(experiment_of, drop.arms)]
-        return experiment not in map(experiment_of, set.intersection(*unclear) - fallen)
-
-    return tuple(sorted(arm for arm in fallen if settled(experiment_of(arm))))
+    cleared = {arm for drop in drops for arm, held in drop.other_arms.items() if held}
+    unclear = {arm for drop in drops for arm in drop.other_arms} - cleared - fallen
+    return tuple(sorted(arm for arm in fallen if experiment_of(arm) not in map(experiment_of, unclear)))
 
 
 def summary(alert: Alert, metric: Metric) -> str:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from splitvane.analysis.degradation.alerts import DailyPoint, Drop, SeriesStatus, experiment_of
 from splitvane.analysis.degradation.baseline import BIN
 from splitvane.analysis.degradation.delays import COMPLETE, DelayCounts
-from splitvane.analysis.degradation.detector import NEVER, Detector, Incident, Restart
+from splitvane.analysis.degradation.detector import LEAST_WEIGHT, NEVER, Detector, Incident, Restart
 from splitvane.analysis.degradation.series import LossScale, Mask, Series
 from splitvane.clock import DAY, utc
 
@@ -181,14 +181,13 @@ def _status(part: _Part, now: float) -> SeriesStatus:
 
 def _drop(part: _Part, incident: Incident, parts: Sequence[_Part]) -> Drop:
     subject, experiments = part.subject, set(map(experiment_of, part.subject.arms))
-    unclear = [
-        arm
+    others = {
+        arm: _held_steady(other, incident)
         for other in parts
         if other is not part and other.subject.segment == subject.segment
-        if (rivals := [arm for arm in other.subject.arms if experiment_of(arm) in experiments])
-        if not _held_steady(other, incident)
-        for arm in rivals
-    ]
+        for arm in other.subject.arms
+        if experiment_of(arm) in experiments
+    }
     return Drop(
         metric=subject.metric,
         version=subject.version,
@@ -200,7 +199,7 @@ def _drop(part: _Part, incident: Incident, parts: Sequence[_Part]) -> Drop:
         fired_at=utc(incident.fired_at),
         resolved_at=None if incident.resolved_at is None else utc(incident.resolved_at),
         resolution=None if incident.resolved_at is None else "recovered",
-        unclear_arms=tuple(unclear),
+        other_arms=others,
     )
 
 
@@ -210,7 +209,13 @@ def _held_steady(other: _Part, incident: Incident) -> bool:
     series = other.series.since(incident.onset.time).before(min(end, other.track.maturity.mature_before))
     if not len(series) or (incident.resolved_at is None and (detector.firing or detector.evidence >= 1 / 3)):
         return False
-    own_level = detector.baseline.level if detector.baseline else incident.baseline
+    # A version that began later may have been hurt from its start, and a young one's baseline may hold the fall itself.
+    before_onset = len(other.series.before(incident.onset.time))
+    had_whole_day = bool(detector.history) and detector.history[0].start + DAY <= incident.onset.time
+    if not (before_onset or had_whole_day):
+        return False
+    is_established = had_whole_day or before_onset >= LEAST_WEIGHT
+    own_level = detector.baseline.level if detector.baseline and is_established else incident.baseline
     normal, before, after = detector.scale.losses(np.array([own_level, incident.baseline, incident.level]))
     halfway, weights = min(normal + (after - before) / 2, 0.95), series.weights()
     loss = weights @ detector.scale.losses(series.values) / weights.sum()

@@ -71,7 +71,8 @@ class Analysis:
         self._sides, self._arm = (f"in {arm}", f"in {control}"), arm
         self._prepare(_FIXED | _TOOL_TROUBLE | _BEHAVIOUR | _REMARKS)
         gains = self._gap(np.ones_like(self._treated)) <= 0
-        harm = self._significant(_FIXED, EffectWithin(self._losses, self._treated, False), alpha / 3)
+        harm_test = EffectWithin(self._losses, self._treated, False)
+        harm = self._significant(_FIXED, harm_test, alpha / 3)
         # An arm that is worse everywhere harms every group, which says nothing of any one of them.
         harm = [each for each in harm if self._gap(each.family.known & ~each.inside) <= 0]
         toward_gap = 1 - self._losses if gains else self._losses
@@ -82,7 +83,7 @@ class Analysis:
         findings = [
             self._finding("harmed" if self._gap(each.inside) > 0 else "larger_effect", each)
             for each in places
-            if any(each is other for other in harm) or (self._gap(each.inside) <= 0) == gains
+            if each.test is harm_test or (self._gap(each.inside) <= 0) == gains
         ]
         findings += self._findings("behaviour", distinct(shifts, self._users, _same_family))
         return self._explanation("experiment", self._overall(), findings)

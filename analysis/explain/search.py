@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -18,6 +18,7 @@ _MOST_KEPT = 6
 _SAME_TASKS = 0.5
 """Two groups with at least this Jaccard index are one finding."""
 _TOPIC_WEIGHT = 4
+_RELATED, _JOINING_Z, _MOST_JOINED = 0.3, 3.0, 4
 
 
 @dataclass
@@ -81,8 +82,31 @@ def distinct(
         for each in kept:
             among &= ~(each.inside & accounts_for(each, candidate))
         if len(kept) < _MOST_KEPT and candidate.holds_among(among, users):
-            kept.append(candidate)
+            kept.append(_grown(candidate, among, users))
     return kept
+
+
+def _grown(candidate: Candidate, among: Mask, users: Integers) -> Candidate:
+    """A topic that is already significant, with the related ones that show the same among the remaining tasks.
+
+    One intent has several wordings, which may fall into separate clusters.
+    """
+    family, test = candidate.family, candidate.test
+    if family.points is None:
+        return candidate
+    centres = family.members @ (family.points - family.points[family.known].mean(0))
+    centres /= np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-9)
+    related = centres @ centres[candidate.rows[0]] > _RELATED
+    for _ in range(_MOST_JOINED):
+        rest = among & ~candidate.inside
+        z_scores = test.z_scores(family.members, rest) * related
+        row = int(z_scores.argmax())
+        grown = candidate.inside | (family.group(row) & among)
+        before, after = test.z_scores(np.stack([candidate.inside, grown]).astype(float), among)
+        if after <= before or _corrected(z_scores[row], test, family.group(row), rest, users) < _JOINING_Z:
+            break
+        candidate = replace(candidate, inside=grown)
+    return candidate
 
 
 def _overlap(first: Candidate, second: Candidate) -> float:

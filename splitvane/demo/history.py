@@ -10,7 +10,7 @@ from splitvane.clock import DAY
 from splitvane.config.root import Config
 from splitvane.demo import model
 from splitvane.demo.users import MODEL, Reaction, react
-from splitvane.demo.world import PROMPT, Task
+from splitvane.demo.world import PROMPT, TOOLS, Task
 from splitvane.probes import daily
 from splitvane.probes.runner import Prober
 from splitvane.proxy.ids import mint
@@ -18,10 +18,11 @@ from splitvane.records import Batch, Exchange, Observation
 from splitvane.scorers.runner import ScorerRunner
 from splitvane.store.database import Store
 from splitvane.store.ingest import store_batch
-from splitvane.transcript import Message, ToolCall, Transcript, pack
+from splitvane.transcript import Message, Tool, ToolCall, Transcript, pack
 
 STEADY_DAYS = 15
 INCIDENT_DAYS = 3
+TRANSCRIPT_DAYS = 5
 TASKS_A_DAY = 1500
 USERS = 3000
 PROBED_DAYS = 10
@@ -44,7 +45,8 @@ def _transcript(task: Task, answer: str, *, synced: bool) -> Transcript:
         ToolCall(call["name"], call["arguments"], call["name"], task.run_tool(call["name"], synced=synced))
         for call in asked
     )
-    return Transcript(answer, (Message("user", task.question), Message("assistant", tool_calls=tuple(calls))), PROMPT)
+    messages = (Message("user", task.question), Message("assistant", tool_calls=tuple(calls)))
+    return Transcript(answer, messages, PROMPT, tools=tuple(Tool(**tool["function"]) for tool in TOOLS))
 
 
 def _feedback(exchange: Exchange, reaction: Reaction) -> list[Observation]:
@@ -58,7 +60,7 @@ def _feedback(exchange: Exchange, reaction: Reaction) -> list[Observation]:
 
 
 def _traffic(secret: bytes, seed: int, now: float) -> Batch:
-    """Each task's last exchange, under the current prompt, and what its user said. Only down-votes keep their text."""
+    """Each task's last exchange, under the current prompt, and what its user said. Only the last days keep their text."""
     rng, batch = Random(seed), Batch()
     count = (STEADY_DAYS + INCIDENT_DAYS) * TASKS_A_DAY
     for remaining in range(count, 0, -1):
@@ -67,7 +69,7 @@ def _traffic(secret: bytes, seed: int, now: float) -> Batch:
         answer = model.answer(
             task.topic, task.service, task.reading, task.runbook_fix(synced=synced), rng, grounded=False
         )
-        reaction = react(task, answer, rng)
+        reaction, has_text = react(task, answer, rng), started_at >= now - TRANSCRIPT_DAYS * DAY
         exchange = Exchange(
             mint(secret, started_at),
             started_at,
@@ -77,7 +79,7 @@ def _traffic(secret: bytes, seed: int, now: float) -> Batch:
             status=200,
             answer_chars=len(answer),
             final=True,
-            transcript=pack(_transcript(task, answer, synced=synced)) if reaction.vote is False else None,
+            transcript=pack(_transcript(task, answer, synced=synced)) if has_text else None,
         )
         batch.exchanges.append(exchange)
         batch.observations += _feedback(exchange, reaction)

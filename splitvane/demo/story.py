@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from splitvane.analysis.explain.findings import Explanation
 from splitvane.analysis.report import Report
 from splitvane.config.loading import load
 from splitvane.config.root import Config
@@ -37,6 +38,8 @@ class Outcome:
     config_path: Path
     config: Config
     report: Report
+    why_it_won: str | None
+    """The top finding of `explain` on the experiment."""
     incident_started_at: float
     serve: asyncio.subprocess.Process
 
@@ -74,7 +77,7 @@ async def _send_users(crowd: Crowd, kind: str, users: int, narrator: Narrator) -
 
 async def _play(
     config_path: Path, serve: asyncio.subprocess.Process, past: history.Past, users: int, seed: int, narrator: Narrator
-) -> Report:
+) -> tuple[Report, str | None]:
     config, report = load(config_path), Report()
 
     async def ready() -> bool:
@@ -114,7 +117,9 @@ async def _play(
         await _send_users(crowd, "user", users, narrator)
         narrator.begin(f"Verdict: scoring a sample of their {crowd.requests:,} requests, and comparing the arms")
         await _until(counted, serve)
-    return report
+        async with admin.get("/api/explain", params={"experiment": install.EXPERIMENT}) as response:
+            findings = msgspec.json.decode(await response.read(), type=Explanation).findings
+    return report, findings[0].summary if findings else None
 
 
 @asynccontextmanager
@@ -128,10 +133,10 @@ async def run(folder: Path, users: int, seed: int, narrator: Narrator) -> AsyncI
         narrator.begin("Starting `splitvane serve`")
         async with install.serving(path) as serve:
             try:
-                report = await _play(path, serve, past, users, seed, narrator)
+                report, why_it_won = await _play(path, serve, past, users, seed, narrator)
             except* (aiohttp.ClientError, OSError) as errors:
                 raise failure(path, repr(errors.exceptions[0])) from None
-            yield Outcome(path, config, report, history.incident_start(past.until), serve)
+            yield Outcome(path, config, report, why_it_won, history.incident_start(past.until), serve)
 
 
 def failure(config_path: Path, cause: str) -> UserError:

@@ -44,6 +44,9 @@ def test_the_better_prompt_ships_and_the_incident_is_one_alert(tmp_path):
     assert (alert["metric"], alert["resolved_at"]) == ("task_success", None)
     assert (alert["baseline"], alert["current"]) == pytest.approx((0.84, 0.76), abs=0.015)
     assert alert["fired_at"] > found["incident_started_at"]
+    assert alert["finding"].startswith("Tasks in which the tool search_runbook returned “prod-old”")
+    why = json.loads(run("explain", "quote-tools", "-c", config, "--json").stdout)["findings"][0]
+    assert why["title"].startswith("Answers that provenance flags")
 
     assert run("cases", "-c", config, "--from", "flagged", "--limit", 5, "-o", tmp_path / "new.jsonl").returncode == 0
     assert [case.scorers for case in read(tmp_path / "new.jsonl")] == [("provenance",)] * 5

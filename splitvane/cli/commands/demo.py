@@ -96,5 +96,5 @@ def _as_json(outcome: story.Outcome, *, kept: bool, stay: bool) -> dict[str, obj
         "proxy": outcome.config.listen_address.url if stay else None,
         "config": str(outcome.config_path) if stay or kept else None,
         "incident_started_at": utc(outcome.incident_started_at),
-        **msgspec.structs.asdict(outcome.report),
+        **msgspec.to_builtins(outcome.report),
     }

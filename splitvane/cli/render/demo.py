@@ -87,6 +87,7 @@ def _incident(outcome: Outcome) -> Iterator[Line]:
     delay = (caught[0].fired_at - started).total_seconds()
     yield Line(f"{story} The detector raised this {duration(abs(delay))} {'later' if delay > 0 else 'before'}:")
     yield from (Line(alert.summary, "warning") for alert in caught)
+    yield from (Line(f"What changed, found from the traffic alone: {each.finding}") for each in caught if each.finding)
     yield Line("Both arms read the same stale pages, so the comparison below is still fair.")
 
 
@@ -113,6 +114,8 @@ def _verdict(outcome: Outcome) -> Iterator[Block]:
                 block.header[:4], [GridRow(row.cells[:4], row.tone) for row in block.rows if row.tone != "detail"]
             )
         else:
+            if outcome.why_it_won and isinstance(block, Line) and block.kind == "ship":
+                yield Line(f"Why the candidate differs: {outcome.why_it_won}")
             yield block
 
 
@@ -129,7 +132,7 @@ def _farewell(outcome: Outcome, *, kept: bool, stay: bool) -> Iterator[str]:
     program = _program()
     if stay:
         yield "It goes on serving until you press Ctrl-C. In another terminal, try:"
-        yield from (f"  {program} {command} -c {config}" for command in ("report", "probe"))
+        yield from (f"  {program} {command} -c {config}" for command in ("report", "explain", "probe"))
         yield f"\nAnswers that made things up: {dashboard}/answers?finding=hard"
         yield f"Both prompts' answers side by side: {dashboard}/experiments/{EXPERIMENT}/pairs"
         yield click.style(f"Dashboard: {dashboard}", bold=True)

@@ -350,3 +350,12 @@ async def test_examples_can_be_read_and_come_from_the_segment_that_fell(tmp_path
 
     assert len(alert.examples) == 5
     assert set(alert.examples) <= wanted
+
+
+async def test_an_arm_that_began_after_the_onset_does_not_clear_itself(past):
+    await past.live(1, task_success=0.5)
+    await past.local.look()
+    await past.local.reconfigure(TWO_ARMS)
+    await past.live(1, arms=["candidate"], task_success=0.84)
+    (alert,) = named(await past.local.look())
+    assert alert.arms == ()

@@ -58,10 +58,11 @@ async def shop(tmp_path):
 
 async def test_the_failing_topic_is_the_one_finding_with_no_personal_data_in_its_title(shop):
     await shop.serve(500, lambda topic, _: 0.4 if topic == "refund" else 0.9)
-    finding, *_ = (await shop.explain(metric="task_success"))["findings"]
+    (finding,) = (await shop.explain(metric="task_success"))["findings"]
 
     assert "“refund”" in finding["title"]
     assert "ada" not in finding["title"]
+    assert finding["size"] == pytest.approx(125, abs=30)
     assert {shop.topics[each] for each in finding["examples"]} == {"refund"}
     assert finding["interval"][0] < -0.5 < finding["interval"][1]
 
