@@ -60,7 +60,7 @@ def _feedback(exchange: Exchange, reaction: Reaction) -> list[Observation]:
 
 
 def _traffic(secret: bytes, seed: int, now: float) -> Batch:
-    """Each task's last exchange, under the current prompt, and what its user said. Only the last days keep their text."""
+    """Each task's last exchange, under the current prompt, and what its user said. The last days keep their text."""
     rng, batch = Random(seed), Batch()
     count = (STEADY_DAYS + INCIDENT_DAYS) * TASKS_A_DAY
     for remaining in range(count, 0, -1):
