@@ -1,5 +1,6 @@
 """The three questions: which groups and tests answer each, in what order, and in what words."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal, get_args
@@ -99,7 +100,15 @@ class Analysis:
         changes = sorted(_united(changes), key=lambda each: -self._fit(each))
         changes = [each for each in changes if (self._mix_share(each) or 0) >= _MAIN_SHARE]
         within = self._significant(_FIXED | {"tool_called"}, EffectWithin(self._losses, self._treated, True), ALPHA / 4)
-        within = [each for each in within if self._gap(each.inside) > 0]
+        # Where the change lies is already said.
+        unexplained = ~np.any(
+            [np.zeros_like(self._treated), *(each.inside for each in changes if each.family.kind not in _SETUP)], axis=0
+        )
+        within = [
+            each
+            for each in within
+            if self._gap(each.inside) > 0 and _mean(unexplained, each.inside & self._treated) > 0.5
+        ]
         places = distinct(within, self._users, lambda *_: True)
         lesser = [each for each in risen if each.family.kind in _SETUP | _TOOL_TROUBLE and not _listed(each, changes)]
         symptoms = self._shifts(_BEHAVIOUR | _REMARKS, ALPHA / 4)
@@ -205,11 +214,9 @@ class Analysis:
             each.family.names[each.rows[0]] for each in (candidate, *candidate.also) if each.family.kind == "prompt"
         )
         ids = [self._tasks[place].exchange_id for place in self._typical(claim, candidate)]
-        users, interval = (
-            len(np.unique(self._users[inside])),
-            (rate - other - 1.96 * error, rate - other + 1.96 * error),
-        )
         unit = Metric("share") if claim in ("behaviour", "changed") else self._metric
+        users, most = len(np.unique(self._users[inside])), unit.span if unit.bounds else math.inf
+        interval = (max(rate - other - 1.96 * error, -most), min(rate - other + 1.96 * error, most))
         details = (
             f"{wording.count(len(ids), 'task')} from {wording.count(users, 'user')}. The difference is "
             f"{wording.difference(unit, rate - other)} (95% interval {wording.interval(unit, interval)})."

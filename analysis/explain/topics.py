@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
@@ -124,5 +124,6 @@ def keywords(inside: Sequence[str], outside: Sequence[str]) -> list[str]:
         share = ours[word] / len(inside)
         return share * math.log(share / ((theirs[word] + 1) / (len(outside) + 1) + 0.02))
 
-    ranked = sorted((word for word, count in ours.items() if count >= 3), key=lambda word: (-score(word), word))
+    common = (word for word, count in ours.items() if count >= 3 and word not in ENGLISH_STOP_WORDS)
+    ranked = sorted(common, key=lambda word: (-score(word), word))
     return [word for word in ranked[:_KEYWORDS] if score(word) > max(0, score(ranked[0]) / 4)]

@@ -53,10 +53,10 @@ class Service:
         self.scoring = Scoring(hub)
         self.probing = Probing(hub)
         drift = DriftMonitor()
-        self.explainer = Explainer(hub, drift)
+        self.explainer = Explainer(hub, drift, lambda: self.reporter.latest(fresh=True))
         self.pairing = Pairing(hub, self.scoring)
         self.monitor = Monitor(hub, drift, self.explainer)
-        self.reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.pairing, self.monitor)
+        self.reporter: Reporter = Reporter(hub, self.ingest, self.scoring, self.probing, self.pairing, self.monitor)
         self.search = Search(hub)
         self.retention = Retention(hub, self.reporter, self.ingest)
 

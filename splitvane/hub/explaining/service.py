@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,8 +75,8 @@ class _Kept:
 
 
 class Explainer:
-    def __init__(self, hub: Hub, drift: DriftMonitor) -> None:
-        self._hub, self.drift = hub, drift
+    def __init__(self, hub: Hub, drift: DriftMonitor, latest_report: Callable[[], Awaitable[Report]]) -> None:
+        self._hub, self.drift, self._latest_report = hub, drift, latest_report
         self._working, self._wanted = asyncio.Lock(), asyncio.Event()
         self._kept: dict[str, _Kept] = {}
         self._erasures = 0
@@ -86,7 +86,7 @@ class Explainer:
         """The groups of tasks that stand out: among failures, between arms, or since an alert's onset."""
         if unknown := sorted(request.query.keys() - QUERY.keys()):
             raise UserError(f'There is no parameter "{unknown[0]}". {choices(unknown[0], QUERY)}')
-        return await self.explain(Question.of(request.query), self._hub.report)
+        return await self.explain(Question.of(request.query), await self._latest_report())
 
     async def explain(self, question: Question, report: Report) -> Explanation:
         if question.alert and question.experiment:

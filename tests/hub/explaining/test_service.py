@@ -46,7 +46,6 @@ class Shop:
         await local.add(*records)
 
     async def explain(self, **query):
-        await self.local.look()
         return await (await self.local.client.get("/api/explain", params=query, raise_for_status=True)).json()
 
 
