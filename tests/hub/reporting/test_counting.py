@@ -9,6 +9,7 @@ import pytest
 
 from splitvane.analysis.abtest import arrival
 from splitvane.clock import HOUR
+from splitvane.hub.reporting import archive
 from splitvane.records import Exchange
 from tests.support.hub import local_hub
 
@@ -220,6 +221,7 @@ class History:
 @pytest.mark.parametrize("seed", range(3))
 async def test_the_report_counts_what_the_rules_say(tmp_path, seed, monkeypatch):
     monkeypatch.setattr(arrival, "PROMPT_SECONDS", math.inf)
+    monkeypatch.setattr(archive, "final_results", lambda *_: {})  # So that closed runs are counted too.
     edits = {"tone": 0, "one": 0}
     async with local_hub(tmp_path, config(edits)) as local:
         history = History(local, seed, edits)
