@@ -21,6 +21,11 @@ def conversation(chance):
     return Transcript(messages=(Message("user", chance.randbytes(3000).hex()),), answer="Yes.")
 
 
+def loss_alert(report):
+    (alert,) = [each for each in report.alerts if each.name == "records_dropped"]
+    return alert.summary
+
+
 async def fill(folder, count):
     chance = random.Random(0)
     async with local_hub(folder) as local:
@@ -53,6 +58,7 @@ async def test_a_damaged_transcript_costs_its_own_score_and_no_other(tmp_path, o
         assert report.scorers["signals"].scored == 4
         assert report.exchanges == 5
         assert report.events["texts_damaged"] == 1
+        assert "damaged" in loss_alert(report)
 
 
 async def test_a_bad_block_of_text_leaves_the_exchanges_and_the_other_texts(tmp_path):
@@ -87,6 +93,6 @@ async def test_the_hub_works_whichever_block_is_bad(tmp_path):
 async def test_a_store_that_cannot_be_opened_is_kept_aside(tmp_path):
     (await fill(tmp_path, 1)).write_bytes(b"not a database" * 1000)
     async with local_hub(tmp_path) as local:
-        assert (await local.look()).events["store_replaced"] == 1
+        assert "replaced by an empty one" in loss_alert(await local.look())
 
     assert (tmp_path / "data" / "store.damaged").read_bytes() == b"not a database" * 1000

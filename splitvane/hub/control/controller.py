@@ -74,7 +74,7 @@ class Control:
             config.planned(self._store.id, saved.revision, self._store.secret),
             experiments=tuple(each.planned for each in self.runs.values()),
             capped_shadows=saved.capped_shadows,
-            hub_state=msgspec.json.encode(saved).decode(),
+            hub_state=msgspec.json.encode(saved, order="sorted").decode(),
             parts_epoch=self._parts_epoch,
         )
 
@@ -112,8 +112,11 @@ class Control:
         """Take from a plan that workers have whatever the store has lost, so that a rollback outlives the store."""
         now, ours, theirs = self._now(), self._saved, self._saved_in(cached)
         states = ours.runs | {name: runs.recover(ours.runs.get(name), each, now) for name, each in theirs.runs.items()}
-        is_ahead = cached.revision > ours.revision or (cached.revision == ours.revision and theirs != ours)
-        if cached.version == self.plan.version or not (is_ahead or states != ours.runs):
+        # Replicas take only a higher revision, so another plan of this one must be overtaken too.
+        is_rival = cached.revision == ours.revision and bool(cached.hub_state or cached.store != self._store.id)
+        if cached.version == self.plan.version or not (
+            cached.revision > ours.revision or is_rival or states != ours.runs
+        ):
             return
         log.warning("plan_recovered", revision=cached.revision, hint="The store was lost, restored or cut short.")
         detail = "The store lacked changes that workers had, so they were taken from the workers' plan."

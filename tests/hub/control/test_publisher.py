@@ -126,6 +126,17 @@ async def test_a_control_fails_while_a_worker_lacks_it(tmp_path, redis, replica,
         await eventually(lambda: not local.hub.outdated)
 
 
+async def test_a_replica_on_an_old_plan_is_an_alert(tmp_path, redis, replica, monkeypatch):
+    monkeypatch.setattr(publisher, "OUTDATED_SECONDS", 0)
+    async with joined(tmp_path, redis) as local:
+        replica.is_cut_off = True
+        await local.hub.control.act("tone", "rollback", "splitvane")
+        await eventually(lambda: local.hub.outdated)
+        (alert,) = [each for each in (await local.look()).alerts if each.name == "replica_outdated"]
+
+        assert "east" in alert.summary
+
+
 @pytest.mark.parametrize("fault", ["down", "full"])
 async def test_a_control_fails_while_redis_cannot_carry_it(tmp_path, redis, replica, monkeypatch, fault):
     async with joined(tmp_path, redis) as local:

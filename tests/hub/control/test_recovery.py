@@ -76,6 +76,14 @@ async def test_an_earlier_plan_does_not_undo_a_later_action(tmp_path):
         assert not (await local.look()).events["store_behind"]
 
 
+async def test_another_stores_plan_of_the_same_revision_is_overtaken(tmp_path):
+    async with local_hub(tmp_path) as local:
+        other = msgspec.structs.replace(local.hub.control.plan, store="another")
+        await local.hub.control.recover(other)
+
+        assert local.hub.control.plan.revision > other.revision
+
+
 @pytest.mark.parametrize("first", ACTIONS)
 async def test_an_action_chosen_on_a_revision_that_has_passed_is_refused(tmp_path, first):
     async with local_hub(tmp_path) as local:
