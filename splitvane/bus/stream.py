@@ -165,16 +165,16 @@ class Stream:
                 statuses[replica.decode()] = msgspec.json.decode(status, type=Status | None)
         return statuses
 
-    async def receive(self, most: int) -> tuple[list[bytes], list[Delivery]]:
+    async def receive(self, most: int, most_bytes: int) -> tuple[list[bytes], list[Delivery]]:
         """The next entries' ids and their deliveries, beginning with any that were read but never acknowledged."""
         async with self._calling() as redis:
             try:
-                entries = await self._read("0", most) or await self._read(">", most)
+                entries = await self._read("0", most, most_bytes) or await self._read(">", most, most_bytes)
             except ResponseError as error:
                 if "NOGROUP" not in str(error):
                     raise
                 await redis.xgroup_create(RECORDS, GROUP, id="0", mkstream=True)
-                entries = await self._read(">", most)
+                entries = await self._read(">", most, most_bytes)
         deliveries: list[Delivery] = []
         for _, fields in entries:
             try:
@@ -183,9 +183,17 @@ class Stream:
                 log.warning("entry_unreadable", hint="If a journal sent it, it will send it again.")
         return [entry for entry, _ in entries], deliveries
 
-    async def _read(self, start: str, most: int) -> Any:
-        streams = await self._redis.xreadgroup(GROUP, GROUP, {RECORDS: start}, count=most)
-        return streams[0][1] if streams else []
+    async def _read(self, start: str | bytes, most: int, most_bytes: int) -> list[Any]:
+        """One entry at a time, as Redis cannot limit a read by its size."""
+        entries: list[Any] = []
+        while len(entries) < most and most_bytes > 0:
+            streams = await self._redis.xreadgroup(GROUP, GROUP, {RECORDS: start}, count=1)
+            if not (streams and streams[0][1]):
+                break
+            entries.append(entry := streams[0][1][0])
+            start = start if start == ">" else entry[0]
+            most_bytes -= sum(map(len, (entry[1] or {}).values()))
+        return entries
 
     async def acknowledge(self, entries: Sequence[bytes], marks: Mapping[str, int]) -> None:
         """Deleting comes first, and outside a transaction, so that a full Redis then has room for the marks."""

@@ -24,7 +24,8 @@ def forget(db: Connection, user: str, now: float) -> dict[str, int]:
     """Delete the rows, and return how many went from each table. Their bytes stay until `Store.rewrite`."""
     db.execute(
         f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, trace_id, task FROM exchanges
-        WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)) AND user_id = $user""",
+        WHERE rowid IN (SELECT rowid FROM exchanges WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)))
+            AND user_id = $user""",
         {"user": user},
     )
     # An agent's inner calls may name the task alone, and they hold the same conversation.
@@ -49,8 +50,10 @@ def erase_unstored(db: Connection, exchanges: Collection[Exchange], erased_at: f
 def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[str, int]:
     # Feedback on a task or reply id that others share goes too: it may be theirs, and must not pass to the others.
     db.execute(
-        """CREATE TEMP TABLE their_feedback AS SELECT id, arrival FROM observations
-        WHERE user_id = $user OR CASE target_kind
+        """CREATE TEMP TABLE their_feedback AS SELECT id, arrival FROM (FROM observations WHERE rowid IN (
+            SELECT rowid FROM observations WHERE user_id = $user UNION ALL SELECT rowid FROM observations
+            WHERE target IN (SELECT unnest([id, response_id, trace_id, task]) FROM theirs UNION ALL SELECT $user)
+        )) WHERE user_id = $user OR CASE target_kind
             WHEN 'user' THEN target = $user
             WHEN 'id' THEN target IN (SELECT id FROM theirs)
             WHEN 'response_id' THEN target IN (SELECT response_id FROM theirs)
@@ -72,7 +75,9 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
     )
     erased = Counter[str]()
     erased["exchanges"] = changes.delete(db, "exchanges", "id IN (SELECT id FROM theirs)")
-    erased["observations"] = scalar(db, "DELETE FROM observations WHERE id IN (SELECT id FROM their_feedback)")
+    erased["observations"] = scalar(
+        db, "DELETE FROM observations WHERE arrival IN (SELECT arrival FROM their_feedback)"
+    )
     feedback_join.rejoin(db, "SELECT arrival FROM their_feedback")
     comments = "kind IN ('comment', 'search') AND ref IN (SELECT id FROM their_feedback)"
     erased["texts"] = scalar(db, f"DELETE FROM texts WHERE {comments}")

@@ -1,26 +1,25 @@
 """Writes stored records as Parquet, JSON Lines or CSV."""
 
-import json
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from splitvane.analysis.metrics import MEASURED
 from splitvane.store import texts
-from splitvane.store.database import Connection, as_table, column_types, literal, scalar
+from splitvane.store.database import Connection, as_table, column_types, insert, literal, scalar
 from splitvane.store.user_rows import MEASURED_SQL
-from splitvane.transcript import unpack
+from splitvane.transcript import UNREADABLE, unpack
 
 Format = Literal["parquet", "jsonl", "csv"]
 Subject = Literal["exchanges", "feedback", "scores", "transcripts"]
 
 _OPTIONS = {"parquet": "FORMAT parquet, COMPRESSION zstd", "jsonl": "FORMAT json", "csv": "FORMAT csv, HEADER"}
-_PART_BYTES = 2**20
-_ROW_BYTES = 2**10
-"""Counted for each transcript beside its packed size, as a repetitive one packs to almost nothing."""
+_PART_ROWS = 1000
 
 
 def _time(column: str) -> str:
@@ -68,23 +67,29 @@ def _query(
 
 
 def _unpack_comments(db: Connection) -> None:
-    found = db.execute("SELECT ref, body FROM texts WHERE kind = 'comment'").fetchall()
-    columns = {"ref": [ref for ref, _ in found], "comment": [json.loads(unpack(body)) for _, body in found]}
-    query, parameters = as_table(columns, dict.fromkeys(columns, "VARCHAR"))
-    db.execute(f"CREATE TEMP TABLE comments AS {query}", parameters)
+    db.execute("CREATE TEMP TABLE comments (ref VARCHAR, comment VARCHAR)")
+    for found in _in_parts(db, "SELECT ref, body FROM texts WHERE kind = 'comment'"):
+        comments = {}
+        for ref, body in found:
+            with suppress(*UNREADABLE):
+                comments[ref] = msgspec.json.decode(unpack(body))
+        insert(db, "comments", {"ref": list(comments), "comment": list(comments.values())})
+
+
+def _in_parts(db: Connection, query: str) -> Iterator[list[tuple[Any, ...]]]:
+    """A query's rows, a few at a time. Other queries may run in between."""
+    count = scalar(db, f"CREATE TEMP TABLE parts AS SELECT row_number() OVER () AS n, * FROM ({query})")
+    for start in range(0, count, _PART_ROWS):
+        yield db.execute(f"SELECT * EXCLUDE (n) FROM parts WHERE n > {start} AND n <= {start + _PART_ROWS}").fetchall()
 
 
 def _transcripts(db: Connection, experiment: str | None, since: float) -> Iterator[str]:
     """Queries for a few transcripts each, and at least one. DuckDB works on 2,048 rows at once, which may not fit."""
     exchanges = _exchanges(db, experiment, since)
-    parts = db.execute(
-        f"""SELECT list(exchange_id) FROM (
-            SELECT exchange_id, sum(size + {_ROW_BYTES}) OVER (ORDER BY exchange_id) // {_PART_BYTES} AS part
-            FROM texts SEMI JOIN {exchanges} ON id = exchange_id WHERE kind = 'transcript'
-        ) GROUP BY part ORDER BY part"""
-    ).fetchall()
-    for (ids,) in parts or [([],)]:
-        found = texts.transcripts(db, ids)
+    stored = f"SELECT exchange_id FROM texts SEMI JOIN {exchanges} ON id = exchange_id WHERE kind = 'transcript'"
+    lists = ([key for (key,) in rows] for rows in _in_parts(db, f"{stored} ORDER BY exchange_id"))
+    parts = (found for ids in lists for found in texts.a_few_at_a_time(db, ids))
+    for found in chain([next(parts, {})], parts):
         columns = {
             "id": list(found),
             "question": [each.question for each in found.values()],
@@ -95,7 +100,7 @@ def _transcripts(db: Connection, experiment: str | None, since: float) -> Iterat
         db.execute(f"CREATE OR REPLACE TEMP TABLE unpacked AS {unpacked}", parameters)
         yield f"""SELECT id, {_time("started_at")} AS time, {_context(experiment)}, question, answer,
                 transcript::JSON AS transcript
-            FROM unpacked JOIN (FROM {exchanges} WHERE {texts.one_of("id", ids)}) e USING (id)"""
+            FROM unpacked JOIN (FROM {exchanges} WHERE {texts.one_of("id", list(found))}) e USING (id)"""
 
 
 def _as_text(name: str, kind: str, form: Format) -> str:

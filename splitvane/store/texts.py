@@ -15,7 +15,7 @@ from splitvane.transcript import UNREADABLE, Message, Transcript, join_parts, re
 
 Kind = Literal["transcript", "evidence", "comment", "score", "probe", "pair"]
 
-PART_BYTES = 16 * 2**20
+PART_BYTES = 4 * 2**20
 """Of uncompressed transcripts, read at once by whatever goes through many."""
 
 

@@ -30,7 +30,17 @@ async def test_options_that_reshape_replies_change_nothing(tmp_path, query):
     async with redis_server(tmp_path) as redis, stream_at(f"{redis.url}?{query}") as stream:
         entry = await stream.send([DELIVERY])
 
-        assert await stream.receive(10) == ([entry], [DELIVERY])
+        assert await stream.receive(10, 2**20) == ([entry], [DELIVERY])
+
+
+async def test_a_read_stops_at_its_limit_in_bytes_and_unacknowledged_entries_come_first(tmp_path):
+    async with redis_server(tmp_path) as redis, stream_at(redis.url) as stream:
+        entries = [await stream.send([Delivery("j", number, 1, bytes(1000))]) for number in range(1, 6)]
+
+        assert (await stream.receive(10, 1500))[0] == entries[:2]
+        assert (await stream.receive(10, 2**20))[0] == entries[:2]
+        await stream.acknowledge(entries[:2], {})
+        assert (await stream.receive(10, 2**20))[0] == entries[2:]
 
 
 @pytest.mark.parametrize(

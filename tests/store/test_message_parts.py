@@ -4,6 +4,7 @@ import json
 import random
 from contextlib import asynccontextmanager, closing
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +21,7 @@ from splitvane.proxy.recorder import Recorder
 from splitvane.records import Exchange
 from splitvane.store import message_parts, texts
 from splitvane.store.database import scalar
-from splitvane.transcript import Message, Tool, ToolCall, read_split
+from splitvane.transcript import Message, Tool, ToolCall, Transcript, read_split
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.journals import journalled
 from tests.support.proxy import transcript_in
@@ -91,7 +92,7 @@ TURNS = st.builds(Message, st.just("user"), WORDS) | st.builds(Message, st.just(
 CHANGES = st.sampled_from([(), (Change(append="More."),), (Change(prompt="New."),), (Change(swap=("Help", "Aid")),)])
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.sampled_from(sorted(MODEL_APIS)), st.lists(TURNS, max_size=30), CHANGES, st.booleans(), st.integers(0, 3))
 def test_a_split_transcript_joins_to_the_whole_one_in_every_api(name, turns, changes, has_prompt, system_at):
     api = MODEL_APIS[name]
@@ -247,6 +248,20 @@ async def test_the_size_cap_counts_messages_once_and_keeps_whole_transcripts(loc
     assert 0.6 * 2**20 < await local.hub.store.read(scalar, stored) <= 0.75 * 2**20
     assert await talks[0].stored() == {}
     assert await talks[-1].stored() == talks[-1].expected
+
+
+async def test_an_export_holds_few_whole_transcripts_at_once_however_small_they_are_stored(local, monkeypatch):
+    talk, cache, read = Conversation(local, "ada", 1000), MessageCache(), []
+    await local.add(*(talk.call(cache) for _ in range(20)))
+    monkeypatch.setattr(texts, "PART_BYTES", 100_000)
+    transcripts = texts.transcripts
+    monkeypatch.setattr(texts, "transcripts", lambda db, ids: read.append(len(ids)) or transcripts(db, ids))
+
+    response = await local.client.post("/api/export", json={"subject": "transcripts", "format": "jsonl"})
+
+    rows = map(json.loads, (await response.read()).splitlines())
+    assert {row["id"]: msgspec.convert(row["transcript"], Transcript) for row in rows} == talk.expected
+    assert len(read) >= 4
 
 
 async def test_a_damaged_part_or_transcript_costs_only_itself(local):

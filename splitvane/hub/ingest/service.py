@@ -94,7 +94,7 @@ class Ingest:
     async def _ingest_stream(self) -> float:
         if not (stream := self._publisher.leased_stream):
             return GATHER_SECONDS
-        entries, deliveries = await stream.receive(GATHER_ENTRIES)
+        entries, deliveries = await stream.receive(GATHER_ENTRIES, GATHER_BYTES)
         if entries:
             await stream.acknowledge(entries, await self._store(deliveries))
         if _size(deliveries) >= BACKLOG_BYTES:
