@@ -125,6 +125,8 @@ class ExperimentResult(msgspec.Struct, frozen=True, kw_only=True):
     closed_at: datetime | None = None
     decided_at: datetime | None = None
     """When it was last rolled back or promoted."""
+    chosen: str | None = None
+    """Of a run in the archive, the arm that its last rollback or promotion gave to everyone."""
     traffic: float = 1.0
     serving: str | None = None
     """The arm that everyone gets while the experiment is not running."""

@@ -75,7 +75,12 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
 def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> Ruling:
     by_judge = design.metrics[design.goal].source == "judge"
     waiting = [gate for gate in arm.gates if gate.open]
-    pending = [_pending(gate, by_judge) for gate in waiting]
+    # Several guardrails that only need more data take one clause.
+    routine = [gate for gate in waiting if gate.status == "pending" and not (gate.incomplete or by_judge)]
+    routine = routine if len(routine) > 1 else []
+    pending = [_pending(gate, by_judge) for gate in waiting if gate not in routine]
+    if routine:
+        pending.append(f"it takes more data to rule out harm on {wording.listing(map(_subject, routine))}")
     # A guardrail on that feedback has already said how much loss is tolerated.
     tolerated = {gate.rule.metric.name for gate in arm.gates}
     objections = [wording.label(name) for name in arm.objections if by_judge and name not in tolerated]
@@ -93,7 +98,7 @@ def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> 
     hopeless = objections or any(gate.status == "too_little_data" or gate.incomplete for gate in waiting)
     growth = None if hopeless else max([1.0, *(gate.growth for gate in waiting)])
     awaited = max(waiting, key=lambda gate: gate.growth).rule.metric.name if waiting else None
-    return Ruling("keep_running", f"{found}, but {wording.listing(pending)}", growth, awaited=awaited)
+    return Ruling("keep_running", f"{found}, but {', and '.join(pending)}", growth, awaited=awaited)
 
 
 def _shown(metric: Metric, pair: Contrast, interval: Interval | None) -> str:
@@ -132,12 +137,17 @@ def _shortage(gate: GuardrailTest) -> str:
     if not gate.pair.users:
         return "an arm has none, so check that it is being sent"
     have = wording.count(gate.pair.users, "user")
+    return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}"
+
+
+def _cure(gate: GuardrailTest) -> str:
     cure = f'add "{gate.rule.metric.name}" to harm_only' if gate.rule.segment is None else "do not declare it"
-    return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}, so widen the margin or {cure}"
+    return f", so widen the margin or {cure}" if gate.pair.users else ""
 
 
 def warnings(design: Design, arm: Challenger) -> list[str]:
-    found = [f"In {arm.name}, {_pending(gate, False)}." for gate in arm.gates if gate.status == "too_little_data"]
+    short = [gate for gate in arm.gates if gate.status == "too_little_data"]
+    found = [f"In {arm.name}, {_pending(gate, False)}{_cure(gate)}." for gate in short]
     goal, metric = arm.goal, design.metrics[design.goal]
     if (crossing := arm.memory.crossing) and goal.pair.ready and not arm.doubt:
         least = min(crossing.interval, key=abs)

@@ -92,6 +92,13 @@ def describe(db: Connection, exchange_id: str) -> ExchangeDetail | None:
     return ExchangeDetail(*(record[name] for name in ExchangeDetail.__struct_fields__))
 
 
+def latest_before_any_success(db: Connection) -> str | None:
+    """The id of the latest exchange, unless some exchange has succeeded."""
+    if db.execute("SELECT 1 FROM exchanges WHERE result = 'ok' LIMIT 1").fetchone():
+        return None
+    return db.execute("SELECT arg_max(id, started_at) FROM exchanges").fetchall()[0][0] or None
+
+
 def _texts(db: Connection, condition: str) -> Mapping[str, Any]:
     found = db.execute(f"SELECT ref, body FROM texts WHERE {condition}").fetchall()
     return {ref: msgspec.json.decode(unpack(body)) for ref, body in found}

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from splitvane.analysis.abtest.boundaries import z_above
 from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, MetricResult
 from splitvane.analysis.metrics import Metric, Movement
 from splitvane.hub.dashboard.charts import Bar, interval_bar
 
 _LEAST_REACH = 0.04
+_HINT_ALPHA, _HINT_USERS = 0.05, 10
 _SOURCES = ("people", "judge", "rule", "traffic")
 
 
@@ -17,6 +19,9 @@ class RowStatus(NamedTuple):
     word: str
     tone: str = "plain"
     symbol: str | None = None
+
+
+_MAY_BE_WORSE = RowStatus("may be worse", "warn", "warning")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,14 @@ class ArmComparison(NamedTuple):
     """The parts of scores."""
     segments: list[MetricRow]
     """The goal in each segment, the declared ones first."""
+
+    @property
+    def harms(self) -> list[MetricRow]:
+        """What anyone should see before choosing this arm, whatever its goal says. Proven harm comes first."""
+        rows = [*self.guardrails, *(row for row in self.others if row.metric.source == "people"), *self.segments]
+        return [row for row in rows if row.reading.tone == "bad"] + [
+            row for row in rows if row.reading == _MAY_BE_WORSE
+        ]
 
 
 def comparisons(result: ExperimentResult) -> list[ArmComparison]:
@@ -85,12 +98,25 @@ def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = No
         reach = max(_LEAST_REACH * (metric.span if metric.bounds else abs(control.mean or 0)), *ends)
         margin, flip = gate.margin if gate else None, metric.better == "lower"
         bar = interval_bar(own.difference, own.interval, reach=reach, flip=flip, margin=margin, mde=mde)
-    reading = (
-        RowStatus("not to be trusted")
-        if result.verdict == "invalid"
-        else _reading(result.movement(name, own), own, gate)
-    )
+    reading = _reading(result.movement(name, own), own, gate)
+    if result.verdict == "invalid":
+        reading = RowStatus("not to be trusted")
+    elif segment is not None and reading.symbol in (None, "clock") and _hints_at_harm(result, arm, control, own):
+        reading = _MAY_BE_WORSE
     return MetricRow(metric, segment, control, own, gate, mde, bar, reading)
+
+
+def _hints_at_harm(result: ExperimentResult, arm: str, control: MetricResult, own: MetricResult) -> bool:
+    """Whether a segment's loss on the goal matters, and would pass a single test corrected for the number of segments.
+
+    That is too little for a verdict, which is looked at again and again, and too much to keep from a reader.
+    """
+    if own.difference is None or own.std_error is None or min(own.users, control.users) < _HINT_USERS:
+        return False
+    goal = result.metrics[result.goal]
+    least = result.mde * (1 if goal.bounds else abs(control.mean or 0))
+    chance = z_above(_HINT_ALPHA / len(result.arms[arm].segments)) * own.std_error
+    return -goal.sign * own.difference > max(least, chance)
 
 
 def _reading(movement: Movement | None, own: MetricResult, gate: Gate | None) -> RowStatus:

@@ -1,6 +1,6 @@
 """Gathers all that is shown of one run of an experiment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from splitvane.analysis.metrics import Metric
 from splitvane.errors import NotFoundError, require_experiment
 from splitvane.hub.dashboard.changes import Changes, changes
 from splitvane.hub.dashboard.charts import Chart, ChartPoint, Event, time_chart
-from splitvane.hub.reporting.archive import closed_runs
+from splitvane.hub.dashboard.status import Status, status_of
+from splitvane.hub.reporting.archive import ArchivedExperiment, closed_runs
 from splitvane.store import answers, history
 from splitvane.store.database import Connection
 from splitvane.store.history import AuditEntry, Look
@@ -27,7 +28,9 @@ class OtherRun(NamedTuple):
 class RunView:
     name: str
     current: bool
-    is_archived: bool
+    """Whether controls act on it."""
+    is_latest: bool
+    status: Status
     result: ExperimentResult
     curves: dict[str, Chart | None]
     changes: dict[str, Changes]
@@ -60,7 +63,8 @@ def run_view(
     return RunView(
         name,
         current=result is live,
-        is_archived=live is None,
+        is_latest=result is (live or next(iter(results.values()))),
+        status=status_of(name, result, is_archived=live is None),
         result=result,
         curves={
             arm.name: _curve(goal, [look for look in looks if look.arm == arm.name], events) for arm in challengers
@@ -71,6 +75,18 @@ def run_view(
         ],
         audit=audit,
     )
+
+
+def finished(
+    live: Mapping[str, ExperimentResult], archive: Iterable[ArchivedExperiment]
+) -> list[tuple[str, ExperimentResult, Status]]:
+    """The last run of each experiment that has been decided or has left the config, the latest first."""
+    results = {each.name: each.runs[0].result for each in archive} | dict(live)
+    ends = {name: at for name, result in results.items() if (at := result.decided_at or result.closed_at)}
+    return [
+        (name, results[name], status_of(name, results[name], is_archived=name not in live))
+        for name in sorted(ends, key=ends.__getitem__, reverse=True)
+    ]
 
 
 def plan_changes(entries: Iterable[AuditEntry]) -> list[Event]:

@@ -1,11 +1,11 @@
-"""Commands for a new user to copy: a request that the first experiment matches, and a vote on its answer."""
+"""For a new user: a request that the first experiment matches, a vote on its answer, and why a request failed."""
 
 import json
 import os
 import re
 import shlex
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from splitvane.config.root import API_KEY_VARIABLE, Config
 from splitvane.plan import Agent, Match, Plan
@@ -14,9 +14,39 @@ from splitvane.protocols.apis import MODEL_APIS, api_for
 from splitvane.protocols.body import merge
 from splitvane.protocols.chat import CHAT
 from splitvane.protocols.templates import example_prompt
+from splitvane.store import exchanges
+from splitvane.store.database import Connection
 from splitvane.transcript import Message, Tool
 
 QUESTION = "Hello! What can you do?"
+_REFUSED_KEY = "The provider refused the key. Check the key that the request or the config gives."
+_ADVICE = {
+    400: "The provider could not use the request. Check the model's name, and the settings that the arm changes.",
+    401: _REFUSED_KEY,
+    403: _REFUSED_KEY,
+    404: "The provider knows no such model or path. Check the model's name, and `upstream` in the config.",
+    429: "The provider's rate limit or quota has been reached.",
+}
+_NO_REPLY = "The provider could not be reached, or broke off. Check `upstream` in the config."
+
+
+class Failure(NamedTuple):
+    id: str
+    status: int | None
+    arms: list[str]
+    advice: str
+
+
+def first_failure(db: Connection) -> Failure | None:
+    """The latest request, until one has succeeded."""
+    latest = exchanges.latest_before_any_success(db)
+    if not (exchange := latest and exchanges.describe(db, latest)):
+        return None
+    advice = f"{_ADVICE.get(exchange.status or 0, _NO_REPLY)} The reply to the request holds the error's own words."
+    if exchange.result == "cancelled":
+        advice = "The caller left before the reply had ended."
+    status = exchange.status if exchange.status != 200 else None
+    return Failure(exchange.id, status, [f"{name}={arm}" for name, arm in exchange.arms.items()], advice)
 
 
 def request_command(config: Config, plan: Plan) -> str:

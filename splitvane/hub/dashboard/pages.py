@@ -7,15 +7,17 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from splitvane.analysis.degradation.alerts import Alert, experiment_of
 from splitvane.analysis.probes.pairs import MIN_RATED_USERS
+from splitvane.analysis.report import Report, with_findings
 from splitvane.errors import NotFoundError, UserError
 from splitvane.hub.api.search import Search
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, search_view, timeline_view
-from splitvane.hub.dashboard.experiments import RunView, run_view
+from splitvane.hub.dashboard.experiments import RunView, finished, run_view
 from splitvane.hub.dashboard.explaining import explain_view
-from splitvane.hub.dashboard.first_request import feedback_command, request_command
+from splitvane.hub.dashboard.first_request import feedback_command, first_failure, request_command
 from splitvane.hub.dashboard.health import health_view
 from splitvane.hub.dashboard.labelling import Labelling
 from splitvane.hub.dashboard.rendering import Renderer
@@ -75,8 +77,7 @@ class Dashboard:
         return {
             "overdue_seconds": age_seconds if age_seconds > hub.config.monitor.interval_seconds + LATE_SECONDS else 0,
             "report": report,
-            # A verdict's alert would only repeat the verdict.
-            "firing": [alert for alert in report.alerts if alert.resolved_at is None and alert.name != "verdict"],
+            "firing": _firing(report),
             "metric_of": partial(metric_of, hub.config),
         }
 
@@ -84,14 +85,15 @@ class Dashboard:
         return self._renderer.page(template, **self._context(), **context)
 
     async def _run(self, name: str, run: str | None = None, *, from_traffic: bool) -> RunView:
-        live = self._hub.report.experiments.get(name)
+        live = (self._hub.report if from_traffic else with_findings(self._hub.report, {})).experiments.get(name)
         return await self._hub.store.read(run_view, name, live, run, from_traffic=from_traffic)
 
     async def _overview(self, _request: web.Request) -> web.Response:
         config, plan = self._hub.config, self._hub.control.plan
         return self._page(
             "overview.html",
-            archive=await archived(self._hub),
+            finished=finished(self._hub.report.experiments, await archived(self._hub)),
+            failure=await self._hub.store.read(first_failure),
             request_command=request_command(config, plan),
             feedback_command=feedback_command(config),
         )
@@ -145,15 +147,32 @@ class Dashboard:
         runs = [await self._run(name, from_traffic=False) for name in ([only] if only else report.experiments)]
         health = None if only else await health_view(self._hub)
         # A fault of the config may quote any of its values.
+        notices = [each for each in report.notices if each.name != "config"]
+        firing = [each for each in _firing(report) if each.name != "config_rejected"]
+        if only:
+            notices = [each for each in notices if runs[0].current and each.experiment in (None, only)]
+            firing = [each for each in firing if runs[0].current and _concerns(each, only)]
         context = self._context() | {
-            "report": msgspec.structs.replace(
-                report, notices=tuple(each for each in report.notices if each.name != "config")
-            ),
-            "firing": [
-                each for each in report.alerts if not (each.resolved_at or each.name in ("verdict", "config_rejected"))
-            ],
+            "report": msgspec.structs.replace(report, notices=tuple(notices)),
+            "firing": firing,
         }
         return self._renderer.document("report.html", **context, runs=runs, health=health)
+
+
+def _firing(report: Report) -> list[Alert]:
+    """A verdict's alert would only repeat the verdict, but no page may say "No alerts" while an arm does harm."""
+    harming = {name for name, result in report.experiments.items() if result.harmful}
+    return [
+        each
+        for each in report.alerts
+        if not each.resolved_at and (each.name != "verdict" or each.experiment in harming)
+    ]
+
+
+def _concerns(alert: Alert, experiment: str) -> bool:
+    """Whether it is about this experiment, or about all traffic."""
+    named = {alert.experiment, *map(experiment_of, alert.arms)} - {None}
+    return experiment in named or not named
 
 
 def _constant(text: str, content_type: str) -> Handler:

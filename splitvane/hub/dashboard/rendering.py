@@ -13,13 +13,14 @@ from aiohttp import web
 from splitvane.analysis import wording
 from splitvane.clock import utc
 from splitvane.hub.dashboard.comparing import comparisons
+from splitvane.hub.dashboard.status import STAGES, stages_passed, status_of
 from splitvane.scorers.masking import Masker
 
 _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
 _PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
 _ASIDES = re.compile(r"(\([^()]*\))")
 _SHOWN_TEXT = re.compile(r'(?<=>)[^<>]+|(?:(?<= title=")|(?<= aria-label="))[^"]+')
-_STYLE_SHEETS = ("base.css", "results.css", "conversations.css", "pairs.css")
+_STYLE_SHEETS = ("base.css", "results.css", "conversations.css")
 
 
 def _static(name: str) -> str:
@@ -51,6 +52,9 @@ class Renderer:
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,
+            "status_of": status_of,
+            "stages": STAGES,
+            "stages_passed": stages_passed,
             "icon_address": f"data:image/svg+xml;base64,{_base64(self.icon.encode())}",
         }
 

@@ -84,10 +84,15 @@ def closed_runs(runs: Sequence[history.Run], audit: Sequence[AuditEntry]) -> dic
                 state=_CLOSINGS[closings[0].action] if closings else "running",
                 closed_at=utc(run.closed_at),
                 decided_at=utc(closings[0].at) if closings else None,
+                chosen=_chosen(run, closings[0]) if closings else None,
                 serving=None,
             )
             found[run.planned.run] = ClosedRun(result, run.planned.arms)
     return found
+
+
+def _chosen(run: history.Run, closing: AuditEntry) -> str | None:
+    return next((arm.name for arm in run.planned.arms if closing.detail.startswith(f"Everyone gets {arm.name}.")), None)
 
 
 def _archived(db: Connection, in_config: Collection[str]) -> list[ArchivedExperiment]:

@@ -71,10 +71,10 @@ def notices(
     found += _of_upstream(recent[:_FAILING_OF])
     all_named = all(each.has_user for each in recent)
     for name, result in report.experiments.items():
-        found += _of_unapplied(name, result, recent)
+        own = list(_of_unapplied(name, result, recent))
         if result.state == "running":
-            own = _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
-            found += (Notice(each.name, each.message, name) for each in own)
+            own += _of_experiment(name, result, requests_seen.get(result.run, 0), all_named)
+        found += (Notice(each.name, each.message, name) for each in own)
     if count := last_day.get("unmatched_feedback"):
         advice = "It counts once its exchange arrives. If none does, check the ids and task names that you send."
         found.append(

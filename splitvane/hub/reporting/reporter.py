@@ -113,13 +113,13 @@ class Reporter:
             final = await hub.store.read(archive.final_results, config, run_states, now)
             counted = {name: each for name, each in run_states.items() if name not in final}
             data = await self._counter.run_data(config, counted, now)
+            await self._pairing.refresh()
             results = {name: await self._look_at(config, each, data[name], now) for name, each in counted.items()}
             self._runs = {each.planned.run: self._runs[each.planned.run] for each in counted.values()}
             if not hub.store.read_only:
                 for name, result in results.items():
                     await self._act(config, name, result)
             counters = await hub.store.read(state.counters)
-            await self._pairing.refresh()
             report = Report(
                 experiments=self._as_planned(results | final),
                 scorers=await self._scoring.status(),
@@ -166,6 +166,9 @@ class Reporter:
             self._runs[key] = _Run(await store.read(state.load, f"memory/{key}", RunMemory, RunMemory()))
         run = self._runs[key]
         result, memory = _decide(config, run_state, data, run.memory, now)
+        if config is self._hub.config:
+            # Saved with the run, replay and shadow results outlive the experiment's place in the config.
+            result = self._pairing.attach(run_state.planned.name, result)
         is_same_verdict = run.saved is not None and run.saved.verdict == result.verdict
         can_wait = is_same_verdict and _is_large(self._hub.report) and abs(now - run.saved_at) < SAVE_SECONDS
         has_news = (not can_wait or run_state.closed_at) and result.arms != (run.saved and run.saved.arms)

@@ -7,17 +7,11 @@ from playwright.async_api import expect
 
 from splitvane.demo.install import EXPERIMENT
 from splitvane.transcript import Message, Source, ToolCall, Transcript
-from tests.support.browser import browser_tab, confirm
+from tests.support.browser import PHONE, browser_tab, confirm, overflow, rate
 from tests.support.demo import running_demo
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.judge import mock_judge, verdict
 from tests.support.votes import add_votes, conversation
-
-PHONE = {"width": 360, "height": 740}
-
-
-async def overflow(tab):
-    return await tab.evaluate("() => document.documentElement.scrollWidth - innerWidth")
 
 
 @pytest.fixture
@@ -60,7 +54,7 @@ async def test_a_walk_through_the_demo(demo, tmp_path):
         await tab.keyboard.press("Enter")
         for done, key in enumerate("312"):
             await expect(tab.locator("main")).to_contain_text(f"{done} in this sitting")
-            await tab.keyboard.press(key)
+            await rate(tab, key)
         await expect(tab.locator("main")).to_contain_text("3 in this sitting")
         assert (await (await tab.request.get("/api/calibration")).json())["items"] == 3
 
@@ -173,7 +167,7 @@ async def test_a_rater_can_mend_a_slip_and_is_told_to_rest_after_sixty(tmp_path)
         await expect(main).to_contain_text("1 in this sitting")
         await tab.keyboard.press("b")
         await expect(tab.locator("#answer")).to_have_text(first)
-        await tab.keyboard.press("3")
+        await rate(tab, "3")
         await expect(tab.locator("#answer")).not_to_have_text(first)
         assert (await (await hub.client.get("/api/calibration")).json())["judge"]["agreement"] == 1
 
@@ -182,7 +176,7 @@ async def test_a_rater_can_mend_a_slip_and_is_told_to_rest_after_sixty(tmp_path)
         await hub.client.post(
             "/api/labels", json={"labels": [{"id": i, "rater": "rater-1", "score": 3} for i in others]}
         )
-        await tab.keyboard.press("2")
+        await rate(tab, "2")
         await expect(main).to_contain_text("Time for a break")
         await tab.keyboard.press("c")
         await expect(main).to_contain_text("0 in this sitting, 60 in all")

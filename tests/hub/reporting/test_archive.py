@@ -36,7 +36,7 @@ async def ahead(tmp_path):
     """The candidate is proven better, and `min_days` has not passed."""
     async with local_hub(tmp_path, waiting(7)) as local:
         await add_votes(local, current=0.4, candidate=0.8)
-        assert "min_days" in (await tone(local)).reason
+        assert "7-day minimum" in (await tone(local)).reason
         yield local
 
 
@@ -89,7 +89,7 @@ async def test_an_early_promotion_says_what_was_proven_and_what_was_not_waited_f
     reason = (await tone(ahead)).reason
 
     assert reason.startswith("Closed before a verdict: candidate beats current")
-    assert "min_days" in reason
+    assert "7-day minimum" in reason
     assert "resume" not in reason
 
 

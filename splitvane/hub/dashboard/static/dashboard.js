@@ -71,8 +71,8 @@ document.addEventListener("submit", async (event) => {
   if (!form.dataset.post) return;
   event.preventDefault();
   if (event.submitter?.hasAttribute("aria-keyshortcuts")) {
-    if (event.timeStamp - lastRatedAt < DOUBLE_PRESS_MILLISECONDS) return;
-    lastRatedAt = event.timeStamp;
+    if (performance.now() - lastRatedAt < DOUBLE_PRESS_MILLISECONDS) return;
+    lastRatedAt = performance.now();
   }
   const buttons = form.querySelectorAll("button");
   const focused = document.activeElement;
