@@ -26,11 +26,13 @@ BODY = json.dumps(question()).encode()
 async def test_a_plain_exchange_is_recorded_with_its_facts(tmp_path):
     async with proxied(tmp_path) as (upstream, proxy):
         upstream.reply("It is 91% full.")
-        response = await proxy.post(headers=TESTER | {"X-Splitvane-Task": "t-1", "X-Splitvane-Segment": "eu"})
+        named = {"X-Splitvane-Task": "t-1", "X-Splitvane-Segment": "eu", "X-Splitvane-Release": "1.5"}
+        response = await proxy.post(headers=TESTER | named)
         record, transcript = await proxy.record(response), await proxy.transcript(response)
 
     assert (record.result, record.status, record.final, record.finish_reason) == ("ok", 200, True, "stop")
     assert (record.task, record.segment, record.model, record.response_id) == ("t-1", "eu", "mock", "chatcmpl-1")
+    assert record.release == "1.5"
     assert (record.input_tokens, record.output_tokens, record.tool_calls, record.answer_chars) == (12, 5, 0, 15)
     assert record.latency_seconds > 0
     assert (transcript.question, transcript.answer) == ("Hi", "It is 91% full.")

@@ -30,7 +30,7 @@ from splitvane.store import rated_tasks
 from splitvane.store.database import Connection, literal
 from splitvane.store.series import SeriesSource, served_by
 
-MOST_TASKS = 5000
+MOST_TASKS = 4000
 LEAST_TASKS = 20
 """On each side. With fewer there is nothing to test."""
 _BEFORE_SECONDS = 7 * DAY

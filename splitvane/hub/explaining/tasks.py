@@ -14,7 +14,7 @@ from splitvane.store.database import Connection
 from splitvane.store.rated_tasks import RatedTask
 from splitvane.transcript import ToolCall, Transcript
 
-_MOST_BYTES = 150 * 2**20
+_MOST_BYTES = 80 * 2**20
 """Of transcripts, for one side. The older tasks beyond it are compared on what is known without their text."""
 _QUESTION_CHARS, _RESULT_CHARS, _PROMPT_CHARS = 400, 1000, 30_000
 _SHORT_RESULT_CHARS = 300
