@@ -4,7 +4,7 @@ Run: python -m benchmarks.shadow [--seconds N] [--rate N]
 """
 
 import argparse
-import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,8 +15,8 @@ import numpy as np
 import uvloop
 
 from benchmarks.peers.load import Endpoint, Load
-from benchmarks.peers.workloads import WORKLOADS
-from tests.support.needs import free_port
+from benchmarks.peers.workloads import Workload
+from tests.support.needs import eventually, free_port
 from tests.support.serving import serving
 
 SHARES = (0.0, 0.2, 1.0)
@@ -40,20 +40,18 @@ async def measure(folder, mock_url, seconds, rate):
             )
             for share in SHARES
         }
-        print("| Request | `shadow` | Shadows made | p50, ms | p99, ms | Added at p99, ms |\n" + "| --- " * 6 + "|")
-        for workload in WORKLOADS[:2]:
-            latencies, before = {share: [] for share in SHARES}, {share: await made(proxies[share]) for share in SHARES}
-            for turn in range(ROUNDS + 1):
-                for share, served in proxies.items():
-                    load = Load(Endpoint(int(served.listen.rpartition(":")[2])), workload)
-                    taken = await load.paced(rate, seconds / ROUNDS if turn else 1)
-                    latencies[share] += taken if turn else []
-                    await served.drained()
-            figures = {share: np.percentile(latencies[share], (50, 99)) * 1000 for share in SHARES}
-            for share, (median, tail) in figures.items():
-                shadows = (await made(proxies[share]) - before[share]) / (rate * (seconds + 1))
-                cells = (workload.name, f"{share:g}", f"{shadows:.0%}", f"{median:.2f}", f"{tail:.2f}")
-                print(f"| {' | '.join(cells)} | {tail - figures[0][1]:+.2f} |", flush=True)
+        latencies = {share: [] for share in SHARES}
+        for turn in range(ROUNDS + 1):
+            for share, served in proxies.items():
+                load = Load(Endpoint(int(served.listen.rpartition(":")[2])), Workload("small"))
+                taken = await load.paced(rate, seconds / ROUNDS if turn else 1)
+                latencies[share] += taken if turn else []
+                await served.drained()
+        print("| `shadow` | Shadows made | p50, ms | p99, ms | Added at p99, ms |\n" + "| --- " * 5 + "|")
+        figures = {share: np.percentile(latencies[share], (50, 99)) * 1000 for share in SHARES}
+        for share, (median, tail) in figures.items():
+            shadows = await made(proxies[share]) / (rate * (seconds + 1))
+            print(f"| {share:g} | {shadows:.0%} | {median:.2f} | {tail:.2f} | {tail - figures[0][1]:+.2f} |")
 
 
 async def made(served):
@@ -65,12 +63,11 @@ async def made(served):
 
 async def main(seconds, rate):
     port = free_port()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([sys.executable, "-m", "benchmarks.peers.mock", str(port)]) as mock,
-    ):
+    command = [sys.executable, "-m", "benchmarks.peers.mock", str(port), str(free_port())]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder, env=environment) as mock:
         try:
-            await asyncio.sleep(1)
+            await eventually(Path(folder, "ca.pem").exists, 60)
             await measure(Path(folder), f"http://127.0.0.1:{port}", seconds, rate)
         finally:
             mock.terminate()
