@@ -31,6 +31,10 @@ LOPSIDED = 2.5
 """With no weights given, arms this far apart in size were planned so: 3:1 is, and 2:1 is taken for lost users."""
 
 
+class NoRowsError(UserError):
+    """Every row was left out, or lacks the goal."""
+
+
 @dataclass(frozen=True)
 class _Labels:
     """A column of labels, as each row's place in `names`; -1 for a gap."""
@@ -117,7 +121,7 @@ def compare(
         raise UserError("A history or a score must be another column than the goal, and hold no infinite value.")
     kept, outside, warnings = _usable(users, arms, times)
     if np.isnan(values[goal][kept]).all():
-        raise UserError(" ".join([f"No row with a value of {goal} is left to compare.", *warnings]))
+        raise NoRowsError(" ".join([f"No row with a value of {goal} is left to compare.", *warnings]))
     moments = np.zeros(len(kept)) if times is None else times
     late = {} if arrived is None else {goal: _arrivals(arrived, times, values[goal], kept)}
     began, now = moments[kept].min(), max(np.nanmax(each[kept]) for each in (moments, *late.values()))

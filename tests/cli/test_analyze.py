@@ -299,3 +299,10 @@ def test_outcomes_that_are_equally_late_in_both_arms_all_count(analyze):
 
     assert result["verdict"] == "ship"
     assert goal(result)["count"] == frame.query("arm == 'new'").vote.count()
+
+
+def test_an_experiment_with_no_usable_row_is_named_and_the_others_are_reported(run):
+    result = run(pd.concat([votes(test="first"), votes(users=4, test="second", vote=None)]), "--experiment", "test")
+
+    assert "Ship" in result.stdout
+    assert "experiment 'second': No row" in result.stderr

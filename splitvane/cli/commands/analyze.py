@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from splitvane.analysis.abtest.design import ALPHA as DEFAULT_ALPHA
 from splitvane.analysis.abtest.design import MDE
 from splitvane.analysis.abtest.estimates import RHO
-from splitvane.analysis.abtest.rows import compare
+from splitvane.analysis.abtest.rows import NoRowsError, compare
 from splitvane.analysis.report import Report
 from splitvane.cli import exports
 from splitvane.cli.options import ALPHA, POSITIVE, SHARE, Number, dates_option, json_option, read_range
+from splitvane.cli.render.escapes import printable
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
 from splitvane.errors import UserError
 from splitvane.tables.table import read_table, without_gap_marks
@@ -162,7 +163,7 @@ def analyze(
         )
         raise UserError(f"{file}: {cause}.")
 
-    results = {}
+    results, empty = {}, []
     for name, rows in rows_of.items():
         own_arms = [arms[row] for row in rows]
         # One list of weights serves experiments with different arms, and one of them may have no control yet.
@@ -189,6 +190,13 @@ def analyze(
                 **settings,
             )
         except UserError as error:
-            raise UserError(f"{file}{f', experiment {name!r}' if experiment else ''}: {error}") from None
+            problem = f"{file}{f', experiment {name!r}' if experiment else ''}: {error}"
+            # An experiment that has only just begun must not hide the others.
+            empty.append(problem)
+            if not isinstance(error, NoRowsError) or len(empty) == len(rows_of):
+                raise UserError(problem) from None
+            continue
         results[name] = replace(result, warnings=(*notes, *result.warnings))
+    for problem in empty:
+        click.echo(printable(problem), err=True)
     print_report(Report(experiments=results), as_json=as_json, markdown=markdown, by_segment=by_segment, live=False)
