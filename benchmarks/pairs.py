@@ -100,7 +100,7 @@ def _equal_costs(rng):
 
 def _biased_judge(rated_share):
     def run(rng):
-        people = rng.choice([-1, 0, 1], 2000, p=[0.3, 0.4, 0.3])
+        people = rng.choice([-1, 0, 1], 1000, p=[0.3, 0.4, 0.3])
         judge = np.where(rng.random(len(people)) < 0.7, people, rng.permutation(people))
         judge = np.where(rng.random(len(people)) < 0.05, 1, judge)
         rated = rng.random(len(people)) < rated_share
@@ -108,7 +108,7 @@ def _biased_judge(rated_share):
             UserPair(user, Pair({}, {}, int(judge[user])), float(people[user]) if rated[user] else None)
             for user in range(len(people))
         ]
-        results = (compare_pairs(rows[:seen], {}, ("a", "b"), alpha=ALPHA, rho=RHO) for seen in range(200, 2001, 200))
+        results = (compare_pairs(rows[:seen], {}, ("a", "b"), alpha=ALPHA, rho=RHO) for seen in range(200, 1001, 100))
         return any(result.finding in ("better", "worse") for result in results)
 
     return run
@@ -122,10 +122,13 @@ def false_results(rng, runs):
         "scores that differ in 1% of pairs": _equal_scores(1.6, 0.95),
         "12 users, each of whom one arm suits": _few_users_with_tastes,
         "costs with long tails": _equal_costs,
-        "a judge biased by 5 points, with a fifth of the pairs rated": _biased_judge(0.2),
-        "the same judge, with none rated": _biased_judge(0),
     }.items():
         print(f"| {name} | {np.mean([run(rng) for _ in range(runs)]):.1%} |", flush=True)
+
+
+def biased_judges(rng, runs):
+    for name, share in (("a judge biased by 5 points, with a fifth of the pairs rated", 0.2), ("with none rated", 0)):
+        print(f"| {name} | {np.mean([_biased_judge(share)(rng) for _ in range(runs)]):.1%} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -134,3 +137,4 @@ if __name__ == "__main__":
     count = parser.parse_args().runs
     savings(np.random.default_rng(1), count)
     false_results(np.random.default_rng(2), count)
+    biased_judges(np.random.default_rng(3), count)

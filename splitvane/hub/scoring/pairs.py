@@ -94,6 +94,7 @@ class Pairing:
     def __init__(self, hub: Hub, scoring: Scoring) -> None:
         self._hub, self._scoring = hub, scoring
         self._results: dict[str, _Kept] = {}
+        self._has_waiting = False
 
     async def run(self) -> None:
         """Work until cancelled. The caps are a job of their own, so that a slow judge cannot delay them."""
@@ -102,11 +103,14 @@ class Pairing:
     async def apply_caps(self) -> float:
         hub = self._hub
         planned = {name: run.planned for name, run in hub.control.runs.items() if run.planned.shadow}
-        await hub.control.cap_shadows(await hub.store.read(comparisons.capped_days, planned, hub.now()))
+        days = await hub.store.read(comparisons.capped_days, planned, hub.now()) if planned else {}
+        await hub.control.cap_shadows(days)
         return POLL_SECONDS
 
     async def score(self) -> float:
         hub = self._hub
+        if not (self._has_waiting or any(run.planned.shadow for run in hub.control.runs.values())):
+            return POLL_SECONDS
         scored = await comparisons.score_waiting(hub.store, hub.config, await self._scoring.runner(), hub.now())
         return 0 if scored == comparisons.SCORED_AT_ONCE else POLL_SECONDS
 
@@ -118,6 +122,7 @@ class Pairing:
         """Work out again the results whose pairs have changed. One of very many pairs is left for a while."""
         hub, config, results = self._hub, self._hub.config, dict[str, _Kept]()
         stamps = await hub.store.read(pairs.stamps)
+        self._has_waiting = any(waiting for _, waiting in stamps.values())
         for comparison in [each for name in hub.control.runs for each in self._comparisons(name)]:
             key = comparison.key
             if key in stamps or (comparison.source == "shadow" and comparison.experiment.shadow):
