@@ -13,10 +13,11 @@ from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
 from splitvane.analysis.degradation.monitor import DriftState, MetricMonitor, Observations
 from splitvane.analysis.degradation.series import Integers, LossScale, Series
 from splitvane.analysis.metrics import Interval, Metric
-from splitvane.clock import HOUR, utc
+from splitvane.clock import DAY, HOUR, utc
 
-_MOST_PASSES = 3000
-"""Of all series together. A long or wide history is looked at less often than hourly, so that it takes seconds."""
+_MOST_PASSES, _MOST_REPLAYED = 3000, 10_000_000
+"""Of all series together, where a pass replays about a day's observations. A large history is looked at less often
+than hourly, so that it takes seconds."""
 
 
 class Backtest(msgspec.Struct, frozen=True):
@@ -70,6 +71,7 @@ def backtest(
     # Where every value arrived at once, one pass finds what many would.
     first, end = float(series.times[0]), float(series.reported.max())
     count = min((end - first) / HOUR, _MOST_PASSES / (len(versions) * (1 + len(segments))))
+    count = min(count, _MOST_REPLAYED * (end - first) / DAY / len(series))
     times = np.linspace(first, end, 2 + int(count) * bool((series.reported > series.times).any()))[1:].tolist()
     for last in passes(MetricMonitor(scale, versions, segments), history, subjects, times):
         state, alerts = last
