@@ -30,6 +30,8 @@ _LEAST_SPREAD = 0.65
 _CYCLE_PRIOR, _SEGMENT_PRIOR = 300, 30
 # Calibrated by benchmarks/degradation.py, not proven.
 _FALSE_ALARMS = 0.05
+_SURGE = 1.5
+"""Times the busiest day that was learned from. The margin for a surge begins here."""
 RISE_DAYS = (7, 14)
 """A rise becomes the new normal once it is proven over one of these numbers of days."""
 _LEAST_RISE, _RISE_Z = 0.02, 3.3
@@ -100,6 +102,8 @@ class Baseline:
     recovery_limits: Floats
     recovery_bet_fractions: Floats
     threshold: float
+    busiest_day: float
+    """Its weight. It is infinite until there are three days to go by."""
 
     @classmethod
     def learned(cls, days: Sequence[DailySums]) -> Self:
@@ -141,7 +145,17 @@ class Baseline:
             recovery_limits=normal + math.hypot(se_margin, max(LEAST_TOLERANCE, allowance / 2)),
             recovery_bet_fractions=bet_fractions[:1],
             threshold=threshold,
+            busiest_day=max(day.weight for day in days) if len(days) >= 3 else math.inf,
         )
+
+    def surge_margins(self, daily_weights: Floats) -> Floats:
+        """What to add to the limits when a day grows far busier than any that was learned from.
+
+        A few early users are a poor sample of the many who come with a launch, and the volume would prove the error.
+        """
+        surge = np.clip(daily_weights / self.busiest_day - _SURGE, 0, 1)
+        margins: Floats = 2.5 * math.sqrt(2 * self.variance / self.weight) * surge
+        return margins
 
     def has_risen(self, days: Sequence[DailySums]) -> bool:
         """Whether these days were significantly better than the baseline, and at their start, middle and end alike."""

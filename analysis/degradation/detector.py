@@ -76,9 +76,11 @@ class _Stretch:
     series: Series
     weights: Floats
     losses: Floats
+    weights_today: Floats
+    """The running total since the day began."""
 
     def __getitem__(self, chosen: slice) -> "_Stretch":
-        return _Stretch(self.series[chosen], self.weights[chosen], self.losses[chosen])
+        return _Stretch(self.series[chosen], self.weights[chosen], self.losses[chosen], self.weights_today[chosen])
 
     def position(self, start: Position, taken: int) -> Position:
         """The place after the first `taken` observations."""
@@ -89,13 +91,14 @@ class _Stretch:
             start.values + float((weights * self.series.values[:taken]).sum()),
         )
 
-    def steps(self, bet_fractions: Floats, limits: Floats, maturity: Maturity = COMPLETE) -> Floats:
+    def steps(
+        self, bet_fractions: Floats, limits: Floats, margins: Floats | float = 0.0, maturity: Maturity = COMPLETE
+    ) -> Floats:
         places = cells(self.series)
-        fractions, limits = bet_fractions.take(places, axis=1), limits[places]
+        fractions, limits = bet_fractions.take(places, axis=1), limits[places] + margins
         if self.series.times[-1] >= maturity.unbiased_before:
             limits = maturity.limits(limits, self.series.times)
-            fractions = np.minimum(fractions, 0.9 / limits)
-        return self.weights * np.log1p(fractions * (self.losses - limits))
+        return self.weights * np.log1p(np.minimum(fractions, 0.9 / limits) * (self.losses - limits))
 
 
 def _walk(starts: Floats, steps: Floats) -> Floats:
@@ -122,7 +125,7 @@ class Detector:
         self._days: tuple[DailySums, ...] = ()
         self._recent: tuple[DailySums, ...] = ()
         self._maturity = COMPLETE
-        self._immature_evidence = 0.0
+        self._immature_evidence = self._last_day_weight = 0.0
         self._end = Position()
         self._evidence = np.zeros(len(DROPS))
         self._onsets = (Position(),) * len(DROPS)
@@ -171,7 +174,8 @@ class Detector:
 
     def _add_day(self, start: float, series: Series) -> None:
         """Fields are replaced and never changed in place, as earlier detectors share them."""
-        today = _Stretch(series, series.weights(), self.scale.losses(series.values))
+        weights = series.weights()
+        today = _Stretch(series, weights, self.scale.losses(series.values), weights.cumsum())
         judged = self.until > self._restart.learn_from
         if mature := self._mature(today):
             mean = float(today.weights[:mature] @ series.values[:mature] / today.weights[:mature].sum())
@@ -187,6 +191,7 @@ class Detector:
             if since and self._calm:
                 self.baseline = Baseline.learned([*self._days, self._summary(start, today[:since])])
             self._judge(today[since:until])
+        self._last_day_weight = float(weights.sum())
         if not (self.firing or len(self.resolved) > incidents):
             sums = self._summary(start, today)
             self._days += () if self.frozen else (sums,)
@@ -218,7 +223,7 @@ class Detector:
                 self.baseline, self.days_learned = Baseline.learned(self._days[:count]), count
             return []
         doublings = (2 * self.baseline.weight if self.baseline else LEAST_WEIGHT) * 2.0 ** np.arange(20)
-        cuts = (totals[-1] + today.weights.cumsum()).searchsorted(doublings) + 1
+        cuts = (totals[-1] + today.weights_today).searchsorted(doublings) + 1
         return [int(cut) for cut in cuts if cut <= len(today.series)]
 
     def _judge(self, stretch: _Stretch) -> None:
@@ -234,7 +239,8 @@ class Detector:
 
     def _test_for_drop(self, stretch: _Stretch, baseline: Baseline) -> int:
         """Take observations until it fires, and say how many."""
-        steps = stretch.steps(baseline.bet_fractions, baseline.limits, self._maturity)
+        margins = baseline.surge_margins(np.maximum(stretch.weights_today, self._last_day_weight))
+        steps = stretch.steps(baseline.bet_fractions, baseline.limits, margins, self._maturity)
         walks, threshold = _walk(self._evidence, steps), self._threshold(baseline)
         crossed = np.flatnonzero(walks[:, 1:].max(axis=0) >= threshold) + 1
         if len(crossed) and baseline.weight >= _THIN_DAILY_WEIGHT * self.days_learned:

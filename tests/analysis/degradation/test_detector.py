@@ -138,3 +138,12 @@ def test_on_thin_traffic_a_fall_on_the_second_day_is_not_learned_as_normal():
         series = Traffic(200).sample(10, rng)
         caught += bool(Detector(LossScale()).after(degraded(series, series.times[0] + DAY, FALL, rng)).firing)
     assert caught >= 28
+
+
+def test_a_launch_that_brings_fifteen_times_the_users_is_rarely_taken_for_a_drop():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(20):
+        series = Traffic(3000, office_hours=True).sample(21, rng)
+        launched = series[(series.times > series.times[0] + 16 * DAY) | (series.units % 15 == 0)]
+        alarms += len(Detector(LossScale()).after(launched).incidents)
+    assert alarms <= 4
