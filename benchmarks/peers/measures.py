@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import psutil
@@ -108,11 +109,17 @@ class Running:
         return tree / 2**20, workers / 2**20
 
     async def dropped(self) -> int:
-        """Transcripts and exchanges that splitvane shed, which would make it look cheaper than it is."""
+        """How much splitvane shed, which would make it look cheaper than it is. It checks that all else is stored."""
         if not self.contender.admin_port:
             return 0
-        status = json.loads(await self._get(self.endpoint.port, "/splitvane/status"))
+        async with asyncio.timeout(SETTLE_SECONDS):
+            status = await self._status()
+            while await self._stored() < self.sent - status["exchanges_dropped"]:
+                await asyncio.sleep(0.5)
         return int(status["transcripts_dropped"] + status["exchanges_dropped"])
+
+    async def _status(self) -> dict[str, Any]:
+        return json.loads(await self._get(self.endpoint.port, "/splitvane/status"))
 
     async def _settle(self) -> None:
         """Wait until splitvane has stored a record of every reply and scored its sample. Peers have nothing to do."""
@@ -120,7 +127,7 @@ class Running:
             return
         async with asyncio.timeout(SETTLE_SECONDS):
             await asyncio.sleep(0.5)
-            while await self._stored() < self.sent:
+            while (await self._status())["waiting_batches"]:
                 await asyncio.sleep(0.5)
             tree, busy = self.tree, self.contender.scores
             while busy:
