@@ -70,6 +70,7 @@ def _replies(db: Connection, exchange_id: str, comparison: str) -> PairReplies |
     if not (own and own.challenger and served):
         return None
     is_agent = pairs.protocol(db, exchange_id) not in MODEL_APIS
+    served = pairs.without_evidence(db, exchange_id, served) if is_agent else served
     baseline = with_reply(served, own.baseline, is_agent=is_agent) if own.baseline else served
     return PairReplies(baseline, with_reply(served, own.challenger, is_agent=is_agent), is_agent)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from splitvane.clock import DAY
-from splitvane.records import Exchange
+from splitvane.records import Evidence, Exchange
 from splitvane.store import state, texts
 from splitvane.store.database import Connection, insert, rows, scalar
 from splitvane.store.texts import Text
@@ -150,6 +150,14 @@ def replies(db: Connection, exchange_id: str, comparison: str) -> PairTexts | No
     query = "SELECT body FROM texts WHERE exchange_id = ? AND kind = 'pair' AND ref = ?"
     body = scalar(db, query, [exchange_id, comparison])
     return msgspec.json.decode(unpack(body), type=PairTexts) if body else None
+
+
+def without_evidence(db: Connection, exchange_id: str, served: Transcript) -> Transcript:
+    """An agent can post evidence only for the answer that was served, which would give that one an advantage."""
+    found = db.execute("SELECT body FROM texts WHERE exchange_id = ? AND kind = 'evidence'", [exchange_id]).fetchall()
+    added = texts.with_evidence(Transcript(), (msgspec.json.decode(unpack(body), type=Evidence) for (body,) in found))
+    messages, sources = served.messages[: -len(added.messages) or None], served.sources[: -len(added.sources) or None]
+    return msgspec.structs.replace(served, messages=messages, sources=sources)
 
 
 def readable(db: Connection, comparison: str) -> set[str]:

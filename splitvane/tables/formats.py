@@ -133,7 +133,10 @@ def _json(path: Path, lines: Iterable[str], wanted: Wanted) -> Cells:
         if (keys := tuple(record)) not in layouts:
             layouts[keys] = present.positions(path, keys)
         for name, at in layouts[keys].items():
-            columns[name] += [*[""] * (len(places) - len(columns[name])), _text(record[keys[at]])]
+            cells, cell = columns[name], record[keys[at]]
+            if len(cells) < len(places):
+                cells += [""] * (len(places) - len(cells))
+            cells.append(cell if isinstance(cell, str) else _text(cell))
         places.append(number)
     absent = [name for name in wanted.required if name not in columns]
     Wanted(absent).positions(path, list(dict.fromkeys(chain.from_iterable(layouts))))
@@ -141,8 +144,6 @@ def _json(path: Path, lines: Iterable[str], wanted: Wanted) -> Cells:
 
 
 def _text(cell: object) -> str:
-    if isinstance(cell, str):
-        return cell
     # A data frame writes the ids of a column with gaps as 17.0.
     return "" if cell is None or cell != cell else str(cell).lower().removesuffix(".0")
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Literal
@@ -17,6 +16,7 @@ DateOrder = Literal["day-first", "month-first"]
 
 _UNREADABLE = "is not a time. Write it like 2027-01-31T09:30:00Z, or as seconds since 1970."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _LATEST = datetime(3000, 1, 1, tzinfo=UTC).timestamp()
 _SHEET_EPOCH_DAY, _SHEET_LAST_DAY = 25_569, 73_051
 """A spreadsheet's numbers for 1970 and 2100."""
@@ -50,10 +50,11 @@ def read_times(cells: Iterable[str], order: DateOrder | None = None) -> dict[str
 
 
 def _iso(text: str) -> float | None:
-    with suppress(ValueError):
+    try:
         time = datetime.fromisoformat(text.upper())
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-    return None
+    except ValueError:
+        return None
+    return time.timestamp() if time.tzinfo else (time - _NAIVE_EPOCH).total_seconds()
 
 
 def _from_numbers(numbers: dict[str, float]) -> dict[str, float]:
@@ -79,6 +80,8 @@ def _midnight(date: str, order: DateOrder) -> float:
 
 def _clock(time: str) -> float:
     """Seconds after midnight in UTC. A zone's name, such as CST, can mean several offsets, and is refused."""
+    if (seconds := _iso(f"1970-01-01T{time}")) is not None:
+        return seconds
     time = re.sub(r"utc|gmt|z", "", time)
     if re.search("[a-z]", re.sub("[ap]m", "", time)):
         raise ValueError(time)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from splitvane.clock import DAY
-from splitvane.records import ShadowReply
+from splitvane.records import Evidence, ShadowReply
 from splitvane.store import expiry
 from splitvane.transcript import Message, ToolCall, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
@@ -154,3 +154,14 @@ async def test_a_shadow_with_no_pairs_says_why(hub):
 async def test_while_nobody_is_enrolled_the_headline_gives_the_next_step(tmp_path):
     async with local_hub(tmp_path, SHADOWED + "traffic = 0.0") as hub:
         assert "`splitvane replay tone`" in (await hub.look()).experiments["tone"].reason
+
+
+async def test_evidence_that_an_agent_posts_for_the_served_answer_gives_it_no_advantage(hub):
+    served, shadow = pair(hub, "ada", "Same.", "Same.")
+    served.protocol = "agent"
+    posted = Evidence(served.id, hub.clock(), (ToolCall("df", result="91%"),))
+
+    result = await shadow_result(hub, (served, shadow, posted))
+
+    assert result.tools_differ == 0
+    assert result.ties == 1
