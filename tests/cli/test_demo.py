@@ -68,7 +68,7 @@ async def test_even_a_killed_demo_leaves_no_server(tmp_path):
     command, env = [*SPLITVANE, "demo", "--stay", "--users", "100000"], os.environ | {"TMPDIR": str(tmp_path)}
     demo = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env)
     try:
-        await demo.stdout.readuntil(b"Ramp")
+        await demo.stdout.readuntil(b"Replay")
         assert len(processes_in(tmp_path)) > 2
     finally:
         demo.kill()
