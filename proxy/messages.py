@@ -108,13 +108,15 @@ class _Parts:
         self.new: dict[int, Part] = {}
         self.has_omitted = False
 
-    def add(self, raws: list[bytes], read: Callable[[Any], HistoryItem] | None = None) -> list[_Parsed]:
+    def add(
+        self, raws: Sequence[bytes | msgspec.Raw], read: Callable[[Any], HistoryItem] | None = None
+    ) -> list[_Parsed]:
         """Look up pieces of JSON, and parse those that must be sent. With no `read`, each is a `HistoryItem`."""
         found, known, sent, seed = [], self._parsed.get, self._sent, self._seed
         for raw in raws:
             parsed = known(digest := xxh3_128_intdigest(raw, seed))
             if parsed is None or (parsed.size and parsed.key not in sent):
-                parsed = self._parsed[digest] = self._parse(raw, read)
+                parsed = self._parsed[digest] = self._parse(bytes(raw), read)
             found.append(parsed)
         return found
 

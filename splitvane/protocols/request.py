@@ -110,9 +110,10 @@ class Request:
     def _has_swapped(self, old: str, new: str) -> bool:
         return bool(new) and self.prompt_holds(new) and (old in new or not self.prompt_holds(old))
 
-    def items(self) -> list[bytes]:
+    def items(self) -> list[bytes | msgspec.Raw]:
         """The JSON of each item of the conversation, for `Api.read_item`. On a new request, none has been parsed."""
-        return [self._json(item) for item in self.api.items(self.body)]
+        is_as_sent = not self._masked
+        return [i if is_as_sent and type(i) is msgspec.Raw else self._json(i) for i in self.api.items(self.body)]
 
     def tools(self) -> bytes:
         """A JSON object with just the fields that declare tools, for `Api.tools`."""

@@ -1,6 +1,7 @@
 """All that is stored about one exchange."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +11,7 @@ from splitvane.clock import utc
 from splitvane.records import Result
 from splitvane.store import texts
 from splitvane.store.database import Connection, literal, rows
-from splitvane.transcript import Transcript, unpack
+from splitvane.transcript import UNREADABLE, Transcript, unpack
 
 
 class GivenFeedback(msgspec.Struct, frozen=True):
@@ -101,7 +102,11 @@ def latest_before_any_success(db: Connection) -> str | None:
 
 def _texts(db: Connection, condition: str) -> Mapping[str, Any]:
     found = db.execute(f"SELECT ref, body FROM texts WHERE {condition}").fetchall()
-    return {ref: msgspec.json.decode(unpack(body)) for ref, body in found}
+    readable = {}
+    for ref, body in found:
+        with suppress(*UNREADABLE):
+            readable[ref] = msgspec.json.decode(unpack(body))
+    return readable
 
 
 def _feedback(db: Connection, exchange_id: str, task_key: int) -> list[GivenFeedback]:

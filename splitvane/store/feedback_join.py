@@ -16,7 +16,7 @@ from splitvane.store import changes, state
 from splitvane.store.database import Connection, as_table, literal, scalar
 from splitvane.store.keys import TASK_KEY, USER_KEY
 
-PART_ROWS = 200_000
+PART_ROWS = 100_000
 """How many observations are joined at once, which bounds the memory that it takes."""
 
 _LEVELS = "feedback_levels"

@@ -33,7 +33,7 @@ def read_last_rows(db: duckdb.DuckDBPyConnection) -> None:
     tables = db.execute("SELECT table_name, estimated_size FROM duckdb_tables() WHERE database_name = 'store'")
     for table, size in tables.fetchall():
         # Texts may be too large to read all at once.
-        columns = "COLUMNS(* EXCLUDE body)" if table == "texts" else "COLUMNS(*)"
+        columns = "COLUMNS(* EXCLUDE body)" if table in ("texts", "message_parts") else "COLUMNS(*)"
         db.execute(f"SELECT max(hash({columns})) FROM {table} WHERE rowid >= {size - size % PART_ROWS}").fetchall()
 
 

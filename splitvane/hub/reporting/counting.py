@@ -98,7 +98,9 @@ class _Update:
         self._versions = registry.versions(config.scorers)
         self._since, self._revision = before.revision, changes.latest(db, before.revision)
         tables = {name: each.model_dump() for name, each in config.feedback_metrics.items()}
-        self._shared_definition = digest([_VERSION, tables, list(self._versions.items())])
+        # Rows that damage took leave no copy from which to correct the totals.
+        rows_lost = state.counters(db).get("rows_lost", 0)
+        self._shared_definition = digest([_VERSION, tables, list(self._versions.items()), rows_lost])
         usable = before.runs if changes.purged_through(db) <= before.revision else {}
         self._counts = {run: count for run in self._states if (count := usable.get(run)) and self._fits(run, count)}
 

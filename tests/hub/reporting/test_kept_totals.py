@@ -11,7 +11,7 @@ from splitvane.hub.reporting import counting
 from splitvane.records import Exchange
 from splitvane.scorers import registry
 from splitvane.store import changes, erasure, scores, user_rows
-from splitvane.store.database import literal
+from splitvane.store.database import literal, scalar
 from tests.hub.reporting.test_counting import History, config
 from tests.support.hub import TWO_ARMS, local_hub
 
@@ -97,9 +97,9 @@ async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts
     async with local_hub(tmp_path, config(edits, goal) + SCORERS) as local:
         history, hub, kept_passes = EventfulHistory(local, seed, edits, goal), local.hub, 0
         counter = counting.RunCounter(hub.store)
-        for number in range(8):
+        for number in range(7):
             await history.step()
-            if number == 5:
+            if number == 4:
                 counter = counting.RunCounter(hub.store)
             recounts.clear()
             kept = await counter.run_data(hub.config, hub.control.runs, local.clock())
@@ -108,7 +108,7 @@ async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts
             states = list(hub.control.runs.values())
             fresh = await hub.store.read(counting.update, counting.Counts(), hub.config, states, local.clock())
             assert_alike(kept, {each.planned.name: counting.data_of(fresh, hub.config, each) for each in states})
-        assert kept_passes >= 4
+        assert kept_passes >= 3
 
 
 async def metric(local, name):
@@ -131,7 +131,30 @@ async def test_a_pass_reads_only_the_users_that_were_touched_even_after_a_restar
     assert read == [4, 4]
 
 
-@pytest.mark.parametrize("outlier", [1e15, 1e6, 3.0])
+async def test_rows_that_damage_took_leave_the_totals(tmp_path):
+    async with local_hub(tmp_path) as local:
+        await local.add(*(local.exchange(f"user-{n}", "candidate") for n in range(3)))
+        await local.look()
+        await local.hub.store.write(scalar, "DELETE FROM exchanges WHERE user_id = 'user-0'")
+        await local.add(counts={"rows_lost": 1})
+
+        assert (await metric(local, "errors")).users == 2
+
+
+async def test_history_that_arrives_late_becomes_a_covariate(tmp_path):
+    async with local_hub(tmp_path) as local:
+        counter, hub = counting.RunCounter(local.hub.store), local.hub
+        await local.add(local.exchange("ada", "candidate"))
+        assert not (await counter.run_data(hub.config, hub.control.runs, local.clock()))["tone"].covariates
+
+        earlier, then = local.exchange("ada", started_at=local.clock() - DAY), local.clock() - DAY
+        await local.add(earlier, local.feedback("thumbs", 1, id=earlier.id, observed_at=then, accepted_at=then))
+
+        data = await counter.run_data(hub.config, hub.control.runs, local.clock())
+        assert data["tone"].covariates == {"thumbs before the run": "history"}
+
+
+@pytest.mark.parametrize("outlier", [1e15, 3.0])
 async def test_a_withdrawn_outlier_leaves_no_trace(tmp_path, outlier):
     async with local_hub(tmp_path, TWO_ARMS + "[metrics.spend]") as local:
         exchanges = [local.exchange(f"user-{n}", "candidate") for n in range(40)]

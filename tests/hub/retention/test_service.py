@@ -4,6 +4,7 @@ import io
 import json
 import random
 import resource
+from datetime import datetime
 from unittest.mock import Mock
 
 import duckdb
@@ -109,6 +110,19 @@ async def test_forget_leaves_no_bytes_of_the_user_and_all_of_everyone_else(local
     assert [trace for trace in traces if trace in on_disk(local)] == []
     arm = local.hub.report.experiments["tone"].arms["candidate"]
     assert (arm.users, arm.metrics["thumbs"].count, (await detail(local, other))["answer"]) == (1, 1, "Kept.")
+
+
+async def test_in_a_large_store_a_user_leaves_the_results_at_once_and_the_file_when_stated(local, monkeypatch):
+    monkeypatch.setattr(erasure, "LARGE_STORE_EXCHANGES", 1)
+    await local.add(local.exchange("erase-me", "candidate"), local.exchange("bo", "candidate"))
+
+    answer = await (await local.client.post("/api/forget", json={"user": "erase-me"})).json()
+
+    assert local.hub.report.experiments["tone"].arms["candidate"].users == 1
+    assert b"erase-me" in on_disk(local)
+    local.clock.time = datetime.fromisoformat(answer["bytes_removed_by"]).timestamp()
+    await local.service.retention.expire()
+    assert b"erase-me" not in on_disk(local)
 
 
 async def test_late_records_do_not_bring_a_user_back(local):
