@@ -17,6 +17,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from aiohttp.test_utils import TestClient, TestServer
 
 from splitvane import logs
@@ -27,7 +28,7 @@ from splitvane.hub.service import open_service
 from splitvane.pricing import Prices
 from splitvane.records import Batch, Delivery, Exchange, Observation
 from splitvane.scorers import registry
-from splitvane.store import scores
+from splitvane.store import scores, search_index, state
 from splitvane.store.database import as_table, column_types, scalar
 from splitvane.store.ingest import ingest
 from splitvane.store.keys import TASK_KEY, USER_KEY
@@ -37,7 +38,9 @@ DAYS = 28
 LABELS = 300
 MIXES = 4096
 SEGMENTS = ["billing", "search", "orders"]
-TRANSCRIPT = pack(Transcript("The disk is 87% full.", (Message("user", "How full is the disk?"),)))
+TEXTS = 8192
+UNCOPIED = 20_000
+SEARCHES = "q=the q=rollback q=order+0004242 q=elephant q=退款 q=user-4242 outcome=bad metric=latency_seconds"
 
 
 def config_text(experiments):
@@ -61,8 +64,38 @@ def assignment(plan, person):
     }
 
 
-def fill(db, plan, versions, exchanges, now):
-    """Ten exchanges a user, three a task. 5% get a vote, 5% a transcript and two scores, 30% of tasks an outcome."""
+def add_texts(db):
+    """Questions of 100 characters and answers of 450, from the manual's words. Each copy gains an order's number."""
+    words = " ".join(page.read_text() for page in sorted(Path(__file__).parents[1].glob("docs/**/*.md"))).split()
+    chance = random.Random(1)
+
+    def text(chars):
+        starts = (chance.randrange(len(words)) for _ in range(chars // 10))
+        return " ".join(word for start in starts for word in words[start : start + 3])[:chars]
+
+    pairs = [(text(100), text(450)) for _ in range(TEXTS)]
+    pool = {  # noqa: F841 - DuckDB finds it by its name.
+        "number": np.arange(TEXTS),
+        "body": np.array([pack(Transcript(answer, (Message("user", asked),))) for asked, answer in pairs], object),
+        "copy": np.array([search_index.fold("\n".join(pair)) for pair in pairs], object),
+    }
+    # The hub copies the last few itself, which is timed. Making the others here saves minutes.
+    copied = scalar(
+        db, "SELECT revision FROM exchanges WHERE had_transcript ORDER BY 1 DESC LIMIT 1 OFFSET ?", [UNCOPIED]
+    )
+    state.save(db, "search_position", search_index.IndexPosition(copied or 0))
+    kept = f"exchanges LEFT JOIN pool ON number = exchanges.rowid % {TEXTS} WHERE had_transcript"
+    db.execute(
+        f"""INSERT INTO texts (kind, exchange_id, created_at, size, body)
+        SELECT 'transcript', id, started_at, octet_length(body), body FROM {kept};
+        INSERT INTO texts (kind, exchange_id, created_at, size, body, searchable)
+        SELECT 'search', id, started_at, 200, '', copy || printf(' order %07d', exchanges.rowid) FROM {kept}
+            AND revision <= {copied or 0}"""
+    )
+
+
+def fill(db, plan, versions, exchanges, sample, now):
+    """Ten exchanges a user, three a task. 5% get a vote and two scores, and 30% of tasks an outcome."""
     # Users share these assignments, as building a map for each row would take most of the time.
     mixes = [assignment(plan, number) for number in range(MIXES)]
     columns = {"mix": list(range(MIXES))} | {name: [each[name] for each in mixes] for name in mixes[0]}
@@ -78,7 +111,7 @@ def fill(db, plan, versions, exchanges, now):
             'chatcmpl-' || md5('r' || n)[:24] AS response_id, 200 AS status, exp(random() * 2) AS latency_seconds,
             random() AS first_token_seconds, 1000 + hash(n, 'in') % 9000 AS input_tokens,
             hash(n, 'out') % 500 AS output_tokens, random() / 50 AS cost_usd, 'stop' AS finish_reason, 0 AS tool_calls,
-            hash(n, 'chars') % 2000 AS answer_chars, result = 'ok' AS final, draw < 0.05 AS had_transcript
+            hash(n, 'chars') % 2000 AS answer_chars, result = 'ok' AS final, draw < {sample} AS had_transcript
         FROM (SELECT range AS n, (hash(n // 3) % {exchanges // 10})::BIGINT AS person,
             {now} - {DAYS * 86_400} * (1 - n / {exchanges}) AS started_at FROM range({exchanges}))
         LEFT JOIN mixes ON mix = person % {MIXES})"""
@@ -95,13 +128,13 @@ def fill(db, plan, versions, exchanges, now):
     db.execute(
         """INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
         SELECT id, 'provenance', ?, 'provenance', (hash(id) % 20 > 0)::INT AS value, NULL, false,
-            if(value = 0, 'soft', NULL), started_at + 1 FROM exchanges WHERE had_transcript AND final""",
+            if(value = 0, 'soft', NULL), started_at + 1 FROM exchanges WHERE draw < 0.05 AND final""",
         [versions["provenance"]],
     )
     db.execute(
         """INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
         SELECT id, 'quality', ?, 'quality', hash(id, 'grade') % 5 / 4, NULL, false, NULL,
-            started_at + 1 FROM exchanges WHERE had_transcript AND final""",
+            started_at + 1 FROM exchanges WHERE draw < 0.05 AND final""",
         [versions["quality"]],
     )
     db.execute(
@@ -109,11 +142,7 @@ def fill(db, plan, versions, exchanges, now):
         WHERE scorer = 'quality' ORDER BY hash(exchange_id) LIMIT {LABELS}"""
     )
     db.execute("DELETE FROM state WHERE key = 'feedback_levels'")
-    db.execute(
-        """INSERT INTO texts (kind, exchange_id, created_at, size, body)
-        SELECT 'transcript', id, started_at, ?, ? FROM exchanges WHERE had_transcript""",
-        [len(TRANSCRIPT), TRANSCRIPT],
-    )
+    add_texts(db)
 
 
 @contextmanager
@@ -125,12 +154,12 @@ def timed(name):
     print(f"{name:44} {wall:8.3f} s {cpu:8.3f} CPU-s   peak so far {peak:5.0f} MB", flush=True)
 
 
-async def build(path, exchanges):
+async def build(path, exchanges, sample):
     now, config = time.time(), load(path)
     async with open_service(config, now=lambda: now - DAYS * 86_400) as service:
         with timed("fill the store"):
             versions = registry.versions(config.scorers)
-            await service.hub.store.write(fill, service.hub.control.plan, versions, exchanges, now)
+            await service.hub.store.write(fill, service.hub.control.plan, versions, exchanges, sample, now)
     with timed("join all feedback and count from nothing"):
         async with open_service(config) as service:
             await RunCounter(service.hub.store).run_data(config, service.hub.control.runs, now)
@@ -193,7 +222,7 @@ async def votes_to_verdicts(service, traffic, seconds):
     print(f"the whole hub, at {3 * tasks_a_second:.1f} exchanges a second: {share:.1%} of a core")
 
 
-async def measure(path, seconds, everything):
+async def measure(path, seconds, everything, only_search):
     async with (
         open_service(load(path)) as service,
         service.ingest,
@@ -215,6 +244,10 @@ async def measure(path, seconds, everything):
 
         with timed("first pass: drift detection reads its history"):
             await service.look()
+        if only_search or everything:
+            await measure_search(service, call)
+        if only_search:
+            return
         with timed("pass with nothing new"):
             await service.look()
         traffic = LiveTraffic(service.hub, service.hub.report.exchanges // 10)
@@ -232,9 +265,23 @@ async def measure(path, seconds, everything):
             await measure_the_rest(store, call)
 
 
+async def measure_search(service, call):
+    with timed(f"make {await service.hub.store.read(search_index.backlog):,} transcripts searchable"):
+        await service.search.catch_up()
+    await service.hub.store.checkpoint()
+    for target in (
+        "/answers",
+        *(f"/answers?{each}" for each in SEARCHES.split()),
+        "/user?id=user-42",
+        "/task?id=task-42",
+    ):
+        with timed(f"GET {target}"):
+            await call("GET", target)
+
+
 async def measure_the_rest(store, call):
     one = await store.read(scalar, "SELECT exchange_id FROM scores WHERE value = 0 LIMIT 1")
-    pages = "/ /experiments/e0 /health /answers /answers?vote=down /answers?finding=soft /report.html"
+    pages = "/ /experiments/e0 /health /answers?vote=down /answers?finding=soft /report.html"
     labelling = ("/labelling?scorer=quality&rater=ada", "/api/labels/next?rater=bo")
     for target in (*pages.split(), *labelling, f"/answers/{one}", f"/api/exchanges/{one}", "/api/report", "/metrics"):
         with timed(f"GET {target[:32]}"):
@@ -252,6 +299,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=30, help="of live traffic")
     parser.add_argument("--folder", type=Path, help="keep the store here, and use it again if it is there")
     parser.add_argument("--everything", action="store_true", help="also a burst, every page, export and backup")
+    parser.add_argument("--sample", type=float, default=0.05, help="the share of exchanges that have text")
+    parser.add_argument("--only-search", action="store_true")
     parser.add_argument("--only-build", action="store_true")
     options = parser.parse_args()
     logs.configure(logging.WARNING)
@@ -260,14 +309,14 @@ def main():
         if options.only_build:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(config_text(options.experiments))
-            asyncio.run(build(path, options.exchanges))
+            asyncio.run(build(path, options.exchanges, options.sample))
             return
         if not path.exists():
             # In another process, so that building does not count towards the peak memory.
             command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], f"--folder={path.parent}", "--only-build"]
             subprocess.run(command, check=True)
         print(f"store: {(load(path).data / 'store.duckdb').stat().st_size / 2**20:,.0f} MB")
-        asyncio.run(measure(path, options.seconds, options.everything))
+        asyncio.run(measure(path, options.seconds, options.everything, options.only_search))
 
 
 if __name__ == "__main__":
