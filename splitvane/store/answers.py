@@ -19,6 +19,8 @@ from splitvane.store.user_rows import MEASURED_SQL
 PAGE_SIZE = 25
 MOST_SEGMENTS = 100
 MAX_QUERY_CHARS = 500
+RECENT_EXCHANGES = 50_000
+MANY_MATCHES = 500
 
 _IS_ANSWER = "(final OR result <> 'ok')"
 
@@ -80,28 +82,33 @@ class AnswerPage(NamedTuple):
     users: int
     without_text: int
     """How many more would be listed if their text had been kept."""
+    is_exact: bool
+    """Otherwise the counts are of recent exchanges alone, and there may be more."""
     next: AnswerFilter | None
+
+
+class _Matches(NamedTuple):
+    first: list[tuple[str, float, float | None]]
+    """The id, time and value of one more than a page."""
+    total: int
+    users: int
+    without_text: int
 
 
 def page(
     db: Connection, selection: AnswerFilter, versions: Mapping[str, str], metrics: Mapping[str, Metric]
 ) -> AnswerPage:
     """Scores count at their scorer's version in `versions`. `metrics` defines all feedback, and the selected metric."""
-    metric = metrics.get(selection.metric or "")
-    source, is_listed = _selected(db, selection, current_scores(versions), metrics)
-    # The greatest key comes first.
+    metric, current = metrics.get(selection.metric or ""), current_scores(versions)
     worse = -metric.sign if metric and selection.order != "newest" else 0
-    key, is_on_page = f"({f'{worse} * value' if worse else '0::DOUBLE'}, started_at, id)", is_listed
-    if selection.before is not None:
-        last = f"{_double(worse * (selection.before_value or 0))}, {_double(selection.before)}"
-        is_on_page += f" AND {key} < ({last}, {literal(selection.before_id)})"
-    everything, total, users, first = db.execute(
-        f"""SELECT count(*), count(*) FILTER ({is_listed}), count(DISTINCT user_key) FILTER ({is_listed}),
-            max_by((id, started_at, value), {key}, {PAGE_SIZE + 1}) FILTER ({is_on_page})
-        FROM {source}"""
-    ).fetchall()[0]
-    found, following = (first or [])[:PAGE_SIZE], None
-    if len(first or []) > PAGE_SIZE:
+    matches, is_exact = None, False
+    # A common word fills its page from recent exchanges, and counting the rest would take several times as long.
+    if selection.q and not worse and (since := _recent_since(db)) > (selection.since or 0):
+        matches = _matches(db, msgspec.structs.replace(selection, since=since), current, metrics, worse)
+    if not matches or matches.total < MANY_MATCHES or len(matches.first) <= PAGE_SIZE:
+        matches, is_exact = _matches(db, selection, current, metrics, worse), True
+    found, following = matches.first[:PAGE_SIZE], None
+    if len(matches.first) > PAGE_SIZE:
         last_id, at, value = found[-1]
         following = msgspec.structs.replace(selection, before=at, before_id=last_id, before_value=value)
     ids = [row[0] for row in found]
@@ -113,7 +120,47 @@ def page(
             each = listed[exchange_id]
             each.question, each.answer = map(search_index.shortened, (whole.question, whole.answer or whole.refusal))
             each.tools_called = [call.name for call in whole.tool_calls]
-    return AnswerPage([listed[each] for each in ids], total, users, everything - total, following)
+    counts = matches.total, matches.users, matches.without_text
+    return AnswerPage([listed[each] for each in ids], *counts, is_exact, following)
+
+
+def _recent_since(db: Connection) -> float:
+    """About when the last `RECENT_EXCHANGES` began, or 0 in a store that is quickly searched whole."""
+    older = scalar(db, "SELECT count(*) FROM exchanges") - RECENT_EXCHANGES
+    query = "SELECT started_at FROM exchanges WHERE rowid >= ? LIMIT 1"
+    return float(scalar(db, query, [older])) if older > RECENT_EXCHANGES else 0.0
+
+
+def _matches(
+    db: Connection, selection: AnswerFilter, current: str, metrics: Mapping[str, Metric], worse: int
+) -> _Matches:
+    """Values times `worse` order the list before times do, the greatest first."""
+    source, is_listed = _selected(db, selection, current, metrics)
+    rank, is_on_page = f"{worse} * value" if worse else "0::DOUBLE", "is_listed"
+    if selection.before is not None:
+        last = f"{_double(worse * (selection.before_value or 0))}, {_double(selection.before)}"
+        # Ids are read only for the few exchanges that reach the page, which more than halves the time.
+        is_on_page += f""" AND ((rank, started_at) < ({last}) OR (rank, started_at) = ({last}) AND position IN (
+            SELECT rowid FROM exchanges
+            WHERE started_at = {_double(selection.before)} AND id < {literal(selection.before_id)}
+        ))"""
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE selected AS
+        SELECT position, started_at, user_key, value, {rank} AS rank, {is_listed} AS is_listed FROM {source}"""
+    )
+    total, users, without_text = db.execute(
+        """SELECT count(*), count(DISTINCT user_key), (SELECT count(*) FROM selected WHERE NOT is_listed)
+        FROM selected WHERE is_listed"""
+    ).fetchall()[0]
+    first = db.execute(
+        f"""WITH later AS NOT MATERIALIZED (FROM selected WHERE {is_on_page}),
+        top AS (SELECT DISTINCT * FROM (SELECT rank, started_at FROM later ORDER BY ALL DESC LIMIT {PAGE_SIZE + 1})),
+        tied AS MATERIALIZED (FROM later SEMI JOIN top USING (rank, started_at))
+        SELECT id, started_at, value FROM tied JOIN (
+            SELECT rowid AS position, id FROM exchanges WHERE rowid IN (SELECT position FROM tied)
+        ) USING (position) ORDER BY rank DESC, started_at DESC, id DESC LIMIT {PAGE_SIZE + 1}"""
+    ).fetchall()
+    return _Matches(first, total, users, without_text)
 
 
 def _double(number: float) -> str:
@@ -126,9 +173,9 @@ def _selected(db: Connection, selection: AnswerFilter, current: str, metrics: Ma
     metric, outcome = metrics.get(selection.metric or ""), selection.outcome
     # What was said of a task is stored with its last exchange, and the words may be in any.
     widened = _across_tasks if selection.q else str
-    source = "exchanges, (SELECT NULL::DOUBLE AS value)"
+    source = "(SELECT *, rowid AS position, NULL::DOUBLE AS value FROM exchanges)"
     if metric and metric.source == "traffic":
-        source = f"(SELECT *, ({MEASURED_SQL[metric.name][0]})::DOUBLE AS value FROM exchanges)"
+        source = f"(SELECT *, rowid AS position, ({MEASURED_SQL[metric.name][0]})::DOUBLE AS value FROM exchanges)"
         conditions += ["value IS NOT NULL", _is_outcome(db, metric, outcome, source)]
     elif metric:
         table = "outcomes WHERE true" if metric.source == "people" else f"scores WHERE {current}"
@@ -136,7 +183,8 @@ def _selected(db: Connection, selection: AnswerFilter, current: str, metrics: Ma
         values += f" AND {_is_outcome(db, metric, outcome, values)}"
         worst = f"{'min' if metric.sign > 0 else 'max'}(value) AS value"
         values = widened(values) if metric.source == "people" else values
-        source = f"exchanges JOIN (SELECT exchange_id AS id, {worst} FROM {values} GROUP BY ALL) USING (id)"
+        source = f"""(SELECT *, rowid AS position FROM exchanges)
+            JOIN (SELECT exchange_id AS id, {worst} FROM {values} GROUP BY ALL) USING (id)"""
     elif outcome in ("good", "bad"):
         named = {each: f"metric = {literal(each.name)}" for each in metrics.values()}
         either = (
@@ -147,7 +195,7 @@ def _selected(db: Connection, selection: AnswerFilter, current: str, metrics: Ma
         among.append(widened("feedback WHERE has_comment"))
     conditions += (f"id IN (SELECT exchange_id FROM {each})" for each in among)
     if selection.q:
-        conditions.append(_by_query(selection.q))
+        conditions.append(_by_query(db, selection.q, selection.since or 0))
     elif not (among or selection.user or selection.task or (metric and metric.source != "traffic")):
         # A step that only calls a tool is repeated inside the conversation that ends with the answer.
         conditions.append(_IS_ANSWER)
@@ -170,12 +218,19 @@ def _conditions(selection: AnswerFilter) -> list[str]:
     return conditions
 
 
-def _by_query(query: str) -> str:
-    by_text = search_index.matches(search_index.terms(query))
+def _by_query(db: Connection, query: str, since: float) -> str:
     name, hexadecimal = literal(query), literal(query.lower())
-    by_id = f"""SELECT id FROM exchanges
-        WHERE id = {hexadecimal} OR trace_id = {hexadecimal} OR {name} IN (id, response_id, user_id, task)"""
-    return f"id IN (FROM ({by_text}) UNION ALL {by_id})"
+
+    def named(*conditions: str) -> str:
+        recent = f"started_at >= {_double(since)}"
+        return " UNION ALL ".join(f"SELECT id FROM exchanges WHERE {recent} AND {each}" for each in conditions)
+
+    by_id = named(f"id IN ({name}, {hexadecimal})", f"trace_id = {hexadecimal}", f"response_id = {name}")
+    # A user or a task may be named by a word that also occurs in text. These ids are not.
+    if scalar(db, f"{by_id} LIMIT 1"):
+        return f"id IN ({by_id})"
+    by_text = search_index.matches(search_index.terms(query), since)
+    return f"id IN (FROM ({by_text}) UNION ALL {named(f'user_id = {name}', f'task = {name}')})"
 
 
 def _across_tasks(feedback: str) -> str:

@@ -65,10 +65,12 @@ def shortened(text: str) -> str:
     return " ".join((text if len(text) <= 2 * END_CHARS else f"{text[:END_CHARS]} … {text[-END_CHARS:]}").split())
 
 
-def matches(wanted: Sequence[str]) -> str:
-    """SQL for the `exchange_id` of each exchange whose text, or one of whose comments, holds all of these terms."""
+def matches(wanted: Sequence[str], since: float) -> str:
+    """SQL for the `exchange_id` of each exchange whose text, or a comment, since that time holds all these terms."""
     holds = " AND ".join(f"contains(searchable, {literal(term)})" for term in wanted) or "false"
-    return f"""WITH found AS MATERIALIZED (SELECT exchange_id, ref FROM texts WHERE {holds})
+    return f"""WITH found AS MATERIALIZED (
+            SELECT exchange_id, ref FROM texts WHERE created_at >= {literal(since)}::DOUBLE AND {holds}
+        )
         SELECT exchange_id FROM found WHERE ref IS NULL
         UNION ALL SELECT exchange_id FROM feedback WHERE has_comment AND arrival IN (
             SELECT arrival FROM observations WHERE has_comment AND id IN (SELECT ref FROM found WHERE ref IS NOT NULL)

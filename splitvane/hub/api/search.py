@@ -51,6 +51,8 @@ class SearchResult(msgspec.Struct):
     users: int
     without_text: int
     """How many more `text=any` would list."""
+    is_exact: bool
+    """False for a common word in a large store. The counts are then of recent exchanges, and there may be more."""
     unsearched: int
     """Exchanges and comments whose text cannot be searched yet. Ask again shortly."""
     next: str | None
@@ -149,7 +151,8 @@ class Search:
         unsearched = await self._unsearched() if selection.q else 0
         page = await self._hub.store.read(answers.page, selection, self.versions, metrics)
         following = urlencode(msgspec.to_builtins(page.next)) if page.next else None
-        return SearchResult(page.answers, page.total, page.users, page.without_text, unsearched, following)
+        counts = page.total, page.users, page.without_text
+        return SearchResult(page.answers, *counts, page.is_exact, unsearched, following)
 
     @route("GET /api/exchanges", query=PARAMETERS)
     async def _exchanges(self, request: web.Request) -> SearchResult:
