@@ -40,7 +40,7 @@ MIXES = 4096
 SEGMENTS = ["billing", "search", "orders"]
 TEXTS = 8192
 UNCOPIED = 20_000
-SEARCHES = "q=the q=rollback q=order+0004242 q=elephant q=退款 q=user-4242 outcome=bad metric=latency_seconds"
+SEARCHES = "q=the q=the&count=all q=rollback q=zebu q=order+0004242 q=elephant q=退款 q=user-4242 outcome=bad metric=latency_seconds"
 
 
 def config_text(experiments):
@@ -266,7 +266,7 @@ async def measure(path, seconds, everything, only_search):
 
 
 async def measure_search(service, call):
-    with timed(f"make {await service.hub.store.read(search_index.backlog):,} transcripts searchable"):
+    with timed(f"make {await service.hub.store.read(search_index.backlog):,} transcripts searchable, and all filters"):
         await service.search.catch_up()
     await service.hub.store.checkpoint()
     for target in (

@@ -10,17 +10,17 @@ import msgspec
 from splitvane.analysis.metrics import Metric
 from splitvane.clock import utc
 from splitvane.records import Result
-from splitvane.store import search_index, texts
+from splitvane.store import search_filters, search_index, texts
 from splitvane.store.database import Connection, literal, rows, scalar
 from splitvane.store.exchanges import GivenFeedback
 from splitvane.store.scores import current as current_scores
+from splitvane.store.search_filters import Period
 from splitvane.store.user_rows import MEASURED_SQL
 
 PAGE_SIZE = 25
 MOST_SEGMENTS = 100
 MAX_QUERY_CHARS = 500
-RECENT_EXCHANGES = 50_000
-MANY_MATCHES = 500
+RECENT_PERIODS = 50
 
 _IS_ANSWER = "(final OR result <> 'ok')"
 
@@ -44,6 +44,7 @@ class AnswerFilter(msgspec.Struct, frozen=True, omit_defaults=True):
     finding: Literal["any", "hard", "soft", "unverified"] | None = None
     text: Literal["kept", "any"] | None = None
     order: Literal["worst", "newest"] | None = None
+    count: Literal["all"] | None = None
     before: Finite | None = None
     before_id: str = ""
     before_value: Finite | None = None
@@ -101,12 +102,15 @@ def page(
     """Scores count at their scorer's version in `versions`. `metrics` defines all feedback, and the selected metric."""
     metric, current = metrics.get(selection.metric or ""), current_scores(versions)
     worse = -metric.sign if metric and selection.order != "newest" else 0
+    periods = search_filters.candidates(db, search_index.terms(selection.q)) if selection.q else []
+    periods = [(max(since, selection.since or 0), until) for since, until in periods if until > (selection.since or 0)]
     matches, is_exact = None, False
-    # A common word fills its page from recent exchanges, and counting the rest would take several times as long.
-    if selection.q and not worse and (since := _recent_since(db)) > (selection.since or 0):
-        matches = _matches(db, msgspec.structs.replace(selection, since=since), current, metrics, worse)
-    if not matches or matches.total < MANY_MATCHES or len(matches.first) <= PAGE_SIZE:
-        matches, is_exact = _matches(db, selection, current, metrics, worse), True
+    # A common word fills its page from recent exchanges, and counting the rest would take many times as long.
+    if len(periods) > 2 * RECENT_PERIODS and not (worse or selection.count):
+        recent = msgspec.structs.replace(selection, since=periods[-RECENT_PERIODS][0])
+        matches = _matches(db, selection, *_selected(db, recent, periods[-RECENT_PERIODS:], current, metrics), worse)
+    if matches is None or len(matches.first) <= PAGE_SIZE:
+        matches, is_exact = _matches(db, selection, *_selected(db, selection, periods, current, metrics), worse), True
     found, following = matches.first[:PAGE_SIZE], None
     if len(matches.first) > PAGE_SIZE:
         last_id, at, value = found[-1]
@@ -124,22 +128,12 @@ def page(
     return AnswerPage([listed[each] for each in ids], *counts, is_exact, following)
 
 
-def _recent_since(db: Connection) -> float:
-    """About when the last `RECENT_EXCHANGES` began, or 0 in a store that is quickly searched whole."""
-    older = scalar(db, "SELECT count(*) FROM exchanges") - RECENT_EXCHANGES
-    query = "SELECT started_at FROM exchanges WHERE rowid >= ? LIMIT 1"
-    return float(scalar(db, query, [older])) if older > RECENT_EXCHANGES else 0.0
-
-
-def _matches(
-    db: Connection, selection: AnswerFilter, current: str, metrics: Mapping[str, Metric], worse: int
-) -> _Matches:
+def _matches(db: Connection, selection: AnswerFilter, source: str, is_listed: str, worse: int) -> _Matches:
     """Values times `worse` order the list before times do, the greatest first."""
-    source, is_listed = _selected(db, selection, current, metrics)
     rank, is_on_page = f"{worse} * value" if worse else "0::DOUBLE", "is_listed"
     if selection.before is not None:
         last = f"{_double(worse * (selection.before_value or 0))}, {_double(selection.before)}"
-        # Ids are read only for the few exchanges that reach the page, which more than halves the time.
+        # Ids are read only for the few exchanges that reach the page.
         is_on_page += f""" AND ((rank, started_at) < ({last}) OR (rank, started_at) = ({last}) AND position IN (
             SELECT rowid FROM exchanges
             WHERE started_at = {_double(selection.before)} AND id < {literal(selection.before_id)}
@@ -167,7 +161,9 @@ def _double(number: float) -> str:
     return f"{literal(number)}::DOUBLE"
 
 
-def _selected(db: Connection, selection: AnswerFilter, current: str, metrics: Mapping[str, Metric]) -> tuple[str, str]:
+def _selected(
+    db: Connection, selection: AnswerFilter, periods: Sequence[Period], current: str, metrics: Mapping[str, Metric]
+) -> tuple[str, str]:
     """SQL for the selected exchanges with the metric's `value`, and the condition for one of them to be listed."""
     conditions, among = _conditions(selection), _by_scores(selection, current, metrics)
     metric, outcome = metrics.get(selection.metric or ""), selection.outcome
@@ -195,7 +191,7 @@ def _selected(db: Connection, selection: AnswerFilter, current: str, metrics: Ma
         among.append(widened("feedback WHERE has_comment"))
     conditions += (f"id IN (SELECT exchange_id FROM {each})" for each in among)
     if selection.q:
-        conditions.append(_by_query(db, selection.q, selection.since or 0))
+        conditions.append(_by_query(db, selection.q, periods))
     elif not (among or selection.user or selection.task or (metric and metric.source != "traffic")):
         # A step that only calls a tool is repeated inside the conversation that ends with the answer.
         conditions.append(_IS_ANSWER)
@@ -218,18 +214,17 @@ def _conditions(selection: AnswerFilter) -> list[str]:
     return conditions
 
 
-def _by_query(db: Connection, query: str, since: float) -> str:
+def _by_query(db: Connection, query: str, periods: Sequence[Period]) -> str:
     name, hexadecimal = literal(query), literal(query.lower())
 
     def named(*conditions: str) -> str:
-        recent = f"started_at >= {_double(since)}"
-        return " UNION ALL ".join(f"SELECT id FROM exchanges WHERE {recent} AND {each}" for each in conditions)
+        return " UNION ALL ".join(f"SELECT id FROM exchanges WHERE {each}" for each in conditions)
 
     by_id = named(f"id IN ({name}, {hexadecimal})", f"trace_id = {hexadecimal}", f"response_id = {name}")
     # A user or a task may be named by a word that also occurs in text. These ids are not.
     if scalar(db, f"{by_id} LIMIT 1"):
         return f"id IN ({by_id})"
-    by_text = search_index.matches(search_index.terms(query), since)
+    by_text = search_index.matches(search_index.terms(query), periods)
     return f"id IN (FROM ({by_text}) UNION ALL {named(f'user_id = {name}', f'task = {name}')})"
 
 

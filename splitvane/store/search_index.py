@@ -2,7 +2,8 @@
 
 A copy is a row of `texts` with the kind `search`, and with the exchange, `ref` and time of the text that it was made
 from. It therefore expires, counts towards the cap and is erased together with that text. DuckDB compresses the copies
-2,048 at a time and a search scans them, so any part of a word is found, in any language.
+2,048 at a time and a search scans them, so any part of a word is found, in any language. `search_filters` spares it
+most of the scan.
 
 Copies are made after ingest: `next_batch` reads, which takes most of the time, and `add` writes.
 """
@@ -10,12 +11,14 @@ Copies are made after ingest: `next_batch` reads, which takes most of the time, 
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from splitvane.store import state, texts
+from splitvane.store import search_filters, state, texts
 from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.search_filters import Period
 from splitvane.transcript import Transcript, compress
 
 BATCH_ROWS = 2048
@@ -23,6 +26,9 @@ BATCH_BYTES = 64 * 2**20
 """Of whole transcripts."""
 END_CHARS = 8000
 """Of a longer question, reply or comment, this much of each end is searched. It bounds the memory of a scan."""
+MOST_SCANS = 100
+FILTER_SHARE = 0.1
+"""About what the Bloom filters add to the size of the copies."""
 
 _POSITION = "search_position"
 _ACCENTS = re.compile("[\u0300-\u036f]+")
@@ -65,12 +71,18 @@ def shortened(text: str) -> str:
     return " ".join((text if len(text) <= 2 * END_CHARS else f"{text[:END_CHARS]} … {text[-END_CHARS:]}").split())
 
 
-def matches(wanted: Sequence[str], since: float) -> str:
-    """SQL for the `exchange_id` of each exchange whose text, or a comment, since that time holds all these terms."""
+def matches(wanted: Sequence[str], periods: Sequence[Period]) -> str:
+    """SQL for the `exchange_id` of each exchange whose text or comment, in these periods, holds all of these terms."""
     holds = " AND ".join(f"contains(searchable, {literal(term)})" for term in wanted) or "false"
-    return f"""WITH found AS MATERIALIZED (
-            SELECT exchange_id, ref FROM texts WHERE created_at >= {literal(since)}::DOUBLE AND {holds}
-        )
+    # DuckDB skips blocks by one range of times and not by several, so each has a scan. The nearest are joined.
+    gaps = sorted(((after[0] - before[1], before[1], after[0]) for before, after in pairwise(periods)), reverse=True)
+    edges = sorted(edge for length, *ends in gaps[: MOST_SCANS - 1] if length for edge in ends)
+    edges = [periods[0][0], *edges, periods[-1][1]] if periods else [0, 0]
+    scans = (
+        f"SELECT exchange_id, ref FROM texts WHERE {search_filters.within(period)} AND {holds}"
+        for period in zip(edges[::2], edges[1::2], strict=True)
+    )
+    return f"""WITH found AS MATERIALIZED ({" UNION ALL ".join(scans)})
         SELECT exchange_id FROM found WHERE ref IS NULL
         UNION ALL SELECT exchange_id FROM feedback WHERE has_comment AND arrival IN (
             SELECT arrival FROM observations WHERE has_comment AND id IN (SELECT ref FROM found WHERE ref IS NOT NULL)
@@ -148,7 +160,7 @@ def add(db: Connection, batch: IndexBatch) -> None:
         encoded = [text.encode() for text in copies.values()]
         lengths = np.array(list(map(len, encoded)))
         # DuckDB does not tell what a row takes, so each is charged its share of the batch, compressed alike.
-        ratio = len(compress(b"".join(encoded))) / max(1, lengths.sum())
+        ratio = (1 + FILTER_SHARE) * len(compress(b"".join(encoded))) / max(1, lengths.sum())
         new_copies = {  # noqa: F841 - DuckDB finds it by its name.
             key: np.array(list(copies), object),
             "searchable": np.array(list(copies.values()), object),
@@ -159,7 +171,9 @@ def add(db: Connection, batch: IndexBatch) -> None:
         db.execute(f"DELETE FROM texts WHERE kind = 'search' AND {which} AND {key} IN (SELECT {key} FROM new_copies)")
         # The join leaves out what has expired or been erased since it was read.
         db.execute(
-            f"""INSERT INTO texts BY NAME SELECT 'search' AS kind, ''::BLOB AS body, * FROM new_copies JOIN (
+            f"""CREATE OR REPLACE TEMP TABLE dated AS FROM new_copies JOIN (
                 SELECT {key}, min(created_at) AS created_at FROM texts WHERE kind = '{kind}' AND {which} GROUP BY ALL
-            ) USING ({key}) ORDER BY created_at"""
+            ) USING ({key});
+            INSERT INTO texts BY NAME SELECT 'search' AS kind, ''::BLOB AS body, * FROM dated ORDER BY created_at"""
         )
+        search_filters.delete_at(db, "dated")

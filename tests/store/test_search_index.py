@@ -1,11 +1,13 @@
 """Searchable copies follow the text that they were made from: into the store, and out of it."""
 
+import random
+
 import pytest
 
 from splitvane.clock import DAY
 from splitvane.hub.retention import expiry_clock, service
 from splitvane.proxy.messages import MessageCache
-from splitvane.store import erasure, search_index
+from splitvane.store import answers, erasure, search_filters, search_index
 from splitvane.store.database import scalar
 from splitvane.transcript import Message, ToolCall, Transcript
 from tests.store.test_message_parts import Conversation
@@ -116,3 +118,54 @@ async def test_the_transcripts_of_the_first_release_are_searched(tmp_path, expec
         assert first["id"] in await found(local, f'"{first["answer"][:100]}"')
         originals = "SELECT count(*) FROM texts WHERE kind IN ('transcript', 'comment')"
         assert await local.hub.store.read(scalar, COPIES) == await local.hub.store.read(scalar, originals)
+
+
+async def test_filters_skip_periods_and_never_a_match(local, monkeypatch):
+    monkeypatch.setattr(search_filters, "PERIOD_COPIES", 8)
+    monkeypatch.setattr(search_index, "MOST_SCANS", 2)
+    chance, said = random.Random(1), {}
+    # The second round arrives late, into periods that have their filters. Some times are shared.
+    for _ in range(2):
+        for number in range(40):
+            text = " ".join("".join(chance.choices("abcdefgh退款", k=chance.randint(1, 9))) for _ in range(5))
+            exchange = local.exchange("u", transcript=conversation(text, "?"), started_at=local.clock() + number // 3)
+            said[exchange.id] = text, exchange
+        await local.add(*(exchange for _, exchange in list(said.values())[-40:]))
+        await local.service.search.catch_up()
+
+    for text, _ in chance.sample(list(said.values()), 15):
+        part = text[(start := chance.randrange(len(text) - 7)) : start + 7].strip()
+        assert set(await found(local, f'"{part}"')) == {key for key, (each, _) in said.items() if part in each}, part
+    assert len(await local.hub.store.read(search_filters.candidates, ["a"])) > 5
+    assert len(await local.hub.store.read(search_filters.candidates, ["hippopotamus"])) == 1
+
+
+async def test_a_filter_keeps_no_trace_of_erased_words(local, monkeypatch):
+    monkeypatch.setattr(search_filters, "PERIOD_COPIES", 4)
+    await local.add(local.exchange("ada", transcript=conversation("hippopotamus")))
+    await local.add(*(local.exchange("bo", transcript=conversation(), started_at=local.clock() + n) for n in range(12)))
+    await local.service.search.catch_up()
+    filters = "SELECT list(since ORDER BY since) FROM search_filters"
+    before = await local.hub.store.read(scalar, filters)
+
+    await local.client.post("/api/forget", json={"user": "ada"})
+
+    assert await local.hub.store.read(scalar, filters) == before[1:]
+    assert len(await found(local, "disk")) == 12
+    await local.service.search.catch_up()
+    assert len(await local.hub.store.read(search_filters.candidates, ["hippopotamus"])) == 1
+
+
+async def test_a_common_word_has_a_lower_bound_for_its_count_and_every_page(local, monkeypatch):
+    monkeypatch.setattr(search_filters, "PERIOD_COPIES", 15)
+    monkeypatch.setattr(answers, "RECENT_PERIODS", 3)
+    await local.add(*(local.exchange("u", transcript=conversation(), started_at=local.clock() + n) for n in range(110)))
+    pages = [await (await local.client.get("/api/exchanges?q=disk")).json()]
+    while pages[-1]["next"]:
+        pages.append(await (await local.client.get(f"/api/exchanges?{pages[-1]['next']}")).json())
+
+    assert not pages[0]["is_exact"]
+    assert 25 < pages[0]["total"] < 110
+    assert len({each["id"] for page in pages for each in page["exchanges"]}) == 110
+    assert "<b>At least" in await (await local.client.get("/answers?q=disk")).text()
+    assert "<b>110 exchanges" in await (await local.client.get("/answers?q=disk&count=all")).text()

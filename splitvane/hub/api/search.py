@@ -15,10 +15,10 @@ from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.reporting.summaries import metric_of
 from splitvane.protocols.values import identifier
-from splitvane.store import answers, search_index
+from splitvane.store import answers, search_filters, search_index
 from splitvane.store.answers import AnswerFilter, ListedAnswer
 
-POLL_SECONDS = 2
+POLL_SECONDS = 10
 BUSY_PER_SECOND = 200
 """While exchanges arrive faster than this, copying leaves the CPU to the traffic, until `MOST_DEFERRED` are waiting."""
 MOST_DEFERRED = 500_000
@@ -40,6 +40,7 @@ PARAMETERS = {
     "finding": "any, hard, soft or unverified.",
     "text": "kept, or any to include exchanges whose text was not kept.",
     "order": "newest, in place of worst first.",
+    "count": "all, to count every match of a common word.",
 }
 _VOTES = {"up": "good", "down": "bad"}
 
@@ -123,6 +124,8 @@ class Search:
                 await store.write(search_index.add, batch)
                 if batch.end.revision >= target.revision and batch.end.arrival >= target.arrival:
                     break
+            while await store.write(search_filters.add_next):
+                pass
         except Exception:
             # What has been copied can still be searched, as on a full disk.
             self._hub.note_failure("search")

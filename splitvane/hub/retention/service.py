@@ -23,7 +23,18 @@ from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.retention.expiry_clock import ExpiryClock
 from splitvane.probes.cases import case_file
 from splitvane.protocols.values import identifier
-from splitvane.store import background, changes, erasure, expiry, export, history, late_records, message_parts, state
+from splitvane.store import (
+    background,
+    changes,
+    erasure,
+    expiry,
+    export,
+    history,
+    late_records,
+    message_parts,
+    search_filters,
+    state,
+)
 from splitvane.store.database import Connection, copy_to, scalar
 
 log = structlog.get_logger()
@@ -114,6 +125,7 @@ class Retention:
             erasure.sweep(db, self._hub.now(), only_recent=False)
             changes.purge(db, erasure.last_revision(db))
         message_parts.delete_unused(db)
+        search_filters.delete_stale(db)
 
     async def _wait_for_resending(self) -> None:
         """Workers leave out the messages that they have sent before. None may rely on one that is about to go."""

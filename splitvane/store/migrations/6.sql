@@ -130,3 +130,11 @@ CREATE TABLE pair_ratings (
     rater VARCHAR NOT NULL,
     value DOUBLE
 );
+
+-- A Bloom filter over the searchable copies of each period. See search_filters.py.
+CREATE TABLE search_filters (
+    since DOUBLE NOT NULL,
+    until DOUBLE NOT NULL,
+    copies BIGINT NOT NULL,
+    bits BLOB NOT NULL USING COMPRESSION uncompressed
+);
