@@ -40,7 +40,8 @@ MIXES = 4096
 SEGMENTS = ["billing", "search", "orders"]
 TEXTS = 8192
 UNCOPIED = 20_000
-SEARCHES = "q=the q=the&count=all q=rollback q=zebu q=order+0004242 q=elephant q=退款 q=user-4242 outcome=bad metric=latency_seconds"
+SEARCHES = """q=the q=the&count=all q=rollback q=order+0004242 q=elephant q=退款 q=zebu q=user-4242
+    outcome=bad metric=latency_seconds"""
 
 
 def config_text(experiments):

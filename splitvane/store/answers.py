@@ -182,10 +182,10 @@ def _selected(
         source = f"""(SELECT *, rowid AS position FROM exchanges)
             JOIN (SELECT exchange_id AS id, {worst} FROM {values} GROUP BY ALL) USING (id)"""
     elif outcome in ("good", "bad"):
-        named = {each: f"metric = {literal(each.name)}" for each in metrics.values()}
-        either = (
-            f"{is_it} AND {_is_outcome(db, each, outcome, f'outcomes WHERE {is_it}')}" for each, is_it in named.items()
-        )
+        either = []
+        for each in metrics.values():
+            is_named = f"metric = {literal(each.name)}"
+            either.append(f"{is_named} AND {_is_outcome(db, each, outcome, f'outcomes WHERE {is_named}')}")
         among.append(widened(f"outcomes WHERE {' OR '.join(either)}"))
     if outcome == "comment":
         among.append(widened("feedback WHERE has_comment"))
