@@ -39,7 +39,8 @@ def _hashes(text: str) -> NDArray[np.uint64]:
     in_word = np.logical_and.reduce([is_letter[shift : shift + count] for shift in range(GRAM_BYTES)])
     grams = np.ndarray(count, "<u8", data + bytes(8), strides=(1,))[in_word] & np.uint64(256**GRAM_BYTES - 1)
     # Multiplicative hashing, by 2**64 over the golden ratio (Knuth, The Art of Computer Programming, section 6.4).
-    return grams * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - HASH_BITS)
+    hashes: NDArray[np.uint64] = grams * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - HASH_BITS)
+    return hashes
 
 
 def _unfiltered(db: Connection) -> Iterator[Period]:
