@@ -24,6 +24,7 @@ FOR_BROWSERS = {
     "/labelling",
     "/experiments/{name}/pairs",
     "/explain",
+    "/{kind}",
     "/favicon.ico",
 }
 
