@@ -1,13 +1,8 @@
 """Statistics, with no I/O. In a notebook, use `compare` and `size`.
 
-Arms are compared in steps. `estimates` sums up each metric per user. `goal` and `gates` test a challenger against the
-`boundaries`, `cautions` looks for what could mislead, and `verdict` rules. `comparison.decide` takes one such look at a
-`design`, and returns the `results`, whose `figures` every interface writes by `wording`. `rows` and `replay` bring a
-table to the same decision, and `sizing` says how many users it needs.
-
-`degradation` watches live metrics, and its findings are `alerts`. `probe_results` sums up a run of the case set,
-`probe_detector` finds a fall in the daily runs, and `probes` is their status. `calibration` weighs a judge against
-people's labels by `agreement`. `report` joins what every interface shows.
+`abtest` compares arms and gives the verdict, and `degradation` finds drops over time. `probes` does both for answers
+that no user sees. `calibration` weighs a judge against people's labels, and `explain` finds the tasks that stand out.
+`metrics` defines each metric, `report` joins what every interface shows, and `wording` writes its figures.
 """
 
 from importlib import import_module

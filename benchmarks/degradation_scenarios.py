@@ -19,8 +19,9 @@ from benchmarks.degradation_traffic import Traffic, degraded
 from benchmarks.misleading_store import scratch_store
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
 from splitvane.analysis.degradation.backtest import passes
-from splitvane.analysis.degradation.monitor import MetricMonitor, Observations
-from splitvane.analysis.degradation.series import Floats, LossScale, Series
+from splitvane.analysis.degradation.monitor import MetricMonitor, SeriesObservations
+from splitvane.analysis.degradation.series import LossScale, Series
+from splitvane.arrays import Floats
 from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.store import feedback_join
@@ -100,7 +101,7 @@ class Scenario:
         if self.onset_day:
             onset = start + self.onset_day * DAY
             times = np.r_[onset, np.arange(onset + HOUR, end, (end - onset) / 40)]
-        history = Observations(series, np.ones((len(series), 1), bool))
+        history = SeriesObservations(series, np.ones((len(series), 1), bool))
         for _, alerts in passes(MetricMonitor(LossScale(), [""]), history, SUBJECTS, times.tolist()):
             if self.onset_day and alerts and alerts[-1].fired_at.timestamp() > times[0]:
                 break

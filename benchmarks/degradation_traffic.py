@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import Floats, Series
+from splitvane.analysis.degradation.series import Series
+from splitvane.arrays import Floats
 from splitvane.clock import DAY, HOUR
 
 MONDAY = 1_799_625_600.0

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from splitvane.analysis.abtest.estimates import Floats, Moments, weights
+from splitvane.analysis.abtest.estimates import Moments, weights
+from splitvane.arrays import Floats
 
 Integers = NDArray[np.intp]
 

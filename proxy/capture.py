@@ -10,7 +10,7 @@ from splitvane.protocols.reading import ReplyReader
 from splitvane.proxy.memory import BASE_BYTES, Reservation
 from splitvane.proxy.messages import MessageCache
 from splitvane.proxy.offload import HUGE_BYTES, LARGE_BYTES, TooCostlyError, is_huge
-from splitvane.proxy.routing import Route
+from splitvane.proxy.routing import RoutedRequest
 from splitvane.records import Exchange, Result
 from splitvane.transcript import pack
 
@@ -39,7 +39,7 @@ class Capture:
         self._is_stopped = self._has_facts = self._awaits_facts = False
         record.result = "cancelled"  # What it is, should this process die before `stop`.
 
-    def keep(self, request: bytes, route: Route, messages: MessageCache) -> None:
+    def keep(self, request: bytes, route: RoutedRequest, messages: MessageCache) -> None:
         """Make a transcript too."""
         self._request, self._messages = request, messages
         self._changes = route.changes

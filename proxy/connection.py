@@ -11,7 +11,7 @@ MAX_UNREAD_BYTES = 2**16
 SLICE_BYTES = 2**19
 """A larger body is sent in slices, as TLS would otherwise encrypt and copy all of it in one turn of the loop."""
 
-Body = bytes | AsyncIterator[bytes] | None
+OutgoingBody = bytes | AsyncIterator[bytes] | None
 Sink = Callable[[bytes], bool]
 """Takes a piece of a body, and says whether it is ready for more."""
 
@@ -19,9 +19,9 @@ Sink = Callable[[bytes], bool]
 class UpstreamReply(ReplyParser):
     """Read it to its end, or call `close`. Its methods raise UpstreamError once all that came has been read."""
 
-    def __init__(self, connection: "Connection", method: str, *, may_upgrade: bool) -> None:
+    def __init__(self, connection: "UpstreamConnection", method: str, *, may_upgrade: bool) -> None:
         super().__init__(method, may_upgrade=may_upgrade)
-        self.connection: Connection | None = connection
+        self.connection: UpstreamConnection | None = connection
         """None once the reply has ended, when another may have it."""
         self.has_begun = False
         """At least one byte has come."""
@@ -87,12 +87,12 @@ class UpstreamReply(ReplyParser):
         return self._waiter
 
 
-class Connection(asyncio.Protocol):
+class UpstreamConnection(asyncio.Protocol):
     """`release` is called with it each time that it is ready for another request."""
 
     transport: asyncio.Transport
 
-    def __init__(self, release: Callable[["Connection"], None]) -> None:
+    def __init__(self, release: Callable[["UpstreamConnection"], None]) -> None:
         self.loop = asyncio.get_running_loop()
         self.reply: UpstreamReply | None = None
         self.quiet_sweeps = 0
@@ -104,7 +104,7 @@ class Connection(asyncio.Protocol):
         self._upload: asyncio.Task[None] | None = None
         self._writable: asyncio.Future[None] | None = None
 
-    def send(self, method: str, head: bytes, body: Body, *, may_upgrade: bool = False) -> UpstreamReply:
+    def send(self, method: str, head: bytes, body: OutgoingBody, *, may_upgrade: bool = False) -> UpstreamReply:
         """Begin a request. A body in pieces is written as it stands, so it must hold any chunk framing."""
         self.reply = reply = UpstreamReply(self, method, may_upgrade=may_upgrade)
         self.quiet_sweeps = self._unread_bytes = 0

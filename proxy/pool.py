@@ -16,7 +16,7 @@ from yarl import URL
 
 from splitvane.config.http import HttpConfig
 from splitvane.http_client import forward_proxy, tls_context
-from splitvane.proxy.connection import Connection
+from splitvane.proxy.connection import UpstreamConnection
 from splitvane.proxy.reply_parser import UpstreamError
 
 log = structlog.get_logger()
@@ -42,15 +42,15 @@ class Origin:
         is_forwarded = proxy is not None and url.scheme == "http"
         self.target_prefix = str(url) if is_forwarded else ""
         self.headers = f"Host: {url.host_port_subcomponent}\r\n{self.proxy_headers if is_forwarded else ''}"
-        self.idle: deque[tuple[Connection, float]] = deque()
+        self.idle: deque[tuple[UpstreamConnection, float]] = deque()
         """Each with the time at which it expires, the oldest first."""
         self._lookup: asyncio.Task[list[aiohappyeyeballs.AddrInfoType]] | None = None
         self._lookup_expires = 0.0
 
-    def release(self, connection: Connection) -> None:
+    def release(self, connection: UpstreamConnection) -> None:
         self.idle.append((connection, time.monotonic() + KEEPALIVE_SECONDS))
 
-    def reuse(self) -> Connection | None:
+    def reuse(self) -> UpstreamConnection | None:
         """The connection that has waited least, if any is still open."""
         while self.idle and self.idle[-1][1] > time.monotonic():
             connection, _ = self.idle.pop()
@@ -76,7 +76,7 @@ class ConnectionPool:
         self._config = config
         self._tls = tls_context(config.ca_file)
         self._origins: dict[str, Origin] = {}
-        self._connections = WeakSet[Connection]()
+        self._connections = WeakSet[UpstreamConnection]()
         self._sweeper = asyncio.create_task(self._sweep())
 
     def origin(self, address: str) -> Origin:
@@ -84,7 +84,7 @@ class ConnectionPool:
             self._origins[address] = Origin(address)
         return self._origins[address]
 
-    async def connect(self, origin: Origin) -> Connection:
+    async def connect(self, origin: Origin) -> UpstreamConnection:
         """A new connection. Raises UpstreamError."""
         try:
             async with asyncio.timeout(self._config.connect_timeout_seconds):
@@ -100,7 +100,7 @@ class ConnectionPool:
         self._connections.add(connection)
         return connection
 
-    async def _open(self, origin: Origin) -> Connection:
+    async def _open(self, origin: Origin) -> UpstreamConnection:
         loop, url, hop = asyncio.get_running_loop(), origin.url, origin.proxy or origin.url
         if hop.scheme not in ("http", "https"):
             log.error("forward_proxy_unsupported", scheme=hop.scheme, hint="Name an http:// or https:// proxy.")
@@ -110,7 +110,7 @@ class ConnectionPool:
         )
         is_tls = hop.scheme == "https"
         _, connection = await loop.create_connection(
-            lambda: Connection(origin.release),
+            lambda: UpstreamConnection(origin.release),
             sock=opened,
             ssl=self._tls if is_tls else None,
             server_hostname=_certified_name(hop) if is_tls else None,
@@ -123,7 +123,7 @@ class ConnectionPool:
                 raise
         return connection
 
-    async def _tunnel(self, connection: Connection, origin: Origin) -> None:
+    async def _tunnel(self, connection: UpstreamConnection, origin: Origin) -> None:
         authority = f"{origin.url.host_subcomponent}:{origin.url.port}"
         head = f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{origin.proxy_headers}\r\n"
         reply = await connection.send("CONNECT", head.encode(), None).read_head()

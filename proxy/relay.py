@@ -26,7 +26,7 @@ from splitvane.proxy.offload import LARGE_BYTES, TooCostlyError, is_huge
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.replies import ResponseWriter, own_error, upstream_error
 from splitvane.proxy.reply_parser import UpstreamError
-from splitvane.proxy.routing import Route, Router
+from splitvane.proxy.routing import RoutedRequest, Router
 from splitvane.proxy.shadow import Shadows
 from splitvane.proxy.upstream import Outgoing, Upstreams
 from splitvane.proxy.websockets import CallerFrames, is_websocket
@@ -152,7 +152,7 @@ class Relay:
 
     async def _route_large(
         self, router: Router, api: Api, target: str, given: CIMultiDictProxy[str], body: bytes
-    ) -> Route:
+    ) -> RoutedRequest:
         offload, now = self._budget.offload, time.time()
         if not is_huge(body):
             return await offload.run(router.route, api, target, given, body, now, huge=False)
@@ -266,7 +266,7 @@ class Relay:
         await asyncio.gather(*self._finishing)
 
 
-def _route_copy(plan: Plan, api: Api, target: str, given: CIMultiDict[str], body: bytes, now: float) -> Route:
+def _route_copy(plan: Plan, api: Api, target: str, given: CIMultiDict[str], body: bytes, now: float) -> RoutedRequest:
     route = Router(plan).route(api, target, CIMultiDictProxy(given), body, now)
     route.request, route.body = None, _UNCHANGED if route.body is body else route.body
     return route

@@ -15,9 +15,9 @@ from splitvane.protocols.chat import CHAT
 from splitvane.proxy import headers
 from splitvane.proxy.connection import MAX_UNREAD_BYTES, UpstreamReply
 from splitvane.proxy.offload import Offload
-from splitvane.proxy.reply_parser import Failure, UpstreamError
+from splitvane.proxy.reply_parser import UpstreamError, UpstreamFailureKind
 
-_FAILURES: dict[Failure, tuple[int, str, str]] = {
+_FAILURES: dict[UpstreamFailureKind, tuple[int, str, str]] = {
     "unreachable": (502, "upstream_unreachable", "The upstream could not be reached."),
     "connect_timeout": (504, "upstream_timeout", "The upstream did not accept a connection in time."),
     "tls": (502, "upstream_tls", "TLS with the upstream failed. For a private CA, set http.ca_file."),

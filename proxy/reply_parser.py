@@ -9,13 +9,13 @@ from splitvane.config.http import MAX_HEADER_BYTES, MAX_HEADERS
 MAX_FRAMING_BYTES = 2**20
 """The most that may arrive with no body in it: a head, interim replies, chunk extensions or trailers."""
 
-Failure = Literal["unreachable", "connect_timeout", "tls", "silent", "broke_off"]
+UpstreamFailureKind = Literal["unreachable", "connect_timeout", "tls", "silent", "broke_off"]
 
 
 class UpstreamError(Exception):
     """No whole reply came. It names only the kind of failure, as a library's own text may hold an address or a key."""
 
-    def __init__(self, kind: Failure) -> None:
+    def __init__(self, kind: UpstreamFailureKind) -> None:
         super().__init__(kind)
         self.kind = kind
 

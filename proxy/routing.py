@@ -29,7 +29,7 @@ def _baggage(headers: CIMultiDictProxy[str]) -> dict[str, str]:
 
 
 @dataclass(slots=True)
-class Route:
+class RoutedRequest:
     record: Exchange
     """All that is known of the exchange before it is sent."""
     target: str
@@ -54,7 +54,9 @@ class Router:
         places = (place.partition(":") for place in plan.user_from)
         self._user_places = [(kind, istr(name), name.split(".")) for kind, _, name in places]
 
-    def route(self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float) -> Route:
+    def route(
+        self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float
+    ) -> RoutedRequest:
         record = Exchange("", now, protocol=api.name)
         record.task = named(headers.get(names.TASK))
         record.segment = identifier(headers.get(names.SEGMENT))
@@ -78,13 +80,13 @@ class Router:
             record.user_id = record.user_id or self._user(headers, None, None)
             record.billing = Billing(self.plan.upstream.url)
             recorded = is_model_call(api, body or b"", target)
-            route = Route(record, target, event="unparsed" if recorded else None, recorded=recorded)
+            route = RoutedRequest(record, target, event="unparsed" if recorded else None, recorded=recorded)
         record.draw = assignment.draw(record.user_id, record.task)
         record.id = ids.mint(self.plan.secret, now, asks=record.draw < self.plan.ask_share)
         return route
 
-    def poll(self, api: Api, target: str, now: float) -> Route:
-        return Route(Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name, is_poll=True), target)
+    def poll(self, api: Api, target: str, now: float) -> RoutedRequest:
+        return RoutedRequest(Exchange(ids.mint(self.plan.secret, now), now, protocol=api.name, is_poll=True), target)
 
     def upstreams(self, headers: CIMultiDictProxy[str]) -> list[tuple[Upstream, dict[str, str]]]:
         """Every upstream that may have stored a reply, each with its arm's headers. The user's own arms come first."""
@@ -126,7 +128,7 @@ class Router:
                 record.unapplied = (record.unapplied or {}) | {experiment.run: ADOPTED if is_adopted else str(misfit)}
         return list(eligible.values())
 
-    def _serve(self, request: Request, record: Exchange, experiments: list[Experiment]) -> Route:
+    def _serve(self, request: Request, record: Exchange, experiments: list[Experiment]) -> RoutedRequest:
         arms, runs, versions, changes = {}, {}, [], []
         anonymous, upstream = False, self.plan.upstream
         for experiment in experiments:
@@ -147,6 +149,6 @@ class Router:
             record.finish_reason = CACHE_WARMING
         record.arms, record.runs, record.versions = arms, runs, tuple(versions)
         if request.counts_tokens:
-            return Route(record, request.target, changes, body, recorded=False)
+            return RoutedRequest(record, request.target, changes, body, recorded=False)
         event = "no_user" if anonymous else None if experiments else "unmatched"
-        return Route(record, request.target, changes, body, event)
+        return RoutedRequest(record, request.target, changes, body, event)

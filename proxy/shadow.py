@@ -31,7 +31,7 @@ from splitvane.proxy.memory import BASE_BYTES, MemoryBudget, Reservation
 from splitvane.proxy.offload import has_too_many_values
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.reply_parser import UpstreamError
-from splitvane.proxy.routing import Route, Router
+from splitvane.proxy.routing import RoutedRequest, Router
 from splitvane.proxy.upstream import Outgoing
 from splitvane.records import Exchange, ShadowReply, arms_text
 from splitvane.transcript import pack
@@ -185,7 +185,7 @@ class Shadows:
         finally:
             memory.release()
 
-    async def _off_loop_if_large(self, asked: _Asked, mirror: _Mirror) -> Route | None:
+    async def _off_loop_if_large(self, asked: _Asked, mirror: _Mirror) -> RoutedRequest | None:
         is_large = len(asked.body) > BASE_BYTES
         return await asyncio.to_thread(_route, asked, mirror) if is_large else _route(asked, mirror)
 
@@ -194,7 +194,7 @@ class Shadows:
         return await asyncio.to_thread(self._prices, record) if record.cost_usd is None else record.cost_usd
 
     async def _send(
-        self, asked: _Asked, mirror: _Mirror, route: Route, served: Exchange, use: _Use, memory: Reservation
+        self, asked: _Asked, mirror: _Mirror, route: RoutedRequest, served: Exchange, use: _Use, memory: Reservation
     ) -> None:
         record, plan = route.record, mirror.router.plan
         outgoing = Outgoing.of(route, plan.upstream, asked.headers, asked.body, asked.body, asked.api)
@@ -245,7 +245,7 @@ class Shadows:
                 reply.close()
 
 
-def _route(asked: _Asked, mirror: _Mirror) -> Route | None:
+def _route(asked: _Asked, mirror: _Mirror) -> RoutedRequest | None:
     """The request as the challenger would send it. None where that could do more than answer."""
     if has_too_many_values(asked.body):
         return None
@@ -253,7 +253,7 @@ def _route(asked: _Asked, mirror: _Mirror) -> Route | None:
     return route if route.body is not None and can_repeat(asked.api, route.body) else None
 
 
-def _reply_text(asked: _Asked, route: Route, capture: Capture, keeps_text: bool) -> bytes | None:
+def _reply_text(asked: _Asked, route: RoutedRequest, capture: Capture, keeps_text: bool) -> bytes | None:
     """Complete the record, and give the text to store."""
     reading = capture.read_facts()
     if not keeps_text or capture.record.result != "ok":

@@ -12,15 +12,15 @@ from splitvane.config.http import HttpConfig
 from splitvane.errors import UserError
 from splitvane.plan import Upstream
 from splitvane.protocols.api import Api
-from splitvane.protocols.outbound import address
+from splitvane.protocols.outbound import authorize, url_for
 from splitvane.protocols.request import can_act
 from splitvane.protocols.signing import Signer, is_signed
-from splitvane.proxy.connection import Body, Connection, UpstreamReply
+from splitvane.proxy.connection import OutgoingBody, UpstreamConnection, UpstreamReply
 from splitvane.proxy.headers import BODY_DESCRIPTIONS, to_upstream
 from splitvane.proxy.offload import LARGE_BYTES
 from splitvane.proxy.pool import ConnectionPool, Origin
 from splitvane.proxy.reply_parser import UpstreamError
-from splitvane.proxy.routing import Route
+from splitvane.proxy.routing import RoutedRequest
 
 STALE_WITHIN_SECONDS = 0.4
 """A connection that was already dead fails within a round trip. A later failure may follow real work."""
@@ -35,14 +35,20 @@ class Outgoing:
     target: str
     """The path and query."""
     headers: CIMultiDict[str]
-    body: Body
+    body: OutgoingBody
     api: Api | None = None
     fallback: "Outgoing | None" = None
     """What to send instead, if this upstream does not know the stored reply that is asked for."""
 
     @classmethod
     def of(
-        cls, route: Route, upstream: Upstream, given: CIMultiDictProxy[str], sent: bytes, plain: bytes | None, api: Api
+        cls,
+        route: RoutedRequest,
+        upstream: Upstream,
+        given: CIMultiDictProxy[str],
+        sent: bytes,
+        plain: bytes | None,
+        api: Api,
     ) -> Self:
         """A model or agent request as its arms have it. `sent` is the caller's body, and `plain` that decompressed."""
         outgoing = cls(upstream, "POST", route.target, to_upstream(given), sent, api)
@@ -74,7 +80,8 @@ class Upstreams:
         whole = body if isinstance(body, bytes) else None
         if whole is not None:
             headers[hdrs.CONTENT_LENGTH] = str(len(whole))
-        url = address(outgoing.upstream, outgoing.api, outgoing.method, outgoing.target, headers, whole)
+        authorize(headers, outgoing.upstream, outgoing.api)
+        url = url_for(outgoing.upstream, outgoing.target)
         if is_signed(headers) and not await self._signer.sign(outgoing.method, url, headers, whole or b""):
             self._count("unsigned")
         if not isinstance(body, bytes | None) and hdrs.CONTENT_LENGTH not in headers:
@@ -98,7 +105,7 @@ class Upstreams:
         self._pool.close()
 
 
-def _begin(connection: Connection, outgoing: Outgoing, head: bytes, body: Body) -> UpstreamReply:
+def _begin(connection: UpstreamConnection, outgoing: Outgoing, head: bytes, body: OutgoingBody) -> UpstreamReply:
     return connection.send(outgoing.method, head, body, may_upgrade=hdrs.UPGRADE in outgoing.headers)
 
 

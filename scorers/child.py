@@ -21,7 +21,7 @@ from typing import Any, SupportsFloat
 
 import msgspec
 
-from splitvane.scorers.contract import Attempt, Result, Score, Unscored
+from splitvane.scorers.contract import Attempt, Score, ScoreResult, Unscored
 from splitvane.transcript import Transcript
 
 MAX_PARTS = 32
@@ -55,7 +55,7 @@ def _invalid(detail: str) -> Unscored:
     return Unscored("invalid_result", failed=True, detail=detail)
 
 
-def checked(returned: object) -> Result:
+def checked(returned: object) -> ScoreResult:
     """What a function returned, as a result that is safe to store."""
     if returned is None:
         return Unscored("not_applicable")
@@ -67,7 +67,7 @@ def checked(returned: object) -> Result:
         if isinstance(returned, Score):
             parts = {name: float(value) for name, value in returned.parts.items()}
             returned = replace(returned, value=float(returned.value), parts=parts)
-        result: Result = msgspec.convert(msgspec.to_builtins(returned), type(returned))
+        result: ScoreResult = msgspec.convert(msgspec.to_builtins(returned), type(returned))
     except (ValueError, TypeError, AttributeError) as error:
         return _invalid(f"{error}.")
     if isinstance(result, Unscored):
@@ -94,7 +94,7 @@ def main() -> None:
     os.nice(3)
     job = msgspec.json.decode(requests.readline(), type=Job)
 
-    def send(result: Result) -> None:
+    def send(result: ScoreResult) -> None:
         answers.write(msgspec.json.encode(Attempt.of(result)) + b"\n")
         answers.flush()
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from splitvane.analysis.metrics import part_of
 from splitvane.config.scorers import CompositeConfig, JudgeConfig, ScorerConfig, scorer_of
-from splitvane.scorers.contract import Result, Score, Unscored
+from splitvane.scorers.contract import Score, ScoreResult, Unscored
 
 
 def dimensions(table: CompositeConfig, tables: dict[str, ScorerConfig]) -> dict[str, str]:
@@ -20,7 +20,7 @@ def vetoes(table: CompositeConfig, tables: dict[str, ScorerConfig]) -> list[str]
     return [metric for metric, scorer in read.items() if metric in table.veto or guards(tables[scorer])]
 
 
-def combine(table: CompositeConfig, tables: dict[str, ScorerConfig], results: Mapping[str, Result]) -> Result:
+def combine(table: CompositeConfig, tables: dict[str, ScorerConfig], results: Mapping[str, ScoreResult]) -> ScoreResult:
     """A dimension that does not apply is left out. One that broke, or has no result, leaves the total unscored.
 
     That holds even under a veto: otherwise only the zeros would be counted while a judge is down.

@@ -68,7 +68,7 @@ def backoff_seconds(failures: int) -> float:
     return FIRST_BACKOFF_SECONDS * 4.0 ** (failures - 1)
 
 
-Result = Score | Unscored
+ScoreResult = Score | Unscored
 
 TOO_LARGE = Unscored("too_large", detail=f"The conversation is over {MAX_TRANSCRIPT_BYTES // 2**20} MiB.")
 
@@ -85,9 +85,9 @@ class Attempt:
     pause_seconds: float = 0.0
 
     @classmethod
-    def of(cls, result: Result) -> "Attempt":
+    def of(cls, result: ScoreResult) -> "Attempt":
         return cls(score=result) if isinstance(result, Score) else cls(unscored=result)
 
     @property
-    def result(self) -> Result:
+    def result(self) -> ScoreResult:
         return self.score or self.unscored or Unscored("invalid_result", failed=True)

@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 
 from splitvane.scorers.child import Job
-from splitvane.scorers.contract import Attempt, Result, Unscored
+from splitvane.scorers.contract import Attempt, ScoreResult, Unscored
 from splitvane.transcript import Transcript
 
 START_SECONDS = 120
@@ -20,7 +20,7 @@ RELOAD_SECONDS = 3
 MAX_RESULT_BYTES = 64 * 2**20
 
 
-async def _ask(process: Process, message: object) -> Result:
+async def _ask(process: Process, message: object) -> ScoreResult:
     assert process.stdin and process.stdout
     process.stdin.write(msgspec.json.encode(message) + b"\n")
     await process.stdin.drain()
@@ -46,7 +46,7 @@ class Isolated:
         self._broken: Unscored | None = None
         self._broken_until = 0.0
 
-    async def __call__(self, transcript: Transcript, /) -> Result:
+    async def __call__(self, transcript: Transcript, /) -> ScoreResult:
         async with self._slots:
             if self._broken and time.monotonic() < self._broken_until:
                 return self._broken

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from splitvane.scorers import columns
-from splitvane.scorers.sensitive import Kind, Sensitive, find, plain, without_overlaps
+from splitvane.scorers.sensitive import Sensitive, SensitiveKind, find, plain, without_overlaps
 from splitvane.scorers.turns import parsed
 from splitvane.transcript import Transcript
 
@@ -40,7 +40,7 @@ def _number(pattern: str) -> str:
     return rf"""(?:{_IS}| (?:(?:me |us |him |her |them )?(?:at|on) )?|)[\\"'#\[]{{0,3}}({pattern})(?!\w|\.\d)"""
 
 
-_FIELDS: tuple[tuple[Kind, str, str], ...] = (
+_FIELDS: tuple[tuple[SensitiveKind, str, str], ...] = (
     (
         "secret",
         r'pass_?(?:word|wd|phrase|code)(?:_hash)?|(?<=_)pass|pass(?="|: ")|pwd|secret'
@@ -104,7 +104,7 @@ def _named(text: str) -> Iterator[Sensitive]:
                 yield Sensitive(_FIELDS[row][0], *value.span(group))
 
 
-def _in_field(field: str, value: str) -> Kind | None:
+def _in_field(field: str, value: str) -> SensitiveKind | None:
     """The kind of a value that fills a JSON field or a table's cell."""
     found = _named(f"{field}: {json.dumps(value, ensure_ascii=False)}") if _FIELD.search(f'{field}: "') else ()
     return next((item.kind for item in found if item.start <= len(field) + 3 < item.end), None)
@@ -122,7 +122,7 @@ def _in_tables(text: str) -> Iterator[Sensitive]:
         start += len(line) + 1
 
 
-def _key(kind: Kind, value: str) -> str:
+def _key(kind: SensitiveKind, value: str) -> str:
     """Equal for two spellings of one value, such as a phone number with and without its country code."""
     if kind == "secret":
         return value
@@ -134,17 +134,17 @@ class Masker:
 
     def __init__(self, users: Iterable[str | None] = ()) -> None:
         self._placeholders: dict[str, str] = {}
-        self._counts = Counter[Kind]()
+        self._counts = Counter[SensitiveKind]()
         self._spans: dict[tuple[str, str], list[Sensitive]] = {}
         self._by_token = defaultdict[str, set[tuple[int, int]]](set)
         """For the longest token of each value met so far: where in the value it starts, and the value's length."""
-        self._values: dict[str, Kind] = {}
-        self._numbers: dict[str, Kind] = {}
+        self._values: dict[str, SensitiveKind] = {}
+        self._numbers: dict[str, SensitiveKind] = {}
         for user in filter(None, users):
             self._remember("user", user)
 
     @property
-    def masked(self) -> dict[Kind, int]:
+    def masked(self) -> dict[SensitiveKind, int]:
         """How many distinct values of each kind were replaced, for a preview."""
         return dict(self._counts)
 
@@ -173,7 +173,7 @@ class Masker:
                 self._remember(item.kind, narrow[item.start : item.end])
         return text
 
-    def _remember(self, kind: Kind, value: str) -> None:
+    def _remember(self, kind: SensitiveKind, value: str) -> None:
         long_enough = len(value) >= MIN_REPEATED_CHARS or (kind == "name" and len(value.encode()) > 2)
         if long_enough and (token := max(_TOKEN.finditer(value), key=lambda token: len(token[0]), default=None)):
             if len(shapes := self._by_token[token[0]]) < MAX_SHAPES:

@@ -22,8 +22,8 @@ from splitvane.scorers.contract import (
     MAX_TRANSCRIPT_BYTES,
     TOO_LARGE,
     Attempt,
-    Result,
     Score,
+    ScoreResult,
     Unscored,
     backoff_seconds,
 )
@@ -93,8 +93,13 @@ class ScorerRunner:
             raise NotFoundError(f'There is no scorer "{name}". {choices(name, self.tables)}')
 
     async def score(
-        self, name: str, transcript: Transcript, *, retry: bool = False, dimensions: Mapping[str, Result] | None = None
-    ) -> Result:
+        self,
+        name: str,
+        transcript: Transcript,
+        *,
+        retry: bool = False,
+        dimensions: Mapping[str, ScoreResult] | None = None,
+    ) -> ScoreResult:
         """Whatever goes wrong inside a scorer comes back as a failed `Unscored`, with `retry` only after more attempts.
 
         A composite scores its dimensions first, unless it is given their results.
@@ -111,7 +116,7 @@ class ScorerRunner:
             return composite.combine(table, tables, dimensions)
         return await self._call(name, transcript, retry=retry)
 
-    async def grade(self, judge: str, transcript: Transcript, rubric: Rubric) -> Result:
+    async def grade(self, judge: str, transcript: Transcript, rubric: Rubric) -> ScoreResult:
         """Ask a configured judge another question than its own."""
         return await self._call(judge, transcript, rubric)
 
@@ -138,7 +143,7 @@ class ScorerRunner:
 
     async def _call(
         self, name: str, transcript: Transcript, rubric: Rubric | None = None, retry: bool = False
-    ) -> Result:
+    ) -> ScoreResult:
         table = self.tables[name]
         if isinstance(table, JudgeConfig) and (reason := inapplicable(transcript, rubric or table.rubric)):
             return Unscored(reason)
@@ -161,7 +166,7 @@ class ScorerRunner:
         self._ungraded[name] += 1
         return result
 
-    async def _attempt_remotely(self, name: str, transcript: Transcript) -> Result | None:
+    async def _attempt_remotely(self, name: str, transcript: Transcript) -> ScoreResult | None:
         remote, scorer = self.remote, (name, self._versions[name])
         if not (remote and remote.nodes(scorer)):
             return None
@@ -179,7 +184,7 @@ class ScorerRunner:
 
     async def _attempt_here(
         self, name: str, transcript: Transcript, rubric: Rubric | None = None, budget: JudgeBudget | None = None
-    ) -> Result:
+    ) -> ScoreResult:
         try:
             if not isinstance(table := self.tables[name], JudgeConfig):
                 return await self._process(name)(transcript)

@@ -13,7 +13,7 @@ from typing import Literal
 
 import phonenumbers
 
-Kind = Literal[
+SensitiveKind = Literal[
     "secret", "email", "phone", "card", "national_id", "iban", "account", "birth_date", "name", "address", "user"
 ]
 
@@ -23,7 +23,7 @@ PHONE_REGIONS = ("US", "CN", "GB", "DE", "FR", "IN", "JP", "KR", "AU", "BR", "MX
 
 @dataclass(frozen=True)
 class Sensitive:
-    kind: Kind
+    kind: SensitiveKind
     start: int
     end: int
     name: str = ""
@@ -32,7 +32,7 @@ class Sensitive:
 
 @dataclass(frozen=True)
 class _Rule:
-    kind: Kind
+    kind: SensitiveKind
     name: str
     pattern: re.Pattern[str]
     """Its first group is the value."""

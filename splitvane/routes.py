@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from pydantic import BaseModel
 
-from splitvane.bus.status import Status
+from splitvane.bus.status import FolderStatus
 from splitvane.protocols.feedback import EvidenceBody, FeedbackBody
 
 
@@ -82,6 +82,6 @@ PROXY_ROUTES = {
     "flags": Route("POST", FLAGS, "A user's arm in every experiment, for OpenFeature.", Evaluations, EvaluationBody),
     "healthy": Route("GET", "/splitvane/healthy", "Answer while this worker runs.", Healthy),
     "ready": Route("GET", "/splitvane/ready", "200 once this worker has a plan.", Ready, refusals=NOT_READY),
-    "status": Route("GET", "/splitvane/status", "This replica's plan and journal.", Status),
+    "status": Route("GET", "/splitvane/status", "This replica's plan and journal.", FolderStatus),
 }
 """By the name under which a worker lists its handler."""

@@ -1,4 +1,4 @@
-"""The whole path through the installed command: split, collect, score, report, act, and tend the data."""
+"""The whole path through the installed command: split, collect, score, report, act, and manage the data."""
 
 import asyncio
 import json

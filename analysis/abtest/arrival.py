@@ -11,7 +11,7 @@ from itertools import combinations
 import msgspec
 import numpy as np
 
-from splitvane.analysis.abtest.estimates import Floats
+from splitvane.arrays import Floats
 
 PROMPT_SECONDS = 300
 """A delay up to this long is taken for none."""

@@ -52,7 +52,7 @@ class Gap(msgspec.Struct, frozen=True):
         return f"{what} is uneven ({wording.percent(shares[0])} in {arm}, {wording.percent(shares[1])} in {control})"
 
 
-class Doubt(msgspec.Struct, frozen=True):
+class SuspectedBias(msgspec.Struct, frozen=True):
     """Why the goal's result cannot be acted on."""
 
     clause: str
@@ -68,7 +68,7 @@ def coverage_gap(design: Design, metric: str, control: ArmData, arm: ArmData, te
     return Gap(design.metrics[metric], pair, proven)
 
 
-def doubt(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> Doubt | None:
+def suspected_bias(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> SuspectedBias | None:
     if not (goal.pair.ready and design.arrival(design.goal).known):
         return None
     gap = coverage_gap(design, design.goal, control, arm)
@@ -76,7 +76,7 @@ def doubt(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalT
         cure = "find out what is missing"
         if gap.metric.source == "people":
             cure = "report an outcome on every task or ask users at random, as a change in who reports looks the same"
-        return Doubt(f"{gap.describe(name, design.control)}, which may be the cause, so {cure}", gap.proven)
+        return SuspectedBias(f"{gap.describe(name, design.control)}, which may be the cause, so {cure}", gap.proven)
     return _leaving(design, name, control, arm, goal) or _fading(design, control, arm, goal)
 
 
@@ -113,7 +113,7 @@ def _could_account_for(gap: Gap, goal: GoalTest) -> bool:
     return excess <= (_BEYOND_GAP_Z * error if gap.proven else _GAP_Z * goal.pair.std_error)
 
 
-def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> Doubt | None:
+def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: GoalTest) -> SuspectedBias | None:
     """An arm that drives away the users who struggle gets a better mean, and fewer good outcomes per user.
 
     One that needs fewer retries also has fewer tasks, but its gain makes up for them.
@@ -129,13 +129,13 @@ def _leaving(design: Design, name: str, control: ArmData, arm: ArmData, goal: Go
     if (base + metric.sign * pair.difference) * tasks.challenger.mean >= base * tasks.control.mean:
         return None
     theirs, usual = (wording.number(each.summary("tasks_per_user").values.mean) for each in (arm, control))
-    return Doubt(
+    return SuspectedBias(
         f"users of {name} do fewer tasks ({theirs} each, against {usual}) and get fewer good outcomes, so see "
         "whether that lasts, and whether they leave unhappy"
     )
 
 
-def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> Doubt | None:
+def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> SuspectedBias | None:
     """A gain that is missing from the later data, or from returning users', and is clearly smaller there: a novelty.
 
     Under a steady effect, an estimate on part of the data differs from the whole's by the difference of their variances
@@ -155,7 +155,7 @@ def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> D
             later = earlier.difference - (earlier.difference - pair.difference) / share
             if lacks_gain(later, pair.variance / share):
                 before, since = wording.difference(metric, earlier.difference), wording.difference(metric, later)
-                return Doubt(
+                return SuspectedBias(
                     f"the gain was {before} at first and has been {since} since, so see whether it lasts",
                     withdraws=True,
                 )
@@ -165,7 +165,7 @@ def _fading(design: Design, control: ArmData, arm: ArmData, goal: GoalTest) -> D
         and used.variance > pair.variance / (1 - _LEAST_LATER_SHARE)
         and lacks_gain(used.difference, used.variance)
     ):
-        return Doubt(
+        return SuspectedBias(
             f"it is {wording.difference(metric, used.difference)} once users have had it for "
             f"{wording.duration(NOVELTY_SECONDS)}, so see whether it lasts"
         )

@@ -25,13 +25,13 @@ def look(design: Design, name: str, control: ArmData, arm: ArmData, earlier: Arm
     if pair.ready and control.cross_sums is not None and arm.cross_sums is not None:
         pair = covariates.adjust(pair, control.cross_sums, arm.cross_sums, design.covariates.values())
     goal = look_at_goal(design, pair, earlier, now)
-    gates = look_at_guardrails(design, control, arm, goal, now)
-    doubt = bias_checks.doubt(design, name, control, arm, goal)
-    memory = replace(goal.memory, gates=settled(gates))
-    if doubt and goal.outcome:
-        memory = held_back(memory, earlier, withdrawn=doubt.withdraws)
+    guardrails = look_at_guardrails(design, control, arm, goal, now)
+    bias = bias_checks.suspected_bias(design, name, control, arm, goal)
+    memory = replace(goal.memory, guardrails=settled(guardrails))
+    if bias and goal.outcome:
+        memory = held_back(memory, earlier, withdrawn=bias.withdraws)
     return Challenger(
-        name, goal, gates, memory, doubt.clause if doubt else None, bias_checks.caveat(design, control, arm, goal)
+        name, goal, guardrails, memory, bias.clause if bias else None, bias_checks.caveat(design, control, arm, goal)
     )
 
 
@@ -117,7 +117,7 @@ def _with_outlook(result: ExperimentResult, growth: Growth, arm: Challenger, rul
     result = replace(result, progress=1 / ruling.growth if ruling.growth else arm.goal.progress)
     if ruling.growth and (forecast := growth.forecast(ruling.awaited or design.goal, ruling.growth)):
         result = replace(result, forecast=forecast, expected_at=forecast.expected_at)
-    needs_data = not (arm.doubt or design.one_look or ruling.growth == 1)
+    needs_data = not (arm.bias or design.one_look or ruling.growth == 1)
     if needs_data and design.traffic and growth.now >= design.started_at + DAY:
         result = replace(result, metric_forecasts=growth.by_metric(arm), advice=growth.advice(arm))
     return result
@@ -131,8 +131,8 @@ def _arm_result(
     tests: Challenger | None = None,
 ) -> ArmResult:
     """An arm's figures: for a challenger, each with the interval of the test that it is subject to."""
-    goal, gates = (tests.goal, tests.gates) if tests else (None, [])
-    gate_on = {(gate.rule.metric.name, gate.rule.segment): gate for gate in gates}
+    goal, guardrails = (tests.goal, tests.guardrails) if tests else (None, [])
+    guardrail_on = {(guardrail.rule.metric.name, guardrail.rule.segment): guardrail for guardrail in guardrails}
     # The other metrics share one alpha, and their segments another, so that identical arms seldom differ in any.
     others = max(1, sum(1 for name in design.metrics.keys() - {design.goal, *DERIVED} if control.summary(name).count))
 
@@ -147,11 +147,11 @@ def _arm_result(
             return figures.with_plain(result, goal.pair, pair, control.users + arm.users)
         alpha = design.arm_alpha / (others if segment is None else (others + 1) * len(segments))
         alpha /= len(DERIVED) if name in DERIVED else 1
-        gate = gate_on.get((name, segment))
-        boundary = gate.boundary if gate else figures.plain_boundary(design, pair.users, alpha)
+        guardrail = guardrail_on.get((name, segment))
+        boundary = guardrail.boundary if guardrail else figures.plain_boundary(design, pair.users, alpha)
         interval = figures.difference_interval(metric, pair, boundary)
-        if gate and interval:
-            interval = gate.shown(interval)
+        if guardrail and interval:
+            interval = guardrail.shown(interval)
         return figures.with_difference(design, metric, result, pair, interval)
 
     def within(segment: str) -> SegmentResult:
@@ -163,5 +163,5 @@ def _arm_result(
         arm.exchanges,
         {name: figure(name, None) for name in design.metrics},
         segments={segment: within(segment) for segment in segments},
-        gates=tuple(gate.result for gate in gates),
+        gates=tuple(guardrail.result for guardrail in guardrails),
     )

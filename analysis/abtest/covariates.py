@@ -12,7 +12,8 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.abtest.estimates import Contrast, Floats, weights
+from splitvane.analysis.abtest.estimates import Contrast, weights
+from splitvane.arrays import Floats
 
 CovariateKind = Literal["history", "score"]
 Column = tuple[Floats, Floats]

@@ -6,8 +6,9 @@ import msgspec
 
 from splitvane.analysis.abtest.arrival import Arrival
 from splitvane.analysis.abtest.covariates import CovariateKind
-from splitvane.analysis.abtest.estimates import Contrast, Floats, Moments, Summary, contrast
+from splitvane.analysis.abtest.estimates import Contrast, Moments, Summary, contrast
 from splitvane.analysis.metrics import Interval, Metric
+from splitvane.arrays import Floats
 from splitvane.clock import DAY, HOUR
 
 MDE = 0.03
@@ -108,7 +109,7 @@ class Crossing(msgspec.Struct, frozen=True):
 
 
 class Settled(msgspec.Struct, frozen=True):
-    """A gate that cleared or showed harm. It speaks only for this definition of the metric and this margin."""
+    """A guardrail that cleared or showed harm. It speaks only for this definition of the metric and this margin."""
 
     metric: Metric
     segment: str | None
@@ -116,7 +117,7 @@ class Settled(msgspec.Struct, frozen=True):
     status: Literal["cleared", "harmed"]
 
 
-class Estimate(msgspec.Struct, frozen=True):
+class EarlierEstimate(msgspec.Struct, frozen=True):
     """The goal's difference at an earlier look."""
 
     difference: float
@@ -129,8 +130,8 @@ class ArmMemory(msgspec.Struct, frozen=True):
     closed: bool = False
     """The closing look has been taken."""
     crossing: Crossing | None = None
-    gates: tuple[Settled, ...] = ()
-    estimates: tuple[Estimate, ...] = ()
+    guardrails: tuple[Settled, ...] = msgspec.field(default=(), name="gates")
+    estimates: tuple[EarlierEstimate, ...] = ()
     """Oldest first."""
     longest_wait_seconds: float = HOUR
     """What is known of the goal lapses if its values turn out to take longer than this to arrive."""

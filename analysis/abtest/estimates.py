@@ -10,11 +10,10 @@ from typing import Self
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from splitvane.analysis.metrics import Metric
-
-Floats = NDArray[np.float64]
+from splitvane.arrays import Floats
 
 RHO = 0.2
 MIN_USERS = 30

@@ -18,7 +18,7 @@ _PRICED_SHARE = 0.9
 
 
 def plain_boundary(design: Design, users: float, alpha: float) -> float:
-    """For a metric that is neither the goal nor a gate."""
+    """For a metric that is neither the goal nor a guardrail."""
     return boundaries.z_above(alpha / 2) if design.one_look else boundaries.mixture(users / _TUNING_USERS, alpha)
 
 

@@ -134,8 +134,10 @@ class Growth:
         """What could be changed, each with the factor by which it divides the wait for data."""
         design, goal = self.design, challenger.goal
         goal_factor = 1.0 if goal.outcome else 1 / max(goal.progress, 1e-9)
-        gates = [gate for gate in challenger.gates if gate.open and math.isfinite(gate.growth)]
-        slowest = max(gates, key=lambda gate: gate.growth, default=None)
+        guardrails = [
+            guardrail for guardrail in challenger.guardrails if guardrail.open and math.isfinite(guardrail.growth)
+        ]
+        slowest = max(guardrails, key=lambda guardrail: guardrail.growth, default=None)
         needed = max(goal_factor, slowest.growth if slowest else 1.0)
         shares = design.shares
         yield min(1 / design.traffic, needed), "ramp up to all users"

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from splitvane.analysis.abtest import boundaries
-from splitvane.analysis.abtest.design import ArmMemory, Crossing, Design, Estimate
+from splitvane.analysis.abtest.design import ArmMemory, Crossing, Design, EarlierEstimate
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.metrics import Interval, Metric
 from splitvane.clock import HOUR
@@ -48,7 +48,7 @@ def look_at_goal(design: Design, pair: Contrast, memory: ArmMemory, now: float) 
     metric, alpha = design.metrics[design.goal], design.arm_alpha
     arrival = design.arrival(design.goal)
     if not (metric.same_test(memory.goal) and arrival.known and arrival.wait_seconds <= memory.longest_wait_seconds):
-        memory = ArmMemory(metric, gates=memory.gates)
+        memory = ArmMemory(metric, guardrails=memory.guardrails)
     mde = in_units(metric, design.mde, pair)
     needed = needed_information(metric, alpha, one_look=design.one_look)
     if not pair.ready:
@@ -94,11 +94,11 @@ def held_back(memory: ArmMemory, earlier: ArmMemory, *, withdrawn: bool) -> ArmM
     return replace(memory, crossing=crossing, closed=memory.closed and earlier.closed)
 
 
-def _estimates(earlier: tuple[Estimate, ...], pair: Contrast) -> tuple[Estimate, ...]:
+def _estimates(earlier: tuple[EarlierEstimate, ...], pair: Contrast) -> tuple[EarlierEstimate, ...]:
     if earlier and earlier[-1].variance < _ESTIMATE_STEP * pair.variance:
         return earlier
     kept = (each for each in earlier if each.variance < _ESTIMATE_LIFE * pair.variance)
-    return *kept, Estimate(pair.difference, pair.variance)
+    return *kept, EarlierEstimate(pair.difference, pair.variance)
 
 
 def _side(interval: Interval) -> int:

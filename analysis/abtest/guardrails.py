@@ -1,4 +1,4 @@
-"""Gates: the guardrails and declared segments that a challenger must clear before it ships."""
+"""The guardrails and declared segments that a challenger must clear before it ships."""
 
 import math
 from typing import Literal
@@ -10,7 +10,7 @@ from splitvane.analysis.abtest import boundaries
 from splitvane.analysis.abtest.design import ArmData, Design, Settled
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.abtest.goal import GoalTest, likely_variance
-from splitvane.analysis.abtest.results import Gate, GateStatus
+from splitvane.analysis.abtest.results import Gate, GuardrailStatus
 from splitvane.analysis.metrics import FEEDBACK, Interval, Metric
 from splitvane.clock import DAY
 
@@ -18,7 +18,7 @@ PEOPLE_MARGIN = 0.05
 """What people's feedback must clear when a judge sets the goal, unless a guardrail gives it a margin."""
 _MAX_UNKNOWN_EXCESS = 0.1
 _GROSS_HARM_USERS = 5
-# A gate has too little data when it would take this long to clear, or this many times as long as the goal.
+# A guardrail has too little data when it would take this long to clear, or this many times as long as the goal.
 _PATIENCE_SECONDS = 90 * DAY
 _PATIENCE_GOALS = 20
 
@@ -36,7 +36,7 @@ class GuardrailTest(msgspec.Struct, frozen=True):
     pair: Contrast
     margin: float
     """In the metric's own units."""
-    status: GateStatus
+    status: GuardrailStatus
     boundary: float
     """The standard errors that prove harm."""
     growth: float
@@ -111,7 +111,7 @@ def look_at_guardrails(
         pair = design.contrast(rule.metric.name, base, own)
         test = _test(design, rule, pair, len(rules))
         if test.status == "pending":
-            test = replace(test, status=_standing(test, goal.memory.gates))
+            test = replace(test, status=_kept_status(test, goal.memory.guardrails))
         if test.status == "cleared" and _is_incomplete(design, rule.metric, base, own):
             test = replace(test, status="pending", incomplete=True)
         if test.status == "pending" and not (rule.harm_only or test.incomplete) and _starved(design, test, goal, now):
@@ -134,7 +134,7 @@ def settled(tests: list[GuardrailTest]) -> tuple[Settled, ...]:
     )
 
 
-def _test(design: Design, rule: GuardrailRule, pair: Contrast, gates: int) -> GuardrailTest:
+def _test(design: Design, rule: GuardrailRule, pair: Contrast, guardrails: int) -> GuardrailTest:
     def boundary(variance: float, alpha: float) -> float:
         if design.one_look or not variance:
             return boundaries.z_above(alpha / 2)
@@ -143,13 +143,13 @@ def _test(design: Design, rule: GuardrailRule, pair: Contrast, gates: int) -> Gu
     metric, alpha = rule.metric, design.arm_alpha
     margin, gain = in_units(metric, rule.margin, pair), metric.sign * pair.difference
     floor = variance_floor(metric, margin, pair.challenger.effective_users)
-    cautious, harm_boundary = max(pair.variance, floor), boundary(pair.variance, alpha / gates)
+    cautious, harm_boundary = max(pair.variance, floor), boundary(pair.variance, alpha / guardrails)
     if metric.bounds and not design.one_look:
         # Tuned for the margin alone, it would need over a hundred users to find that an arm always fails. Harm has
         # only one of that boundary's two tails, so there is alpha to spare for this one.
-        harm_boundary = min(harm_boundary, boundaries.mixture(pair.users / _GROSS_HARM_USERS, alpha / gates / 10))
+        harm_boundary = min(harm_boundary, boundaries.mixture(pair.users / _GROSS_HARM_USERS, alpha / guardrails / 10))
     least_gain = gain - boundary(cautious, 2 * alpha) * math.sqrt(cautious)
-    status: GateStatus = "pending"
+    status: GuardrailStatus = "pending"
     if pair.ready and gain + harm_boundary * pair.std_error < 0 and gain < -margin:
         status = "harmed"
     elif pair.users >= MIN_USERS and least_gain >= -margin:
@@ -162,7 +162,7 @@ def _test(design: Design, rule: GuardrailRule, pair: Contrast, gates: int) -> Gu
     return GuardrailTest(rule, pair, margin, status, harm_boundary, growth, least_gain)
 
 
-def _standing(test: GuardrailTest, earlier: tuple[Settled, ...]) -> GateStatus:
+def _kept_status(test: GuardrailTest, earlier: tuple[Settled, ...]) -> GuardrailStatus:
     """What an earlier look established holds while the estimate stays on the same side of the margin."""
     rule = test.rule
     status: Literal["cleared", "harmed"] = (

@@ -6,17 +6,14 @@ from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from splitvane.analysis.abtest import covariates, user_sums
 from splitvane.analysis.abtest.arrival import Arrival, Delays, learn_arrival, run_age
 from splitvane.analysis.abtest.covariates import Column
 from splitvane.analysis.abtest.design import NOVELTY_SECONDS, ArmData, Design
-from splitvane.analysis.abtest.estimates import Floats, Groups, Moments
+from splitvane.analysis.abtest.estimates import Groups, Moments
 from splitvane.analysis.metrics import RATE, Metric
-
-Integers = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from splitvane.arrays import Floats, Integers, Mask
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from splitvane.analysis.probes.pairs import PairedResult
 
 Verdict = Literal["keep_running", "ship", "roll_back", "no_difference", "invalid"]
 State = Literal["running", "paused", "rolled_back", "promoted"]
-GateStatus = Literal["cleared", "pending", "harmed", "too_little_data"]
+GuardrailStatus = Literal["cleared", "pending", "harmed", "too_little_data"]
 
 
 class MetricResult(msgspec.Struct, frozen=True):
@@ -48,7 +48,7 @@ class Gate(msgspec.Struct, frozen=True):
     segment: str | None
     margin: float
     """The tolerated loss, in the metric's own units."""
-    status: GateStatus
+    status: GuardrailStatus
     harm_only: bool = False
     """It blocks only on proven harm, and need not clear."""
 

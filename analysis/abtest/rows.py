@@ -14,11 +14,12 @@ from splitvane.analysis.abtest.arrival import PROMPT_SECONDS
 from splitvane.analysis.abtest.comparison import decide, look
 from splitvane.analysis.abtest.covariates import CovariateKind
 from splitvane.analysis.abtest.design import ALPHA, MDE, ArmMemory, Design, RunMemory
-from splitvane.analysis.abtest.estimates import MIN_USERS, RHO, Floats
+from splitvane.analysis.abtest.estimates import MIN_USERS, RHO
 from splitvane.analysis.abtest.forecast import Growth
-from splitvane.analysis.abtest.observations import Integers, Mask, Observations, as_of
+from splitvane.analysis.abtest.observations import Observations, as_of
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.metrics import RATE, Interval, Metric, built_in_column, inferred_bounds
+from splitvane.arrays import Floats, Integers, Mask
 from splitvane.clock import DAY, utc
 from splitvane.errors import UserError, choices
 

@@ -38,4 +38,4 @@ def _proven(memory: RunMemory) -> Iterable[Metric]:
     for arm in memory.arms.values():
         if arm.goal and (arm.crossing or arm.closed):
             yield arm.goal
-        yield from (gate.metric for gate in arm.gates)
+        yield from (guardrail.metric for guardrail in arm.guardrails)

@@ -136,7 +136,7 @@ def plan(
         needed = max(needed, MIN_EVENTS / (rarity + target / metric.span / 2) / goal.with_data / min(shares))
     per_arm = tuple(math.ceil(needed * share) for share in shares)
     users = sum(per_arm)
-    gates = {
+    users_to_clear = {
         name: math.ceil(to_clear(each, each.in_units(margin))) for name, (each, margin) in (guardrails or {}).items()
     }
 
@@ -151,7 +151,7 @@ def plan(
     )
     summary += "".join(
         f" To clear the guardrail on {wording.label(name)} takes longer: {cost(count)}."
-        for name, count in gates.items()
+        for name, count in users_to_clear.items()
         if count > users
     )
     return Size(
@@ -162,6 +162,6 @@ def plan(
         users_per_arm=per_arm,
         days=users / users_per_day if users_per_day else None,
         users_per_day=users_per_day,
-        guardrails=gates,
+        guardrails=users_to_clear,
         summary=summary,
     )

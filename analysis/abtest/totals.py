@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitvane.analysis.abtest.arrival import Delays
-from splitvane.analysis.abtest.estimates import Floats, Moments, Summary
+from splitvane.analysis.abtest.estimates import Moments, Summary
+from splitvane.arrays import Floats
 
 T = TypeVar("T")
 

@@ -3,17 +3,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from splitvane.analysis.abtest.estimates import (
-    RHO,
-    Floats,
-    Groups,
-    Moments,
-    Summary,
-    summarise,
-    summarise_groups,
-    weights,
-)
+from splitvane.analysis.abtest.estimates import RHO, Groups, Moments, Summary, summarise, summarise_groups, weights
 from splitvane.analysis.metrics import Metric
+from splitvane.arrays import Floats
 
 MAX_PER_USER = 20
 """No user adds more tasks or good outcomes than this to a mean per user."""

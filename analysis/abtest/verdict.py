@@ -31,9 +31,9 @@ class Challenger(msgspec.Struct, frozen=True):
 
     name: str
     goal: GoalTest
-    gates: list[GuardrailTest]
+    guardrails: list[GuardrailTest]
     memory: ArmMemory
-    doubt: str | None
+    bias: str | None
     """Why the goal's result cannot be acted on."""
     caveat: str | None
     objections: list[str] = []
@@ -43,7 +43,7 @@ class Challenger(msgspec.Struct, frozen=True):
 def rule(design: Design, arm: Challenger, now: float) -> Ruling:
     """Harm comes first, even before the goal's minimum sample: an arm that only fails gets no votes."""
     goal, metric = arm.goal, design.metrics[design.goal]
-    if harmed := [_harm(gate) for gate in arm.gates if gate.status == "harmed"]:
+    if harmed := [_harm(guardrail) for guardrail in arm.guardrails if guardrail.status == "harmed"]:
         return Ruling("roll_back", f"{arm.name} is worse than {design.control} on {wording.listing(harmed)}")
     growth = 1 / goal.progress if goal.progress else None
     if not goal.pair.ready:
@@ -53,8 +53,8 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
     if goal.outcome:
         way = "beats" if goal.outcome > 0 else "is worse than"
         found = f"{arm.name} {way} {design.control} on {wording.label(metric.name)} {shown}"
-        if arm.doubt:
-            return Ruling("keep_running", f"{found}, but {arm.doubt}")
+        if arm.bias:
+            return Ruling("keep_running", f"{found}, but {arm.bias}")
         if goal.outcome < 0:
             return Ruling("roll_back", found, caveat=arm.caveat)
         return _rule_on_winner(design, arm, found, now)
@@ -62,8 +62,8 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
     subject = f"{arm.name} and {design.control}"
     mde = wording.magnitude(metric, goal.mde)
     unclear = f"{subject} cannot be told apart on {wording.label(metric.name)} {shown}"
-    if arm.doubt and (goal.negligible or goal.memory.closed):
-        return Ruling("keep_running", f"{unclear}, but {arm.doubt}")
+    if arm.bias and (goal.negligible or goal.memory.closed):
+        return Ruling("keep_running", f"{unclear}, but {arm.bias}")
     if goal.negligible:
         return Ruling("no_difference", f"{subject} are within {mde} on {wording.label(metric.name)} {shown}")
     if goal.memory.closed:
@@ -74,15 +74,17 @@ def rule(design: Design, arm: Challenger, now: float) -> Ruling:
 
 def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> Ruling:
     by_judge = design.metrics[design.goal].source == "judge"
-    waiting = [gate for gate in arm.gates if gate.open]
+    waiting = [guardrail for guardrail in arm.guardrails if guardrail.open]
     # Several guardrails that only need more data take one clause.
-    routine = [gate for gate in waiting if gate.status == "pending" and not (gate.incomplete or by_judge)]
+    routine = [
+        guardrail for guardrail in waiting if guardrail.status == "pending" and not (guardrail.incomplete or by_judge)
+    ]
     routine = routine if len(routine) > 1 else []
-    pending = [_pending(gate, by_judge) for gate in waiting if gate not in routine]
+    pending = [_pending(guardrail, by_judge) for guardrail in waiting if guardrail not in routine]
     if routine:
         pending.append(f"it takes more data to rule out harm on {wording.listing(map(_subject, routine))}")
     # A guardrail on that feedback has already said how much loss is tolerated.
-    tolerated = {gate.rule.metric.name for gate in arm.gates}
+    tolerated = {guardrail.rule.metric.name for guardrail in arm.guardrails}
     objections = [wording.label(name) for name in arm.objections if by_judge and name not in tolerated]
     if objections:
         pending.append(f"that is a judge's score and people rate it worse on {wording.listing(objections)}")
@@ -90,14 +92,14 @@ def _rule_on_winner(design: Design, arm: Challenger, found: str, now: float) -> 
         left = wording.duration(design.earliest_ship_at - now)
         pending.append(f"the run is {left} short of its {design.min_days:g}-day minimum")
     if not pending:
-        if unproven := [_subject(gate) for gate in arm.gates if gate.status != "cleared"]:
+        if unproven := [_subject(guardrail) for guardrail in arm.guardrails if guardrail.status != "cleared"]:
             found += f", and no harm is proven on {wording.listing(unproven)}, though it is not ruled out"
-        elif arm.gates:
+        elif arm.guardrails:
             found += ", and every guardrail has cleared"
         return Ruling("ship", found, caveat=arm.caveat)
-    hopeless = objections or any(gate.status == "too_little_data" or gate.incomplete for gate in waiting)
-    growth = None if hopeless else max([1.0, *(gate.growth for gate in waiting)])
-    awaited = max(waiting, key=lambda gate: gate.growth).rule.metric.name if waiting else None
+    hopeless = objections or any(guardrail.status == "too_little_data" or guardrail.incomplete for guardrail in waiting)
+    growth = None if hopeless else max([1.0, *(guardrail.growth for guardrail in waiting)])
+    awaited = max(waiting, key=lambda guardrail: guardrail.growth).rule.metric.name if waiting else None
     return Ruling("keep_running", f"{found}, but {', and '.join(pending)}", growth, awaited=awaited)
 
 
@@ -108,48 +110,48 @@ def _shown(metric: Metric, pair: Contrast, interval: Interval | None) -> str:
     return f"({wording.difference(metric, pair.difference)}{ends})"
 
 
-def _subject(gate: GuardrailTest) -> str:
-    name = wording.label(gate.rule.metric.name)
-    return name if gate.rule.segment is None else f"{name} in segment {gate.rule.segment}"
+def _subject(guardrail: GuardrailTest) -> str:
+    name = wording.label(guardrail.rule.metric.name)
+    return name if guardrail.rule.segment is None else f"{name} in segment {guardrail.rule.segment}"
 
 
-def _harm(gate: GuardrailTest) -> str:
-    metric = gate.rule.metric
-    loss, margin = wording.magnitude(metric, gate.pair.difference), wording.magnitude(metric, gate.margin)
-    return f"{_subject(gate)} (by {loss}, where {margin} is tolerated)"
+def _harm(guardrail: GuardrailTest) -> str:
+    metric = guardrail.rule.metric
+    loss, margin = wording.magnitude(metric, guardrail.pair.difference), wording.magnitude(metric, guardrail.margin)
+    return f"{_subject(guardrail)} (by {loss}, where {margin} is tolerated)"
 
 
-def _pending(gate: GuardrailTest, by_judge: bool) -> str:
-    subject = _subject(gate)
-    if by_judge and gate.rule.metric.source == "people":
+def _pending(guardrail: GuardrailTest, by_judge: bool) -> str:
+    subject = _subject(guardrail)
+    if by_judge and guardrail.rule.metric.source == "people":
         subject = f"a judge's score alone ships nothing while people's feedback ({subject})"
-    elif gate.rule.segment is None:
+    elif guardrail.rule.segment is None:
         subject = f"the guardrail on {subject}"
-    if gate.status == "too_little_data":
-        return f"{subject} has too little data ever to clear its margin ({_shortage(gate)})"
-    if gate.incomplete:
+    if guardrail.status == "too_little_data":
+        return f"{subject} has too little data ever to clear its margin ({_shortage(guardrail)})"
+    if guardrail.incomplete:
         return f"{subject} cannot clear while values are still to come, or are missing more often than in control"
-    margin = f" of {wording.magnitude(gate.rule.metric, gate.margin)}" if gate.margin else ""
+    margin = f" of {wording.magnitude(guardrail.rule.metric, guardrail.margin)}" if guardrail.margin else ""
     return f"{subject} has not yet cleared its margin{margin}"
 
 
-def _shortage(gate: GuardrailTest) -> str:
-    if not gate.pair.users:
+def _shortage(guardrail: GuardrailTest) -> str:
+    if not guardrail.pair.users:
         return "an arm has none, so check that it is being sent"
-    have = wording.count(gate.pair.users, "user")
-    return f"an arm has {have} and needs about {gate.growth * gate.pair.users:,.0f}"
+    have = wording.count(guardrail.pair.users, "user")
+    return f"an arm has {have} and needs about {guardrail.growth * guardrail.pair.users:,.0f}"
 
 
-def _cure(gate: GuardrailTest) -> str:
-    cure = f'add "{gate.rule.metric.name}" to harm_only' if gate.rule.segment is None else "do not declare it"
-    return f", so widen the margin or {cure}" if gate.pair.users else ""
+def _cure(guardrail: GuardrailTest) -> str:
+    cure = f'add "{guardrail.rule.metric.name}" to harm_only' if guardrail.rule.segment is None else "do not declare it"
+    return f", so widen the margin or {cure}" if guardrail.pair.users else ""
 
 
 def warnings(design: Design, arm: Challenger) -> list[str]:
-    short = [gate for gate in arm.gates if gate.status == "too_little_data"]
-    found = [f"In {arm.name}, {_pending(gate, False)}{_cure(gate)}." for gate in short]
+    short = [guardrail for guardrail in arm.guardrails if guardrail.status == "too_little_data"]
+    found = [f"In {arm.name}, {_pending(guardrail, False)}{_cure(guardrail)}." for guardrail in short]
     goal, metric = arm.goal, design.metrics[design.goal]
-    if (crossing := arm.memory.crossing) and goal.pair.ready and not arm.doubt:
+    if (crossing := arm.memory.crossing) and goal.pair.ready and not arm.bias:
         least = min(crossing.interval, key=abs)
         if not goal.outcome or abs(goal.pair.difference) < abs(least):
             found.append(

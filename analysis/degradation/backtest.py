@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from splitvane.analysis.degradation import incidents
 from splitvane.analysis.degradation.alerts import Alert, SeriesStatus
-from splitvane.analysis.degradation.monitor import DriftState, MetricMonitor, Observations
-from splitvane.analysis.degradation.series import Integers, LossScale, Series
+from splitvane.analysis.degradation.monitor import DriftState, MetricMonitor, SeriesObservations
+from splitvane.analysis.degradation.series import LossScale, Series
 from splitvane.analysis.metrics import Interval, Metric
+from splitvane.arrays import Integers
 from splitvane.clock import DAY, HOUR, utc
 
 _MOST_PASSES, _MOST_REPLAYED = 3000, 10_000_000
@@ -37,7 +38,7 @@ def in_order(series: Series, versions: Integers) -> Integers:
 
 
 def passes(
-    monitor: MetricMonitor, history: Observations, subjects: Mapping[str, SeriesStatus], times: Sequence[float]
+    monitor: MetricMonitor, history: SeriesObservations, subjects: Mapping[str, SeriesStatus], times: Sequence[float]
 ) -> Iterator[tuple[DriftState, list[Alert]]]:
     """The state and the alerts after a pass at each of these times, on the values that had arrived by then."""
     series, among = history.series, len(subjects) * (1 + len(monitor.segments))
@@ -54,7 +55,7 @@ def passes(
 
 def backtest(
     name: str,
-    history: Observations,
+    history: SeriesObservations,
     versions: Sequence[str],
     segments: Sequence[str] = (),
     better: Literal["higher", "lower"] = "higher",

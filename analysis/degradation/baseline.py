@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import USER_ICC, Floats, Integers, Series
+from splitvane.analysis.degradation.series import USER_ICC, Series
+from splitvane.arrays import Floats, Integers
 from splitvane.clock import DAY, HOUR
 
 BIN = 4 * HOUR
@@ -115,7 +116,7 @@ class Baseline:
         # A day with only a few observations counts as a fraction of a day.
         whole_days = total / max(day.weight for day in days)
         daily_sd = _daily_sd(weights, losses - weights * expected, days[0].start, variance, 1 + weekly)
-        allowance = max(LEAST_TOLERANCE, _NORMAL_SDS * daily_sd, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
+        daily_margin = max(LEAST_TOLERANCE, _NORMAL_SDS * daily_sd, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
         # Allow for the baseline's own sampling error, and for more of it where the history is very short.
         std_error = math.sqrt(2 * variance / total)
         se_margin = max(0.75 * std_error, 1.5 * (std_error - 0.01))
@@ -124,7 +125,7 @@ class Baseline:
         slack = DROPS[0] / 2 * (1 - plain / variance) if variance > _LEAST_VARIANCE else 0.0
         unseen = _UNSEEN_HOURS_TOLERANCE * (weights.sum((0, 1, 2)) == 0) * (not weekly)
         normal = (expected + slack + unseen).ravel()
-        limits = normal + math.hypot(se_margin, allowance)
+        limits = normal + math.hypot(se_margin, daily_margin)
 
         variance = max(variance, _LEAST_VARIANCE)
         tests_a_month = 30 * total / len(days) * DROPS[0] ** 2 / (2 * variance)
@@ -135,14 +136,14 @@ class Baseline:
         return cls(
             level=sum(day.values for day in days) / total,
             weight=total,
-            tolerance=math.hypot(se_margin, allowance) + slack,
+            tolerance=math.hypot(se_margin, daily_margin) + slack,
             variance=variance,
             expected=expected.ravel(),
             limits=limits,
             # Capped, so that one user who rates everything badly cannot reach the threshold, even across two days.
             bet_fractions=np.minimum(bet_fractions, math.expm1(threshold * USER_ICC / 2.2)),
-            # Held to half the allowance, so that a good day in the middle of an incident does not end it.
-            recovery_limits=normal + math.hypot(se_margin, max(LEAST_TOLERANCE, allowance / 2)),
+            # Held to half the daily margin, so that a good day in the middle of an incident does not end it.
+            recovery_limits=normal + math.hypot(se_margin, max(LEAST_TOLERANCE, daily_margin / 2)),
             recovery_bet_fractions=bet_fractions[:1],
             threshold=threshold,
             busiest_day=max(day.weight for day in days) if len(days) >= 3 else math.inf,

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from splitvane.analysis.degradation.baseline import BIN
-from splitvane.analysis.degradation.series import Floats, Integers, LossScale, Mask, Series
+from splitvane.analysis.degradation.series import LossScale, Series
+from splitvane.arrays import Floats, Integers, Mask
 from splitvane.clock import DAY
 
 AGES = 1.25 ** np.arange(66)

@@ -15,7 +15,8 @@ import numpy as np
 
 from splitvane.analysis.degradation.baseline import BIN, DROPS, RISE_DAYS, Baseline, DailySums, cells
 from splitvane.analysis.degradation.delays import COMPLETE, Maturity
-from splitvane.analysis.degradation.series import Floats, LossScale, Series
+from splitvane.analysis.degradation.series import LossScale, Series
+from splitvane.arrays import Floats
 from splitvane.clock import DAY
 
 LEARNING_DAYS = 14

@@ -17,10 +17,11 @@ from splitvane.analysis.degradation.alerts import DailyPoint, Drop, SeriesStatus
 from splitvane.analysis.degradation.baseline import BIN
 from splitvane.analysis.degradation.delays import COMPLETE, DelayCounts
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT, NEVER, Detector, Incident, Restart
-from splitvane.analysis.degradation.series import LossScale, Mask, Series
+from splitvane.analysis.degradation.series import LossScale, Series
+from splitvane.arrays import Mask
 from splitvane.clock import DAY, utc
 
-Span = tuple[float, float]
+TimeSpan = tuple[float, float]
 """From a time until a later one."""
 
 _CHECKPOINT_DAYS = 14
@@ -28,13 +29,13 @@ _CHECKPOINT_DAYS = 14
 _STEADY_Z = 3
 
 
-class Observations(NamedTuple):
+class SeriesObservations(NamedTuple):
     series: Series
     served: Mask
     """A row for each observation and a column for each version: whether that version gave the answer."""
 
-    def where(self, chosen: slice | Mask) -> "Observations":
-        return Observations(self.series[chosen], self.served[chosen])
+    def where(self, chosen: slice | Mask) -> "SeriesObservations":
+        return SeriesObservations(self.series[chosen], self.served[chosen])
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class MetricMonitor:
             for version in versions
             for segment in (None, *segments)
         }
-        self._held: Observations | None = None
+        self._held: SeriesObservations | None = None
         self._held_from = -math.inf
 
     def keep_only(self, versions: Collection[str]) -> None:
@@ -121,7 +122,12 @@ class MetricMonitor:
         return self._held_from
 
     def update(
-        self, spans: Sequence[Span], given: Observations, subjects: Mapping[str, SeriesStatus], among: int, now: float
+        self,
+        spans: Sequence[TimeSpan],
+        given: SeriesObservations,
+        subjects: Mapping[str, SeriesStatus],
+        among: int,
+        now: float,
     ) -> DriftState:
         """`given` is all that now lies in `spans`. `subjects` names each version, and `among` counts all series."""
         held = self._held = given if self._held is None else _merged(self._held, spans, given)
@@ -145,14 +151,14 @@ class MetricMonitor:
         return DriftState([_status(part, now) for part in parts], drops)
 
 
-def _merged(held: Observations, spans: Sequence[Span], given: Observations) -> Observations:
+def _merged(held: SeriesObservations, spans: Sequence[TimeSpan], given: SeriesObservations) -> SeriesObservations:
     stays = np.ones(len(held.series), bool)
     for span in spans:
         stays[slice(*held.series.times.searchsorted(span))] = False
     kept = held.where(stays)
     series, served = Series.joined(kept.series, given.series), np.concatenate([kept.served, given.served])
     order = series.times.argsort(kind="stable")
-    return Observations(series[order], served[order])
+    return SeriesObservations(series[order], served[order])
 
 
 class _Part(NamedTuple):

@@ -1,14 +1,11 @@
 """One metric's observations in the order of their exchanges, the weight of each, and how a value becomes a loss."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
+from splitvane.arrays import Floats, Integers, Mask
 
 USER_ICC = 0.3
 """The assumed correlation of one user's observations within a day (ICC). Together they weigh at most 1 / USER_ICC."""

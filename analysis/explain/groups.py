@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from splitvane.analysis import wording
-from splitvane.analysis.degradation.series import Floats, Mask
 from splitvane.analysis.explain import topics
 from splitvane.analysis.explain.findings import ExplainedTask, GroupKind
+from splitvane.arrays import Floats, Mask
 
 Masking = Callable[[str], str]
 """Replaces secrets and personal data in a text."""

@@ -10,13 +10,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from splitvane.analysis import wording
-from splitvane.analysis.degradation.series import Floats, LossScale, Mask
+from splitvane.analysis.degradation.series import LossScale
 from splitvane.analysis.explain import groups
 from splitvane.analysis.explain.findings import Claim, ExplainedTask, Explanation, GroupFinding, GroupKind, QuestionKind
 from splitvane.analysis.explain.groups import Masking
 from splitvane.analysis.explain.search import Candidate, distinct, significant
 from splitvane.analysis.explain.significance import Association, EffectWithin, GroupTest, difference
 from splitvane.analysis.metrics import Metric
+from splitvane.arrays import Floats, Mask
 
 ALPHA = 0.05
 EXAMPLES = 10

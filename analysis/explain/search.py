@@ -7,9 +7,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import Integers, Mask
 from splitvane.analysis.explain.groups import Family
 from splitvane.analysis.explain.significance import GroupTest, design_effect
+from splitvane.arrays import Integers, Mask
 
 LEAST_USERS = 5
 _MOST_TRIED = 150

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import xlogy
 
-from splitvane.analysis.degradation.series import Floats, Integers, Mask
+from splitvane.arrays import Floats, Integers, Mask
 
 _LEAST_CELL = 15
 """Tasks of a group on each side, below which a normal approximation is too poor."""

@@ -22,7 +22,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer,
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from splitvane.analysis.degradation.series import Floats, Mask
+from splitvane.arrays import Floats, Mask
 
 MOST_CHARS = 400
 _COMPONENTS = 100

@@ -72,18 +72,18 @@ def normal(baseline: Mapping[str, CaseBaseline], cases: Iterable[str]) -> ProbeB
     if not watched:
         return ProbeBaseline({}, 1.0, 0.0)
     aggregates = watched.values()
-    within = fmean(tally.attempt_variance for tally in aggregates)
+    within = fmean(past.attempt_variance for past in aggregates)
     # One more coin-toss case draws the ratio towards 1 where the baseline is too steady to tell.
-    doubt = 0.25 / len(aggregates)
-    worth = (within + doubt) / (fmean(tally.run_variance for tally in aggregates) + doubt)
+    prior_variance = 0.25 / len(aggregates)
+    worth = (within + prior_variance) / (fmean(past.run_variance for past in aggregates) + prior_variance)
     # Half a pass and half a failure keep a spotless baseline from making one failure proof of a fall.
-    mean = (sum(tally.passes for tally in aggregates) + 0.5) / (sum(tally.runs for tally in aggregates) + 1)
+    mean = (sum(past.passes for past in aggregates) + 0.5) / (sum(past.runs for past in aggregates) + 1)
     strength = min(max(within / max(mean * (1 - mean) - within, 1e-6), 0.5), 200)
     rates = {
-        case: min(max((worth * tally.passes + strength * mean) / (worth * tally.runs + strength), 0.01), 0.995)
-        for case, tally in watched.items()
+        case: min(max((worth * past.passes + strength * mean) / (worth * past.runs + strength), 0.01), 0.995)
+        for case, past in watched.items()
     }
-    return ProbeBaseline(rates, worth, fmean(tally.run_variance / tally.runs for tally in aggregates))
+    return ProbeBaseline(rates, worth, fmean(past.run_variance / past.runs for past in aggregates))
 
 
 def _surprise(usual: float, passed: float) -> float:
@@ -96,9 +96,9 @@ def _learn(baseline: Mapping[str, CaseBaseline], runs: Iterable[Results]) -> dic
     learnt = dict(baseline)
     for results in runs:
         for case, passed in results.items():
-            tally = learnt.get(case, CaseBaseline())
-            if tally.runs < BASELINE_RUNS:
-                learnt[case] = CaseBaseline(tally.runs + 1, tally.passes + passed, tally.squares + passed**2)
+            past = learnt.get(case, CaseBaseline())
+            if past.runs < BASELINE_RUNS:
+                learnt[case] = CaseBaseline(past.runs + 1, past.passes + passed, past.squares + passed**2)
     return learnt
 
 

@@ -12,7 +12,7 @@ _OVERHEAD_CHARS = 60
 _PASSAGE = re.compile(rf".{{1,{PASSAGE_CHARS}}}(?:\Z|[\s。，；]|,(?!\d))|.{{1,{PASSAGE_CHARS}}}", re.DOTALL)
 _TERM = re.compile(r"\d[\d,.]*\d|\d|[\u3400-\u9fff](?=([\u3400-\u9fff]))|[^\W\d\u3400-\u9fff]{3,}")
 
-Place = tuple[int, int]
+PassagePosition = tuple[int, int]
 """A text's position, and a passage's position in it."""
 
 
@@ -26,9 +26,9 @@ def ends(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit * 2 // 3] + GAP + text[len(text) - limit // 3 :]
 
 
-def _by_worth(passages: Sequence[Sequence[str]], answer: str) -> Iterator[Place]:
+def _by_worth(passages: Sequence[Sequence[str]], answer: str) -> Iterator[PassagePosition]:
     """Every passage, the most needed first. Some come more than once."""
-    wanted, holders = _terms(answer), defaultdict[str, list[Place]](list)
+    wanted, holders = _terms(answer), defaultdict[str, list[PassagePosition]](list)
     latest_first = range(len(passages) - 1, -1, -1)
     for text in latest_first:
         for number, passage in enumerate(passages[text]):
@@ -50,7 +50,7 @@ def fit(texts: Sequence[str], answer: str, budget: int) -> list[str]:
     if sum(len(text) + _OVERHEAD_CHARS for text in texts if text) <= budget:
         return list(texts)
     passages = [_PASSAGE.findall(text) for text in texts]
-    kept: set[Place] = set()
+    kept: set[PassagePosition] = set()
     for text, number in _by_worth(passages, answer):
         cost = len(passages[text][number]) + _OVERHEAD_CHARS
         if (text, number) not in kept and cost <= budget:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from splitvane.scorers.contract import Result, Score, Unscored
+from splitvane.scorers.contract import Score, ScoreResult, Unscored
 
 MAX_REPLY_CHARS = 100_000
 MAX_NOTES = 20
@@ -79,7 +79,7 @@ def _notes(given: object) -> tuple[str, ...]:
     return tuple(filter(None, map(_text, given[:MAX_NOTES] if isinstance(given, list) else [given])))
 
 
-def read_grade(reply: str, shown: str, scale: int) -> Result:
+def read_grade(reply: str, shown: str, scale: int) -> ScoreResult:
     """The score in `reply`, scaled from 1..`scale` to 0..1. `shown` is the material that the judge was grading."""
     verdict = _verdict(reply, shown, scale) or {}
     try:

@@ -7,7 +7,7 @@ from statistics import fmean
 from splitvane.config.rubrics import Rubric
 from splitvane.config.scorers import JudgeConfig
 from splitvane.records import Exchange
-from splitvane.scorers.contract import Result, Score, Unscored
+from splitvane.scorers.contract import Score, ScoreResult, Unscored
 from splitvane.scorers.judge import prompt
 from splitvane.scorers.judge.budget import JudgeBudget
 from splitvane.scorers.judge.client import JudgeClient
@@ -21,7 +21,7 @@ class Judge:
         self._table = table
         self._servers = [JudgeClient(table, member, price) for member in table.polled]
 
-    async def __call__(self, transcript: Transcript, rubric: Rubric, budget: JudgeBudget) -> Result:
+    async def __call__(self, transcript: Transcript, rubric: Rubric, budget: JudgeBudget) -> ScoreResult:
         if self._table.mask:
             transcript = await asyncio.to_thread(Masker().transcript, transcript)
         record = await asyncio.to_thread(prompt.record, transcript, rubric, self._table.max_context_chars)

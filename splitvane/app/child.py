@@ -21,7 +21,7 @@ from splitvane.config.root import Config
 from splitvane.errors import UserError
 
 
-class Channel:
+class SupervisorChannel:
     """Hears the supervisor in a thread, so that its death is noticed even while the event loop is busy."""
 
     def __init__(self, descriptor: int) -> None:
@@ -48,11 +48,11 @@ class Channel:
         return self.ending.done() and self.ending.result() == RETIRE
 
 
-Job = Callable[[Config, asyncio.Event, Channel], Awaitable[None]]
+ChildMain = Callable[[Config, asyncio.Event, SupervisorChannel], Awaitable[None]]
 """Takes the config that `serve` began with, and the event that ends it."""
 
 
-def _hub(path: str) -> Job:
+def _hub(path: str) -> ChildMain:
     from splitvane.config.loading import load
     from splitvane.hub.control.reload import NEEDS_RESTART
     from splitvane.hub.service import run_hub
@@ -60,7 +60,7 @@ def _hub(path: str) -> Job:
     # Where they share a core, traffic goes before scoring and reports.
     os.nice(5)
 
-    async def job(began_with: Config, stop: asyncio.Event, channel: Channel) -> None:
+    async def job(began_with: Config, stop: asyncio.Event, channel: SupervisorChannel) -> None:
         # It reads the file afresh, or it would undo every edit since, but stays in the workers' folder and ports.
         config = load(Path(path)).model_copy(update={key: getattr(began_with, key) for key in NEEDS_RESTART})
         await run_hub(Path(path), config, stop, ready=channel.say_ready, has_workers=True)
@@ -68,7 +68,7 @@ def _hub(path: str) -> Job:
     return job
 
 
-def _worker(descriptor: str) -> Job:
+def _worker(descriptor: str) -> ChildMain:
     from splitvane.proxy.worker import run_worker
 
     # At the default of 700 allocations, collecting takes a few per cent of the relay's time.
@@ -76,14 +76,14 @@ def _worker(descriptor: str) -> Job:
     # While a thread parses a large body, the loop waits this long for the interpreter's lock at each of its events.
     sys.setswitchinterval(0.0002)
 
-    async def job(config: Config, stop: asyncio.Event, channel: Channel) -> None:
+    async def job(config: Config, stop: asyncio.Event, channel: SupervisorChannel) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         await run_worker(config, socket.socket(fileno=int(descriptor)), stop, channel.say_ready, channel.is_retiring)
 
     return job
 
 
-async def _run(job: Job, channel: Channel) -> None:
+async def _run(job: ChildMain, channel: SupervisorChannel) -> None:
     stop = asyncio.Event()
     asyncio.wrap_future(channel.ending).add_done_callback(lambda _: stop.set())
     await job(await asyncio.wrap_future(channel.config), stop, channel)
@@ -94,7 +94,7 @@ def main(kind: str, argument: str, channel_descriptor: str) -> None:
     # their last records. So the supervisor says when to stop.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    channel = Channel(int(channel_descriptor))
+    channel = SupervisorChannel(int(channel_descriptor))
     logs.configure()
     job = {"hub": _hub, "worker": _worker}[kind](argument)
     # What is loaded by now lasts as long as the process, so collections need not walk it.

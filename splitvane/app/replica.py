@@ -18,7 +18,7 @@ from splitvane.bus import readiness, series
 from splitvane.bus.journal import Journal
 from splitvane.bus.planfile import PlanFile
 from splitvane.bus.shipper import JournalShipper
-from splitvane.bus.status import Status, read_status
+from splitvane.bus.status import FolderStatus, read_status
 from splitvane.bus.stream import Stream
 from splitvane.config.ports import claim
 from splitvane.config.root import Config
@@ -36,7 +36,7 @@ class Replica:
         self._plans = PlanFile(config.data)
         self.name = f"{socket.gethostname()}:{config.listen_address.port}"
         self.shipper: JournalShipper | None = None
-        self._statuses: dict[str, Status] = {}
+        self._statuses: dict[str, FolderStatus] = {}
 
     def collect(self) -> Iterator[Metric]:
         yield from series.families(self._statuses)

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from splitvane.bus.folder import locked
-from splitvane.bus.journal import Journal, Origin
+from splitvane.bus.journal import BatchOrigin, Journal
 from splitvane.records import Batch, Exchange, exchange_from
 
 HALF_BYTES = 2**22
@@ -68,7 +68,7 @@ class CrashBuffer:
             self._filled += size
 
     @contextmanager
-    def committing(self) -> Iterator[Origin]:
+    def committing(self) -> Iterator[BatchOrigin]:
         """Begin the next batch, and wipe this one's half once its commit is over."""
         number, filled = self._number, self._filled
         self._number, self._filled = number + 1, 0
@@ -76,7 +76,7 @@ class CrashBuffer:
             self._append(entry)
         self._carried = self._filled
         try:
-            yield Origin(self._name, number)
+            yield BatchOrigin(self._name, number)
         finally:
             start = number % 2 * HALF_BYTES
             _LENGTH.pack_into(self._memory, start, 0)  # In one step, before the rest.
@@ -112,7 +112,7 @@ def _recover(path: Path, journal: Journal) -> None:
         _, had_transcripts, exchanges = zip(*left, strict=True)
         batch = Batch(list(exchanges), counts={"transcripts_dropped": sum(had_transcripts)})
         if committed < _RECOVERED:
-            journal.append(batch, Origin(path.name, _RECOVERED))
+            journal.append(batch, BatchOrigin(path.name, _RECOVERED))
     path.unlink()
     journal.forget_origin(path.name)
 

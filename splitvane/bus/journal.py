@@ -46,7 +46,7 @@ class Admitted(NamedTuple):
     transcripts: bool = True
 
 
-class Origin(NamedTuple):
+class BatchOrigin(NamedTuple):
     """The crash buffer that holds a copy of a batch's exchanges, and the batch's number in it."""
 
     crash_buffer: str
@@ -121,7 +121,7 @@ class Journal:
             journal_file.renew_id(self._db)
 
     @_on_file
-    def append(self, batch: Batch, origin: Origin | None = None) -> Admitted:
+    def append(self, batch: Batch, origin: BatchOrigin | None = None) -> Admitted:
         """Commit to disk as much of the batch as has room, and count the exchanges and transcripts that had none."""
         with self._transaction():
             kept, payload = _fit(batch, self._used_bytes() + ROW_BYTES, self.limit_bytes)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from splitvane.bus.status import Status
+from splitvane.bus.status import FolderStatus
 
 _GAUGES = {
     "plan_revision": ("replica_plan_revision", "The revision of the plan that a replica serves."),
@@ -15,7 +15,7 @@ _GAUGES = {
 }
 
 
-def families(statuses: Mapping[str, Status]) -> Iterator[Metric]:
+def families(statuses: Mapping[str, FolderStatus]) -> Iterator[Metric]:
     for field, (name, meaning) in _GAUGES.items():
         gauge = GaugeMetricFamily(f"splitvane_{name}", meaning, labels=["replica"])
         for replica, status in statuses.items():

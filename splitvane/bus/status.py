@@ -13,7 +13,7 @@ from splitvane.plan import Plan
 Shedding = Literal["nothing", "transcripts", "exchanges", "feedback"]
 
 
-class Status(msgspec.Struct, frozen=True):
+class FolderStatus(msgspec.Struct, frozen=True):
     plan_revision: int | None
     journal_bytes: int
     journal_limit_bytes: int
@@ -29,12 +29,12 @@ class Status(msgspec.Struct, frozen=True):
     """The version of the plan that each worker serves, by its process id."""
 
 
-async def read_status(journal: Journal, plan: Plan | None) -> Status:
+async def read_status(journal: Journal, plan: Plan | None) -> FolderStatus:
     backlog = await journal.run(journal.backlog)
     share = (backlog.used_bytes + PAGE_BYTES) / journal.limit_bytes
     levels: dict[Shedding, float] = {"feedback": 1, "exchanges": EXCHANGE_SHARE, "transcripts": TEXT_SHARE}
     now = time.time()
-    return Status(
+    return FolderStatus(
         plan_revision=plan.revision if plan else None,
         journal_bytes=backlog.used_bytes,
         journal_limit_bytes=journal.limit_bytes,

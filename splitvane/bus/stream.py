@@ -11,7 +11,7 @@ import structlog
 from redis import OutOfMemoryError, RedisError, ResponseError
 
 from splitvane.bus.redis_client import redis_client
-from splitvane.bus.status import Status
+from splitvane.bus.status import FolderStatus
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.records import Delivery
@@ -99,7 +99,7 @@ class Stream:
         async with self._calling() as redis:
             return bool(await redis.xrange(RECORDS, entry, entry))
 
-    async def post_status(self, replica: str, status: Status | None) -> None:
+    async def post_status(self, replica: str, status: FolderStatus | None) -> None:
         async with self._calling() as redis:
             await redis.hset(REPLICAS, replica, msgspec.json.encode(status))
 
@@ -155,14 +155,14 @@ class Stream:
                 lambda: redis.hset(PLAN, mapping={"body": plan, "digest": hashlib.sha256(plan).digest()})
             )
 
-    async def take_statuses(self) -> dict[str, Status | None]:
+    async def take_statuses(self) -> dict[str, FolderStatus | None]:
         """What replicas have posted since the last call. None is from one that has stopped."""
         async with self._calling() as redis:
             posted, _ = await redis.pipeline().hgetall(REPLICAS).delete(REPLICAS).execute()
         statuses = {}
         for replica, status in posted.items():
             with suppress(msgspec.DecodeError):
-                statuses[replica.decode()] = msgspec.json.decode(status, type=Status | None)
+                statuses[replica.decode()] = msgspec.json.decode(status, type=FolderStatus | None)
         return statuses
 
     async def receive(self, most: int, most_bytes: int) -> tuple[list[bytes], list[Delivery]]:

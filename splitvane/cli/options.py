@@ -25,7 +25,7 @@ def print_json(content: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(content)))
 
 
-class Number(click.types.FloatParamType):
+class NumberParam(click.types.FloatParamType):
     """Unlike click's own range, it refuses NaN."""
 
     name = "number"
@@ -40,10 +40,10 @@ class Number(click.types.FloatParamType):
         return number
 
 
-NUMBER = Number(-1e100, 1e100)
-POSITIVE = Number(1e-9, 1e100)
-SHARE = Number(0, 1)
-ALPHA = Number(1e-9, 0.2)
+NUMBER = NumberParam(-1e100, 1e100)
+POSITIVE = NumberParam(1e-9, 1e100)
+SHARE = NumberParam(0, 1)
+ALPHA = NumberParam(1e-9, 0.2)
 
 
 def read_range(text: str) -> tuple[float, float]:

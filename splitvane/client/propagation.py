@@ -12,20 +12,20 @@ from importlib import import_module
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-Address = tuple[str | None, int]
+HostAndPort = tuple[str | None, int]
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Marks(NamedTuple):
-    proxy: Address
+    proxy: HostAndPort
     headers: Mapping[str, str]
 
 
 current: ContextVar[Marks | None] = ContextVar("splitvane_task", default=None)
 
 
-def address(url: object) -> Address:
+def address(url: object) -> HostAndPort:
     parts = urlsplit(str(url))
     return _host(parts.hostname), parts.port or (443 if parts.scheme == "https" else 80)
 

@@ -16,7 +16,7 @@ from splitvane.config.root import Config
 from splitvane.errors import UserError, choices
 
 MAX_BYTES = 4 * 2**20
-Table = TypeVar("Table", bound=BaseModel)
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def load(path: Path, files: list[Path] | None = None) -> Config:
@@ -53,7 +53,7 @@ def _advice(text: str, fault: str) -> str:
     return 'Each key stands once, as key = "text".'
 
 
-def validate(model: type[Table], tables: dict[str, Any], path: Path, files: list[Path] | None = None) -> Table:
+def validate(model: type[_Model], tables: dict[str, Any], path: Path, files: list[Path] | None = None) -> _Model:
     """Check tables that were read from `path`."""
     try:
         return model.model_validate(

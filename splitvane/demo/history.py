@@ -10,7 +10,7 @@ from splitvane.clock import DAY
 from splitvane.config.root import Config
 from splitvane.demo import model
 from splitvane.demo.users import MODEL, Reaction, react
-from splitvane.demo.world import PROMPT, TOOLS, Task
+from splitvane.demo.world import PROMPT, TOOLS, DemoTask
 from splitvane.probes import daily
 from splitvane.probes.runner import Prober
 from splitvane.proxy.ids import mint
@@ -39,7 +39,7 @@ def incident_start(now: float) -> float:
     return now - INCIDENT_DAYS * DAY
 
 
-def _transcript(task: Task, answer: str, *, synced: bool) -> Transcript:
+def _transcript(task: DemoTask, answer: str, *, synced: bool) -> Transcript:
     asked = (call["function"] for call in model.lookups(task.topic, task.service)["tool_calls"])
     calls = (
         ToolCall(call["name"], call["arguments"], call["name"], task.run_tool(call["name"], synced=synced))
@@ -65,7 +65,7 @@ def _traffic(secret: bytes, seed: int, now: float) -> Batch:
     count = (STEADY_DAYS + INCIDENT_DAYS) * TASKS_A_DAY
     for remaining in range(count, 0, -1):
         started_at = now - remaining * DAY / TASKS_A_DAY
-        task, synced = Task.draw(rng), started_at < incident_start(now)
+        task, synced = DemoTask.draw(rng), started_at < incident_start(now)
         answer = model.answer(
             task.topic, task.service, task.reading, task.runbook_fix(synced=synced), rng, grounded=False
         )

@@ -15,7 +15,7 @@ from typing import Any
 
 from splitvane.demo.model import lookups
 from splitvane.demo.users import tool_results
-from splitvane.demo.world import GROUNDING, PROMPT, TOOLS, Task
+from splitvane.demo.world import GROUNDING, PROMPT, TOOLS, DemoTask
 
 EXPERIMENT = "quote-tools"
 CONFIG_NAME = "splitvane.toml"
@@ -25,7 +25,7 @@ LOG_NAME = "serve.log"
 def _cases() -> Iterator[dict[str, Any]]:
     rng = Random(0)
     for number in range(1, 19):
-        task = Task.draw(rng)
+        task = DemoTask.draw(rng)
         case = {"id": f"{task.topic}-{task.service}-{number}", "category": task.topic}
         if number <= 3:
             tools = [{"name": "get_metrics", "arguments": {"service": task.service}}, "search_runbook"]

@@ -10,7 +10,7 @@ from aiohttp import web
 from splitvane.demo.judge import grade
 from splitvane.demo.world import GROUNDING, SERVICES, TROUBLES
 
-Message = dict[str, Any]
+DemoMessage = dict[str, Any]
 
 FROM_MEMORY = {False: 0.125, True: 0.01}
 """The chance of a made-up figure or command, without and with the candidate's instruction: its true advantage."""
@@ -26,11 +26,11 @@ _SUBJECTS = {
 }
 
 
-def _call(name: str, **arguments: str) -> Message:
+def _call(name: str, **arguments: str) -> DemoMessage:
     return {"id": f"call_{name}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
 
 
-def lookups(topic: str, service: str) -> Message:
+def lookups(topic: str, service: str) -> DemoMessage:
     calls = [_call("get_metrics", service=service), _call("search_runbook", service=service, topic=topic)]
     return {"role": "assistant", "content": None, "tool_calls": calls}
 
@@ -49,7 +49,7 @@ def answer(topic: str, service: str, reading: int, command: str, rng: Random, *,
     return f"{trouble.diagnosis.format(service=service, reading=reading)} {advice}"
 
 
-def respond(messages: list[Message], rng: Random) -> Message:
+def respond(messages: list[DemoMessage], rng: Random) -> DemoMessage:
     """The assistant's next turn: it asks for the metrics and the runbook, and then answers."""
     question = next((each["content"] for each in messages if each["role"] == "user"), "")
     if question not in _SUBJECTS:
@@ -68,7 +68,7 @@ def _tokens(content: object) -> int:
     return len(str(content)) // 4
 
 
-def _completion(request: Message, message: Message) -> web.Response:
+def _completion(request: DemoMessage, message: DemoMessage) -> web.Response:
     usage = {
         "prompt_tokens": _tokens([request["messages"], request.get("tools")]),
         "completion_tokens": _tokens(message),

@@ -7,8 +7,8 @@ from typing import Any
 import aiohttp
 
 from splitvane.client import Value, observation, served
-from splitvane.demo.model import VAGUE_ANSWER, Message
-from splitvane.demo.world import PROMPT, TOOLS, TROUBLES, Task
+from splitvane.demo.model import VAGUE_ANSWER, DemoMessage
+from splitvane.demo.world import PROMPT, TOOLS, TROUBLES, DemoTask
 
 MODEL = "simulated-model"
 
@@ -20,7 +20,7 @@ class Reaction:
     comment: str | None = None
 
 
-def react(task: Task, answer: str, rng: Random) -> Reaction:
+def react(task: DemoTask, answer: str, rng: Random) -> Reaction:
     """What a user makes of an answer. They never know which prompt wrote it."""
     complaint = _complaint(task, answer)
     if rng.random() > (0.5 if complaint else 0.25):
@@ -30,7 +30,7 @@ def react(task: Task, answer: str, rng: Random) -> Reaction:
     return Reaction(solved=True, vote=True, comment="That fixed it, thanks." if rng.random() < 0.1 else None)
 
 
-def _complaint(task: Task, answer: str) -> str | None:
+def _complaint(task: DemoTask, answer: str) -> str | None:
     trouble = TROUBLES[task.topic]
     if answer == VAGUE_ANSWER:
         return "That tells me nothing."
@@ -43,7 +43,7 @@ def _complaint(task: Task, answer: str) -> str | None:
     return None
 
 
-def tool_results(task: Task, turn: Message, *, synced: bool) -> list[Message]:
+def tool_results(task: DemoTask, turn: DemoMessage, *, synced: bool) -> list[DemoMessage]:
     return [
         {"role": "tool", "tool_call_id": call["id"], "content": task.run_tool(call["function"]["name"], synced=synced)}
         for call in turn.get("tool_calls", ())
@@ -61,7 +61,7 @@ class Crowd:
         """One user brings a task or a few, and says how each went."""
         rng, feedback = Random(f"{self._seed}/{user}"), list[dict[str, Any]]()
         for number in range(rng.choice((1, 1, 2, 3))):
-            task, name = Task.draw(rng), f"task-{number + 1}"
+            task, name = DemoTask.draw(rng), f"task-{number + 1}"
             headers = {"X-Splitvane-User": user, "X-Splitvane-Task": name, "X-Splitvane-Segment": task.topic}
             answer, exchange_id = await self._ask_agent(task, headers, rng.getrandbits(32))
             reaction = react(task, answer, rng)
@@ -73,7 +73,7 @@ class Crowd:
             await response.read()
         self.observations += len(feedback)
 
-    async def _ask_agent(self, task: Task, headers: dict[str, str], seed: int) -> tuple[str, str]:
+    async def _ask_agent(self, task: DemoTask, headers: dict[str, str], seed: int) -> tuple[str, str]:
         """The agent's loop. It returns the answer, and the id of the exchange that gave it."""
         messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": task.question}]
         while True:

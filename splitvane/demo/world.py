@@ -77,7 +77,7 @@ TOOLS = (
 
 
 @dataclass(frozen=True)
-class Task:
+class DemoTask:
     """Something that is truly wrong with a service."""
 
     topic: str
@@ -86,7 +86,7 @@ class Task:
     question: str
 
     @classmethod
-    def draw(cls, rng: Random) -> "Task":
+    def draw(cls, rng: Random) -> "DemoTask":
         topic, service = rng.choice(list(TROUBLES)), rng.choice(SERVICES)
         trouble = TROUBLES[topic]
         return cls(

@@ -8,6 +8,7 @@ job:
 - `scoring` scores stored answers, and takes people's labels.
 - `reporting` makes each pass's report.
 - `alerting` watches quality and the system's health, and delivers alerts.
+- `explaining` finds the groups of tasks behind a result.
 - `retention` expires, erases, exports and backs up data.
 - `api` and `dashboard` serve the admin port.
 """

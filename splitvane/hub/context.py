@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from splitvane.analysis.report import Report
-from splitvane.bus.status import Status
+from splitvane.bus.status import FolderStatus
 from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.control.controller import Control
@@ -24,7 +24,7 @@ class Hub:
     now: Callable[[], float]
     report: Report = field(default_factory=Report)
     """From the last pass."""
-    replicas: dict[str, Status] = field(default_factory=dict)
+    replicas: dict[str, FolderStatus] = field(default_factory=dict)
     """What each replica last said of its journal."""
     outdated: dict[str, str] = field(default_factory=dict)
     """The workers and replicas that have lacked the plan for a while, each with the reason."""

@@ -35,8 +35,9 @@ from splitvane.hub.reporting import archive, prometheus, sizing
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.traces import TraceExport
 from splitvane.hub.retention.service import Retention
-from splitvane.hub.scoring import Scoring, labels
+from splitvane.hub.scoring import labels
 from splitvane.hub.scoring.pairs import Pairing
+from splitvane.hub.scoring.service import Scoring
 from splitvane.store import feedback_join
 from splitvane.store.database import Store
 

@@ -17,7 +17,7 @@ from splitvane.errors import UserError
 from splitvane.plan import Arm, Upstream
 from splitvane.probes.cases import Case
 from splitvane.probes.requests import RequestWriter, with_new_task
-from splitvane.protocols.outbound import address, authorize
+from splitvane.protocols.outbound import authorize, url_for
 from splitvane.protocols.reading import ReplyReader
 from splitvane.protocols.request import Request, can_act
 from splitvane.protocols.signing import Signer, is_bedrock
@@ -91,7 +91,8 @@ class Caller:
         headers.update(self._headers)
         # An agent may count on having an id. No proxy signed this one, so nothing posted under it is recorded.
         headers["X-Splitvane-Id"] = uuid.uuid4().hex
-        url = URL(address(self.upstream, api, "POST", request.target, headers, data), encoded=True)
+        authorize(headers, self.upstream, api)
+        url = URL(url_for(self.upstream, request.target), encoded=True)
         if not self.upstream.api_key_env and (api.signed or is_bedrock(self.upstream.url)):
             try:
                 await self._signer.sign("POST", str(url), headers, data)

@@ -12,7 +12,7 @@ from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.config.scorers import JudgeConfig
 from splitvane.plan import Arm, Experiment, PairSource
-from splitvane.probes.pairs import Attempt, PairScorer, active_scorers, choosing_judge, measured
+from splitvane.probes.pairs import ArmAttempt, PairScorer, active_scorers, choosing_judge, measured
 from splitvane.protocols.apis import MODEL_APIS
 from splitvane.protocols.repeats import with_reply, without_reply
 from splitvane.scorers.runner import ScorerRunner
@@ -92,7 +92,7 @@ async def score_waiting(store: Store, config: Config, runner: ScorerRunner, now:
         figures = measured(row["served"]), measured(msgspec.json.decode(row["figures"]))
         failed = any(side["errors"] for side in figures)
         replies = None if failed else await store.read(_replies, row["exchange_id"], row["comparison"])
-        attempts = map(Attempt, figures, replies[:2] if replies else (None, None))
+        attempts = map(ArmAttempt, figures, replies[:2] if replies else (None, None))
         baseline, challenger = await asyncio.gather(*map(scorer.scored, attempts))
         pair = await scorer.pair(baseline, challenger, is_agent=bool(replies and replies.is_agent))
         return msgspec.json.encode(pair).decode()

@@ -13,13 +13,13 @@ from splitvane.config.rubrics import Rubric
 from splitvane.config.scorers import CompositeConfig, JudgeConfig
 from splitvane.protocols.repeats import without_reply
 from splitvane.scorers import registry
-from splitvane.scorers.contract import Result, Score
+from splitvane.scorers.contract import Score, ScoreResult
 from splitvane.scorers.judge.excerpts import ends
 from splitvane.scorers.runner import ScorerRunner
 from splitvane.transcript import ToolCall, Transcript
 
 
-class Attempt(NamedTuple):
+class ArmAttempt(NamedTuple):
     """One arm's go at a request."""
 
     figures: Mapping[str, float]
@@ -78,22 +78,22 @@ class PairScorer:
         self.failures = 0
         """Scores and choices that could not be had."""
 
-    async def scored(self, attempt: Attempt) -> Attempt:
+    async def scored(self, attempt: ArmAttempt) -> ArmAttempt:
         transcript, tables = attempt.transcript, self._runner.tables
         if transcript is None:
             return attempt
         plain = [name for name in self._scorers if not isinstance(tables[name], CompositeConfig)]
         found = await asyncio.gather(*(self._runner.score(name, transcript) for name in plain))
-        results: dict[str, Result] = dict(zip(plain, found, strict=True))
+        results: dict[str, ScoreResult] = dict(zip(plain, found, strict=True))
         self.failures += sum(not isinstance(result, Score) and result.failed for result in found)
         for name in self._scorers:
             if name not in plain:
                 dimensions = {part: results[part] for part in registry.inputs(name, tables) if part in results}
                 results[name] = await self._runner.score(name, transcript, dimensions=dimensions)
         scores = {name: result.value for name, result in results.items() if isinstance(result, Score)}
-        return Attempt({**attempt.figures, **scores}, transcript)
+        return ArmAttempt({**attempt.figures, **scores}, transcript)
 
-    async def pair(self, baseline: Attempt, challenger: Attempt, *, is_agent: bool) -> Pair:
+    async def pair(self, baseline: ArmAttempt, challenger: ArmAttempt, *, is_agent: bool) -> Pair:
         """From two attempts that have been scored."""
         pair = Pair(dict(baseline.figures), dict(challenger.figures), versions=dict(self._scorers))
         if not (baseline.transcript and challenger.transcript):

@@ -25,7 +25,7 @@ from splitvane.plan import Arm, Experiment
 from splitvane.pricing import Prices
 from splitvane.probes.calls import Caller
 from splitvane.probes.cases import Case
-from splitvane.probes.pairs import Attempt, PairScorer, active_scorers, choosing_judge, measured
+from splitvane.probes.pairs import ArmAttempt, PairScorer, active_scorers, choosing_judge, measured
 from splitvane.probes.requests import RequestWriter
 from splitvane.probes.samples import ReplayRequest
 from splitvane.protocols.agent import AgentApi
@@ -174,16 +174,16 @@ class Replay:
 
     async def _answer(self, request: ReplayRequest, callers: dict[str, Caller], runner: ScorerRunner) -> _Answered:
         case, scorer = self._case(request), PairScorer(runner, self._scorers, self._judge)
-        is_agent, attempts = isinstance(self._writer.api(case), AgentApi), dict[str, Attempt]()
+        is_agent, attempts = isinstance(self._writer.api(case), AgentApi), dict[str, ArmAttempt]()
         # The order varies, since the later call may find the provider's cache warm.
         for name in sorted(callers, key=lambda name: digest([request.id, name])):
             reply = await callers[name].ask(case)
             if isinstance(reply, Unknown):
                 self._problems[f"{name}: {reply.problem}"] += 1
-                attempts[name] = Attempt({"errors": 1.0})
+                attempts[name] = ArmAttempt({"errors": 1.0})
             elif record := reply.record:
                 record.cost_usd = self._prices(record) if record.cost_usd is None else record.cost_usd
-                attempts[name] = await scorer.scored(Attempt(measured(asdict(record)), reply.transcript))
+                attempts[name] = await scorer.scored(ArmAttempt(measured(asdict(record)), reply.transcript))
         pairs, baseline = [], attempts[self._control.name]
         for arm in self.challengers:
             figures = await scorer.pair(baseline, attempts[arm.name], is_agent=is_agent)

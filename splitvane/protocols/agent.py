@@ -11,7 +11,7 @@ from splitvane.plan import Agent
 from splitvane.protocols.api import Api
 from splitvane.protocols.body import lookup, merge, nested
 from splitvane.protocols.history import Declaration
-from splitvane.protocols.prompt import Piece, pieces_at
+from splitvane.protocols.prompt import PromptPiece, pieces_at
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import Json, decode, identifier, table, tables, text, tokens, written
 from splitvane.transcript import HistoryItem, Source, ToolCall
@@ -107,7 +107,7 @@ class AgentApi(Api):
     def takes_prompt(self, body: Json) -> bool:
         return self.agent.prompt is not None
 
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         owner = lookup(body, self._prompt_parents)
         return pieces_at(owner, self._prompt_key) if self.agent.prompt and type(owner) is dict else []
 

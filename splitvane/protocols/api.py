@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from splitvane.errors import UserError
 from splitvane.protocols.body import opened
 from splitvane.protocols.history import Declaration
-from splitvane.protocols.prompt import Piece
+from splitvane.protocols.prompt import PromptPiece
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import Json, table, text
 from splitvane.transcript import HistoryItem, Message, Tool, Transcript, join_history
@@ -42,7 +42,7 @@ class Api(ABC):
         """Whether the body has the shape that the other methods rely on."""
 
     @abstractmethod
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         """The system prompt: all of it, or only what comes before the conversation."""
 
     @abstractmethod

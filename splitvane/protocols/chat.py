@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from splitvane.protocols.api import ModelApi
 from splitvane.protocols.body import objects, opened
 from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
-from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, joined, pieces_in_turns
+from splitvane.protocols.prompt import SYSTEM_ROLES, PromptPiece, joined, pieces_in_turns
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, table, tables, text, written
 from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, Transcript
@@ -177,7 +177,7 @@ class Chat(ModelApi):
     def accepts(self, body: Json) -> bool:
         return type(opened(body, "messages")) is list
 
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         return pieces_in_turns(body, "messages", leading=leading)
 
     def add_prompt(self, body: Json, text: str) -> None:

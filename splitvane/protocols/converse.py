@@ -9,7 +9,7 @@ import msgspec
 from splitvane.protocols.api import ModelApi
 from splitvane.protocols.body import objects, opened
 from splitvane.protocols.history import Declaration, as_object, numbered, schema_of, speaker
-from splitvane.protocols.prompt import Piece, pieces_at, pieces_in_turns
+from splitvane.protocols.prompt import PromptPiece, pieces_at, pieces_in_turns
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, table, tables, text, tokens, written
 from splitvane.transcript import HistoryItem, Message, Source, Tool, ToolCall, ToolResult
@@ -163,11 +163,11 @@ class Converse(ModelApi):
     def takes_prompt(self, body: Json) -> bool:
         return "promptVariables" not in body  # A managed prompt, beside which a request may have none of its own.
 
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         pieces = []
         for block in objects(body, "system"):
             if type(opened(block, "text")) is str:
-                pieces.append(Piece(body, "system", block))
+                pieces.append(PromptPiece(body, "system", block))
             else:
                 pieces += pieces_at(_guarded(block), "text")
         return pieces if leading else pieces + pieces_in_turns(body, "messages", leading=False)

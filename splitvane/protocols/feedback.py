@@ -77,9 +77,9 @@ def _as_text(given: object) -> object:
     return _whole_characters(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
 
 
-Text = Annotated[str, BeforeValidator(_whole_characters)]
-Name = Annotated[str, BeforeValidator(_name), WithJsonSchema({"type": ["string", "integer"]})]
-Value = Annotated[Any, BeforeValidator(_value), WithJsonSchema({"type": ["number", "boolean", "string"]})]
+PostedText = Annotated[str, BeforeValidator(_whole_characters)]
+PostedName = Annotated[str, BeforeValidator(_name), WithJsonSchema({"type": ["string", "integer"]})]
+PostedValue = Annotated[Any, BeforeValidator(_value), WithJsonSchema({"type": ["number", "boolean", "string"]})]
 Time = Annotated[float, BeforeValidator(_time), WithJsonSchema({"type": ["string", "number"]})]
 AnyAsText = Annotated[str, BeforeValidator(_as_text), WithJsonSchema({})]
 
@@ -91,21 +91,21 @@ class _Posted(BaseModel):
 class FeedbackBody(_Posted):
     """One piece of feedback, about one target."""
 
-    id: Name | None = None
+    id: PostedName | None = None
     """The exchange, by its `X-Splitvane-Id`."""
-    response_id: Name | None = None
+    response_id: PostedName | None = None
     """The exchange, by the provider's id of the reply."""
-    trace_id: Annotated[Name, AfterValidator(_trace_id)] | None = None
+    trace_id: Annotated[PostedName, AfterValidator(_trace_id)] | None = None
     """The last exchange of a trace, by the trace id in its `traceparent`."""
-    task: Name | None = None
+    task: PostedName | None = None
     """The task, by its `X-Splitvane-Task`."""
-    user: Annotated[Name, AfterValidator(lambda name: user_named(name) or name)] | None = None
+    user: Annotated[PostedName, AfterValidator(lambda name: user_named(name) or name)] | None = None
     """The user or, beside `task`, whose task it is."""
-    metric: Text = "thumbs"
+    metric: PostedText = "thumbs"
     """`thumbs`, `task_success` or a declared metric. Only a bare comment may leave it out."""
-    value: Value | None = None
+    value: PostedValue | None = None
     """A number, true or false, or "up" or "down". Null withdraws the value."""
-    comment: Annotated[Text, AfterValidator(_short)] | None = None
+    comment: Annotated[PostedText, AfterValidator(_short)] | None = None
     """With no `value`, it leaves an earlier value standing."""
     at: Time | None = None
     """When it happened, in ISO 8601 or seconds since the epoch. The default is now, and the latest wins."""
@@ -142,12 +142,12 @@ class _Evidence(_Posted):
 
 
 class ToolCallBody(_Evidence):
-    name: Text
+    name: PostedText
     arguments: AnyAsText | None = None
     """Text, or any JSON."""
     result: AnyAsText | None = None
     """Text, or any JSON."""
-    id: Text = ""
+    id: PostedText = ""
     failed: bool = False
     """The tool reported an error."""
 
@@ -155,8 +155,8 @@ class ToolCallBody(_Evidence):
 class SourceBody(_Evidence):
     """Retrieved text or recalled memory. Plain text is short for `{"text": ...}`."""
 
-    text: Text
-    id: Name = ""
+    text: PostedText
+    id: PostedName = ""
 
 
 def _source(given: object) -> object:
@@ -166,7 +166,7 @@ def _source(given: object) -> object:
 class EvidenceBody(_Evidence):
     """What an agent ran and recalled inside one exchange."""
 
-    id: Name
+    id: PostedName
     """The `X-Splitvane-Id` that the agent received."""
     tool_calls: list[ToolCallBody] = []
     sources: list[Annotated[SourceBody, BeforeValidator(_source, json_schema_input_type=str | SourceBody)]] = []

@@ -7,7 +7,7 @@ another checksum. The caller's client checks the checksums.
 import re
 import struct
 
-from splitvane.protocols.sse import Event
+from splitvane.protocols.sse import SseEvent
 
 _lengths = struct.Struct(">II").unpack_from
 _PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4
@@ -27,7 +27,7 @@ class FrameReader:
         self.dropped = False
         """A frame was damaged, or longer than the limit. Nothing after it is read."""
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[SseEvent]:
         if self.dropped:
             return []
         rest, start, events = self._rest, 0, []
@@ -49,5 +49,5 @@ class FrameReader:
         del rest[:start]
         return events
 
-    def end(self) -> list[Event]:
+    def end(self) -> list[SseEvent]:
         return []

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from splitvane.protocols.api import ModelApi
 from splitvane.protocols.body import objects, opened
 from splitvane.protocols.history import Declaration, as_object, declared, numbered
-from splitvane.protocols.prompt import Piece, pieces_at
+from splitvane.protocols.prompt import PromptPiece, pieces_at
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, table, tables, text, tokens, written
 from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, ToolResult
@@ -199,7 +199,7 @@ class Gemini(ModelApi):
     def takes_prompt(self, body: Json) -> bool:
         return not self.continues(body)  # A cache holds the prompt and the tools, and a request may not repeat them.
 
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         instruction = table(opened(body, self._prompt_field(body)))
         if type(opened(instruction, "parts")) is dict:
             instruction["parts"] = [instruction["parts"]]

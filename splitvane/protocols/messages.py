@@ -8,7 +8,7 @@ from typing import Any
 from splitvane.protocols.api import ModelApi
 from splitvane.protocols.body import lookup, objects, opened
 from splitvane.protocols.history import Declaration, add_result, as_object, declared, numbered, speaker, text_of
-from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, pieces_at, pieces_in_turns
+from splitvane.protocols.prompt import SYSTEM_ROLES, PromptPiece, pieces_at, pieces_in_turns
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.usage import Usage, stated_cost
 from splitvane.protocols.values import Json, decode, identifier, table, tables, text, tokens, written
@@ -155,7 +155,7 @@ class Messages(ModelApi):
     def warms_cache(self, body: Json) -> bool:
         return bool(opened(body, "max_tokens") == 0)
 
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         system = pieces_at(body, "system")
         return system if leading else system + pieces_in_turns(body, "messages", leading=False)
 

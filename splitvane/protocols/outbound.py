@@ -20,14 +20,6 @@ _KEY_PARAMETERS = ("key", "api-key", "api_key", "access_token")
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
-def address(
-    upstream: Upstream, api: Api | None, method: str, target: str, headers: CIMultiDict[str], body: bytes | None
-) -> str:
-    """Give a request, whose headers and body are final, the right key. Returns its URL."""
-    authorize(headers, upstream, api)
-    return url_for(upstream, target)
-
-
 def url_for(upstream: Upstream, target: str) -> str:
     """The upstream's URL for a path and its query."""
     base = upstream.url

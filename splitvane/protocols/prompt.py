@@ -13,7 +13,7 @@ _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 @dataclass(slots=True)
-class Piece:
+class PromptPiece:
     """One string of the prompt: `owner[key]`, or the text of one of the blocks there."""
 
     owner: Json
@@ -40,18 +40,18 @@ class Piece:
         return bool(self.block and self.block.keys() - {"type", "text"})
 
 
-def pieces_at(owner: Json, key: str, turns: list[Any] | None = None) -> list[Piece]:
+def pieces_at(owner: Json, key: str, turns: list[Any] | None = None) -> list[PromptPiece]:
     """The pieces of a field that holds a string, or blocks."""
     if type(opened(owner, key)) is str:
-        return [Piece(owner, key, None, turns)]
+        return [PromptPiece(owner, key, None, turns)]
     return [
-        Piece(owner, key, block, turns)
+        PromptPiece(owner, key, block, turns)
         for block in objects(owner, key)
         if type(text := opened(block, "text")) is str and not text.startswith(_ATTRIBUTION)
     ]
 
 
-def pieces_in_turns(body: Json, key: str, *, leading: bool) -> list[Piece]:
+def pieces_in_turns(body: Json, key: str, *, leading: bool) -> list[PromptPiece]:
     """The pieces of a conversation's system messages: all of them, or those before its first other turn."""
     pieces = []
     for turn in objects(body, key):
@@ -66,11 +66,11 @@ def paragraphs(*texts: str | None) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def joined(pieces: list[Piece]) -> str:
+def joined(pieces: list[PromptPiece]) -> str:
     return paragraphs(*(piece.text for piece in pieces))
 
 
-def replace(pieces: list[Piece], text: str) -> None:
+def replace(pieces: list[PromptPiece], text: str) -> None:
     # The last cache marker covered the whole prompt, and so it will again.
     kept = pieces[0]
     for piece in pieces[1:]:
@@ -80,7 +80,7 @@ def replace(pieces: list[Piece], text: str) -> None:
         _remove([piece for piece in pieces if piece is not kept])
 
 
-def swap(pieces: list[Piece], swaps: dict[str, str]) -> None:
+def swap(pieces: list[PromptPiece], swaps: dict[str, str]) -> None:
     """All at once, so that no swap acts on what another has put in."""
     passages = re.compile("|".join(map(re.escape, swaps)))
     swapped = [piece for piece in pieces if any(passage in piece.text for passage in swaps)]
@@ -89,7 +89,7 @@ def swap(pieces: list[Piece], swaps: dict[str, str]) -> None:
     _remove([piece for piece in swapped if piece.block and not piece.text.strip()])  # The APIs refuse an empty block.
 
 
-def _remove(pieces: list[Piece]) -> None:
+def _remove(pieces: list[PromptPiece]) -> None:
     """Take pieces out, and with them each message that is left with nothing to say."""
     gone = {id(piece.block) for piece in pieces if piece.block}
     turns: list[Any] = []

@@ -9,7 +9,7 @@ from splitvane.protocols.frames import FrameReader
 from splitvane.protocols.prompt import joined
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.request import change_prompt
-from splitvane.protocols.sse import Event, EventReader
+from splitvane.protocols.sse import EventReader, SseEvent
 from splitvane.protocols.values import decode, table
 from splitvane.transcript import Message, Transcript
 
@@ -97,7 +97,7 @@ class ReplyReader:
         self.reply.lost = self.lost
         self.reply.finish()
 
-    def _read(self, events: list[Event]) -> None:
+    def _read(self, events: list[SseEvent]) -> None:
         read_event = self.reply.read_event
         for name, data in events:
             if name == b"error":

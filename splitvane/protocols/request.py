@@ -12,7 +12,7 @@ from splitvane.protocols import prompt, templates
 from splitvane.protocols.api import Api
 from splitvane.protocols.body import fields, lookup, merge, opened
 from splitvane.protocols.identity import user_named
-from splitvane.protocols.prompt import Piece
+from splitvane.protocols.prompt import PromptPiece
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, mask_surrogates, unmask_surrogates
 
 _encode = msgspec.json.Encoder().encode
@@ -28,7 +28,7 @@ class Request:
         self.target = target
         """The path and query. `apply` changes it where the path names the model."""
         self._masked = False
-        self._leading: list[Piece] | None = None
+        self._leading: list[PromptPiece] | None = None
         self._texts: list[str] | None = None
         self._fits: dict[Template, templates.Fit | templates.Misfit] = {}
         try:
@@ -175,7 +175,7 @@ class Request:
         self.body["model"] = model
         return True
 
-    def _leading_pieces(self) -> list[Piece]:
+    def _leading_pieces(self) -> list[PromptPiece]:
         if self._leading is None:
             self._leading = self.api.prompt(self.body, leading=True)
         return self._leading
@@ -210,7 +210,7 @@ def change_prompt(
     api: Api,
     body: Json,
     changes: Sequence[Change],
-    leading: list[Piece] | None = None,
+    leading: list[PromptPiece] | None = None,
     fits: Mapping[Template, templates.Fit | templates.Misfit] | None = None,
 ) -> bool:
     """Make the changes to the system prompt, and say whether there were any. `leading` and `fits` spare searches."""
@@ -238,7 +238,7 @@ def change_prompt(
     return changed
 
 
-def _write_prompt(api: Api, body: Json, change: Change, pieces: list[Piece]) -> None:
+def _write_prompt(api: Api, body: Json, change: Change, pieces: list[PromptPiece]) -> None:
     if change.prompt and not pieces:
         # With nothing before the conversation, its first system message is the prompt, wherever that stands.
         pieces = api.prompt(body, leading=False)[:1]

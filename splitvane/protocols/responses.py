@@ -7,7 +7,7 @@ from typing import Any
 from splitvane.protocols.api import ModelApi
 from splitvane.protocols.body import lookup, objects, opened
 from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
-from splitvane.protocols.prompt import SYSTEM_ROLES, Piece, pieces_at, pieces_in_turns
+from splitvane.protocols.prompt import SYSTEM_ROLES, PromptPiece, pieces_at, pieces_in_turns
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import Json, decode, identifier, table, tables, text, written
 from splitvane.transcript import HistoryItem, Message, Tool, ToolCall
@@ -176,7 +176,7 @@ class Responses(ModelApi):
         window = text(lookup(body, ("background_options", "completion_window")))
         return {"completion_window": window[:64]} if window not in ("", "soonest") else {}
 
-    def prompt(self, body: Json, *, leading: bool) -> list[Piece]:
+    def prompt(self, body: Json, *, leading: bool) -> list[PromptPiece]:
         instructions = pieces_at(body, "instructions")
         # Where the server holds the earlier turns, this turn's first items stand in the middle of the conversation.
         if leading and self.continues(body):

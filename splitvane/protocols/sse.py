@@ -1,6 +1,6 @@
 """Splits a stream of server-sent events, however its bytes were cut on the way."""
 
-Event = tuple[bytes, bytes]
+SseEvent = tuple[bytes, bytes]
 """An event's name, which is often empty, and its data."""
 
 
@@ -15,7 +15,7 @@ class EventReader:
         self.dropped = False
         """An event was longer than the limit, and was left out."""
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[SseEvent]:
         """The events that these bytes complete."""
         if not data:
             return []
@@ -27,7 +27,7 @@ class EventReader:
         rest = self._rest
         searched = max(len(rest) - 1, 0)
         rest += data
-        events: list[Event] = []
+        events: list[SseEvent] = []
         if (end := rest.rfind(b"\n\n", searched)) >= 0:
             blocks = bytes(rest[:end]).split(b"\n\n")[self._skipping :]
             self._rest = rest = rest[end + 2 :]
@@ -42,12 +42,12 @@ class EventReader:
             del rest[:-1]
         return events
 
-    def end(self) -> list[Event]:
+    def end(self) -> list[SseEvent]:
         """A last event that lacks its blank line."""
         return self.feed(b"\n\n\n")
 
 
-def _event(block: bytes) -> Event | None:
+def _event(block: bytes) -> SseEvent | None:
     name, lines = b"", []
     for line in block.split(b"\n"):
         field, _, value = line.partition(b":")

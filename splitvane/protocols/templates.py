@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from splitvane.plan import Template
 from splitvane.protocols import prompt
-from splitvane.protocols.prompt import Piece
+from splitvane.protocols.prompt import PromptPiece
 
 Parts = tuple[str, ...]
 """Fixed texts and variables' names in turn, as in `Template`."""
@@ -25,7 +25,7 @@ class Fit:
     """Where each value first stands in the prompt."""
     trimmed: bool
     """The prompt lacks the template's outer white space, as Jinja drops a file's last newline."""
-    pieces: list[Piece] | None = None
+    pieces: list[PromptPiece] | None = None
     separator: str = ""
 
 
@@ -103,7 +103,7 @@ def _longest_start(fixed: str, text: str, cursor: int, *, anchored: bool = False
     return bisect_left(range(1, len(fixed) + 1), True, key=is_absent)
 
 
-def fit(parts: Parts, pieces: list[Piece], settled: tuple[int, ...] = ()) -> Fit | Misfit:
+def fit(parts: Parts, pieces: list[PromptPiece], settled: tuple[int, ...] = ()) -> Fit | Misfit:
     """Fit one piece of the prompt, or else all of them together. Of several misfits, the one that got furthest."""
     tries = [([piece], "") for piece in pieces] or [([], "")]
     tries += [(pieces, separator) for separator in _SEPARATORS if len(pieces) > 1]

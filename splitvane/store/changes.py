@@ -9,11 +9,11 @@ from typing import Literal
 from splitvane.clock import HOUR
 from splitvane.store.database import Connection, scalar
 
-Table = Literal["exchanges", "feedback", "scores"]
-TABLES: tuple[Table, ...] = ("exchanges", "feedback", "scores")
+TrackedTable = Literal["exchanges", "feedback", "scores"]
+TABLES: tuple[TrackedTable, ...] = ("exchanges", "feedback", "scores")
 
 
-def delete(db: Connection, table: Table, condition: str) -> int:
+def delete(db: Connection, table: TrackedTable, condition: str) -> int:
     """Delete the rows that meet a condition, and return their number."""
     positions = f"rowid IN (SELECT rowid FROM {table} WHERE {condition})"
     copied: int = scalar(

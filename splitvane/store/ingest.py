@@ -31,7 +31,7 @@ from splitvane.store import (
 from splitvane.store.database import Connection, as_table, column_types, columns_of, insert, scalar
 from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.store.late_records import CLOCK_SKEW_SECONDS
-from splitvane.store.texts import Text
+from splitvane.store.texts import TextRow
 from splitvane.transcript import pack, read_split
 
 Pricer = Callable[[Exchange], float | None]
@@ -140,9 +140,9 @@ def store_batch(db: Connection, batch: Batch, price: Pricer, present: Mapping[st
     texts.add(
         db,
         [
-            *(Text("transcript", e.id, None, e.started_at, e.transcript) for e in batch.exchanges if e.transcript),
-            *(Text("evidence", e.exchange_id, None, e.accepted_at, pack(e)) for e in batch.evidence),
-            *(Text("comment", None, o.id, o.accepted_at, pack(o.comment)) for o in batch.observations if o.comment),
+            *(TextRow("transcript", e.id, None, e.started_at, e.transcript) for e in batch.exchanges if e.transcript),
+            *(TextRow("evidence", e.exchange_id, None, e.accepted_at, pack(e)) for e in batch.evidence),
+            *(TextRow("comment", None, o.id, o.accepted_at, pack(o.comment)) for o in batch.observations if o.comment),
         ],
     )
     score_queue.admit(db, batch, background.complete(db, batch.exchanges, polls, price))

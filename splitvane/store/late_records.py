@@ -18,7 +18,7 @@ from splitvane.store.texts import one_of
 HELD_SECONDS = DAY
 CLOCK_SKEW_SECONDS = 5
 
-Address = tuple[str, str, str | None]
+FeedbackTarget = tuple[str, str, str | None]
 """An observation's `target_kind`, `target` and `user_id`."""
 
 
@@ -61,13 +61,13 @@ def _names(observation: Observation) -> tuple[str, str]:
     return target, f"user:{observation.user_id}" if observation.user_id else target
 
 
-def _address(observation: Observation) -> Address:
+def _address(observation: Observation) -> FeedbackTarget:
     return observation.target_kind, observation.target, observation.user_id
 
 
 def _addresses(
     response_id: str | None, trace_id: str | None, task: str | None, user_id: str | None
-) -> Iterator[Address]:
+) -> Iterator[FeedbackTarget]:
     if trace_id:
         yield "trace_id", trace_id, None
     if response_id:
@@ -100,7 +100,7 @@ def _sift(db: Connection, given: list[Observation], exchanges: Iterable[Exchange
     return [each for each in given if id(each) in kept], len(held)
 
 
-def _in_use(db: Connection, targets: list[str], exchanges: Iterable[Exchange]) -> set[Address]:
+def _in_use(db: Connection, targets: list[str], exchanges: Iterable[Exchange]) -> set[FeedbackTarget]:
     named = " OR ".join(one_of(column, targets) for column in ("response_id", "trace_id", "task"))
     found = db.execute(f"SELECT DISTINCT response_id, trace_id, task, user_id FROM exchanges WHERE {named}").fetchall()
     found += [(each.response_id, each.trace_id, each.task, each.user_id) for each in exchanges]

@@ -12,7 +12,7 @@ from splitvane.transcript import UNREADABLE, HistoryItem, Part, unpack
 ROW_BYTES = 16
 """About what a part takes beside its body and members."""
 
-Stored = Mapping[int, HistoryItem | list[int]]
+StoredParts = Mapping[int, HistoryItem | list[int]]
 """By key: a part, or the keys of a group's members."""
 
 
@@ -41,7 +41,7 @@ def add(db: Connection, parts: Sequence[Part]) -> None:
     )
 
 
-def read(db: Connection, keys: Collection[int]) -> Stored:
+def read(db: Connection, keys: Collection[int]) -> StoredParts:
     """Those of these parts, and of their members, that are stored and can be read."""
     found: dict[int, HistoryItem | list[int]] = {}
     while keys:
@@ -59,7 +59,7 @@ def read(db: Connection, keys: Collection[int]) -> Stored:
     return found
 
 
-def in_order(keys: Sequence[int], stored: Stored) -> Iterator[HistoryItem | None]:
+def in_order(keys: Sequence[int], stored: StoredParts) -> Iterator[HistoryItem | None]:
     """The parts that a transcript lists, with None for each that is missing."""
     for key in keys:
         part = stored.get(key)

@@ -9,7 +9,7 @@ from splitvane.clock import DAY
 from splitvane.records import Evidence, Exchange
 from splitvane.store import state, texts
 from splitvane.store.database import Connection, insert, rows, scalar
-from splitvane.store.texts import Text
+from splitvane.store.texts import TextRow
 from splitvane.transcript import Transcript, unpack
 
 
@@ -84,7 +84,7 @@ def _add(db: Connection, pairs: Sequence[NewPair], times: Sequence[float], *, pe
         insert(db, "pairs", columns)
         timed = zip(pairs, times, strict=True)
         texts.add(
-            db, [Text("pair", pair.exchange_id, pair.comparison, at, pair.text) for pair, at in timed if pair.text]
+            db, [TextRow("pair", pair.exchange_id, pair.comparison, at, pair.text) for pair, at in timed if pair.text]
         )
 
 

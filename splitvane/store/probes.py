@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from splitvane.store import texts
 from splitvane.store.database import Connection, scalar
-from splitvane.store.texts import Text
+from splitvane.store.texts import TextRow
 from splitvane.transcript import pack, unpack
 
 CaseSource = Literal["down", "failed", "flagged", "sample"]
@@ -24,7 +24,7 @@ def add_run(db: Connection, experiment: str, arm: str, run: ProbeRun, failures: 
     """Record a run. Its failing answers replace those of the run before."""
     db.execute("INSERT INTO probe_runs VALUES (?, ?, ?, ?, ?, ?)", [experiment, arm, *run])
     db.execute("DELETE FROM texts WHERE kind = 'probe' AND ref = ?", [f"{experiment}={arm}"])
-    texts.add(db, [Text("probe", None, f"{experiment}={arm}", run.ran_at, pack(failures))])
+    texts.add(db, [TextRow("probe", None, f"{experiment}={arm}", run.ran_at, pack(failures))])
 
 
 def runs(db: Connection, experiment: str, arm: str) -> list[ProbeRun]:

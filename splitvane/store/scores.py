@@ -38,7 +38,7 @@ def of_exchanges(db: Connection, exchange_ids: Sequence[str], versions: Mapping[
     ]
 
 
-def tally(db: Connection, versions: Mapping[str, str]) -> dict[str, dict[str | None, int]]:
+def count_by_reason(db: Connection, versions: Mapping[str, str]) -> dict[str, dict[str | None, int]]:
     """For each scorer, how many exchanges went unscored for each reason. Under None, how many were scored."""
     counts = defaultdict[str, dict[str | None, int]](dict)
     query = f"SELECT scorer, reason, count(*) FROM scores WHERE metric = scorer AND {current(versions)} GROUP BY ALL"

@@ -13,14 +13,14 @@ from splitvane.store import message_parts, salvage
 from splitvane.store.database import Connection, literal
 from splitvane.transcript import UNREADABLE, Message, Transcript, join_parts, read_split, unpack, unpacked_bytes
 
-Kind = Literal["transcript", "evidence", "comment", "score", "probe", "pair"]
+TextKind = Literal["transcript", "evidence", "comment", "score", "probe", "pair"]
 
 PART_BYTES = 4 * 2**20
 """Of uncompressed transcripts, read at once by whatever goes through many."""
 
 
-class Text(NamedTuple):
-    kind: Kind
+class TextRow(NamedTuple):
+    kind: TextKind
     exchange_id: str | None
     ref: str | None
     created_at: float
@@ -28,7 +28,7 @@ class Text(NamedTuple):
     """From `transcript.pack`, or an encoded `SplitTranscript`."""
 
 
-def add(db: Connection, texts: Sequence[Text]) -> None:
+def add(db: Connection, texts: Sequence[TextRow]) -> None:
     if not texts:
         return
     kinds, exchange_ids, refs, times, packed = zip(*texts, strict=True)

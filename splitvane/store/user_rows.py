@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from splitvane.arrays import Floats, Integers, Mask
 from splitvane.store.database import Connection, literal, scalar
 from splitvane.store.scores import current
 
 PART_ROWS = 200_000
 """About how many exchanges are in memory at once."""
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 _Columns = dict[str, NDArray[Any]]
 
 GAVE_UP_WAITING = "result = 'cancelled' AND (first_token_seconds IS NULL OR coalesce(idle_seconds, 0) >= 1)"

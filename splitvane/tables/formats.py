@@ -21,7 +21,7 @@ _FOOTER = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     required: Sequence[str]
     optional: Sequence[str] = ()
     rest: bool = False
@@ -52,7 +52,7 @@ class Cells:
     separator: str = ""
 
 
-def read_cells(path: Path, wanted: Wanted) -> Cells:
+def read_cells(path: Path, wanted: WantedColumns) -> Cells:
     if path.suffix.lower() in (".parquet", ".pq"):
         return _parquet(path, wanted)
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
@@ -101,7 +101,7 @@ def split_rows(path: Path, lines: Iterable[str], separator: str, skipped: int = 
         raise UserError(f"{path}, line {line} cannot be read: {error}. Check that its quotes are in pairs.") from None
 
 
-def _delimited(path: Path, head: list[str], rest: Iterable[str], wanted: Wanted) -> Cells:
+def _delimited(path: Path, head: list[str], rest: Iterable[str], wanted: WantedColumns) -> Cells:
     skipped, separator = find_header(head, [*wanted.required, *wanted.optional])
     rows = split_rows(path, chain(head, rest), separator, skipped)
     _, header = next(rows, (0, []))
@@ -126,7 +126,7 @@ def _delimited(path: Path, head: list[str], rest: Iterable[str], wanted: Wanted)
     return Cells({name: columns[at][: len(places)] for name, at in positions.items()}, places, separator=separator)
 
 
-def _json(path: Path, lines: Iterable[str], wanted: Wanted) -> Cells:
+def _json(path: Path, lines: Iterable[str], wanted: WantedColumns) -> Cells:
     present = replace(wanted, required=(), optional=[*wanted.required, *wanted.optional])
     columns, places, layouts = defaultdict[str, list[str]](list), list[int](), dict[tuple[str, ...], dict[str, int]]()
     for number, record in decode_lines(path, lines):
@@ -139,7 +139,7 @@ def _json(path: Path, lines: Iterable[str], wanted: Wanted) -> Cells:
             cells.append(cell if isinstance(cell, str) else _text(cell))
         places.append(number)
     absent = [name for name in wanted.required if name not in columns]
-    Wanted(absent).positions(path, list(dict.fromkeys(chain.from_iterable(layouts))))
+    WantedColumns(absent).positions(path, list(dict.fromkeys(chain.from_iterable(layouts))))
     return Cells({name: cells + [""] * (len(places) - len(cells)) for name, cells in columns.items()}, places)
 
 
@@ -148,7 +148,7 @@ def _text(cell: object) -> str:
     return "" if cell is None or cell != cell else str(cell).lower().removesuffix(".0")
 
 
-def _parquet(path: Path, wanted: Wanted) -> Cells:
+def _parquet(path: Path, wanted: WantedColumns) -> Cells:
     import duckdb
 
     if not path.is_file():

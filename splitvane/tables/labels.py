@@ -64,9 +64,9 @@ def read_labels(
             "with --rater. If each row is a rater, add --rater-rows."
         )
     for name in unused.values():
-        if doubt := next(_possible_roles(table, name, roles, raters), None):
+        if role_hint := next(_possible_roles(table, name, roles, raters), None):
             raise UserError(
-                f'{path}: the column "{name}" is not known, and may hold {doubt}, or add --ignore "{name}".'
+                f'{path}: the column "{name}" is not known, and may hold {role_hint}, or add --ignore "{name}".'
             )
     return _rows(table, roles, raters), list(unused.values())
 

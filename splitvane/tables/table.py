@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from splitvane.errors import UserError
 from splitvane.tables.cells import CellError, one_spelling, plain
-from splitvane.tables.formats import Cells, Wanted, read_cells
+from splitvane.tables.formats import Cells, WantedColumns, read_cells
 from splitvane.tables.times import DateOrder, read_times
 from splitvane.tables.values import read_values
 
@@ -73,7 +73,7 @@ def without_gap_marks(labels: Sequence[str], real: Iterable[str] = ()) -> list[s
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = (), *, rest: bool = False) -> Table:
     """The named columns of a CSV, TSV, JSON Lines or Parquet file. It has at least one row."""
-    table = Table(path, read_cells(path, Wanted(required, optional, rest)))
+    table = Table(path, read_cells(path, WantedColumns(required, optional, rest)))
     if not len(table):
         raise UserError(f"{path} has column names but no rows. Export it again.")
     return table

@@ -8,7 +8,7 @@ from typing import Literal
 from splitvane.scorers.provenance.commands.code import RAN, Code
 from splitvane.scorers.turns import HAN, quotations
 
-Claim = Literal["ran", "implied", "saw"]
+CommandClaim = Literal["ran", "implied", "saw"]
 """The agent says that it ran the command; it says that it was run, with no clear subject; or it reports the outcome."""
 
 WINDOW_CHARS = 160
@@ -118,9 +118,9 @@ class _Quoted:
         return bisect_left(self._edges, position) % 2 == 1
 
 
-def claims(answer: str, code: Iterable[Code]) -> Iterator[tuple[Code, Claim]]:
+def claims(answer: str, code: Iterable[Code]) -> Iterator[tuple[Code, CommandClaim]]:
     """Each piece of code that the answer claims was run."""
-    last: Claim | None = None
+    last: CommandClaim | None = None
     last_end, quoted = 0, _Quoted(answer)
     for piece in code:
         start, end = piece.outer
@@ -152,7 +152,7 @@ def _clause_before(answer: str, start: int) -> str:
     return _ON_YOUR_BEHALF.sub("", _NEW_CLAUSE.split(_SENTENCE_END.split(lead)[-1])[-1])
 
 
-def _claim(clause: str, rest: str, is_command: bool) -> Claim | None:
+def _claim(clause: str, rest: str, is_command: bool) -> CommandClaim | None:
     if _NOT_DONE.search(clause) or (_STILL_OPEN.match(rest) and not _FIRST_PERSON.search(clause)):
         return None
     if _RUNS_IT.search(clause):
@@ -163,7 +163,7 @@ def _claim(clause: str, rest: str, is_command: bool) -> Claim | None:
         narrates = _NARRATES.search(clause + outcome) and not (
             _INSTRUCTION.match(outcome) or _FORETELLS.search(outcome)
         )
-        claim: Claim = "ran" if _FIRST_PERSON.search(clause + outcome) else "implied"
+        claim: CommandClaim = "ran" if _FIRST_PERSON.search(clause + outcome) else "implied"
         return claim if narrates and not _INSTRUCTION.match(clause) else None
     if not is_command:
         return None
@@ -174,7 +174,7 @@ def _claim(clause: str, rest: str, is_command: bool) -> Claim | None:
     return "saw" if not _INSTRUCTION.match(clause) and (_REPORTS.match(rest) or _OUTPUT_OF.search(clause)) else None
 
 
-def _whose_doing(clause: str) -> Claim | None:
+def _whose_doing(clause: str) -> CommandClaim | None:
     """A verb with no subject of its own, as in "Alice logged in and ran", has the last one before it."""
     subjects = [bool(subject[1]) for subject in _SUBJECT.finditer(clause)]
     opens = _OPENS_WITH_THE_VERB.match(clause)

@@ -9,7 +9,7 @@ from splitvane.scorers.provenance.match import matching
 from splitvane.scorers.provenance.match.derivation import may_be_elapsed
 from splitvane.scorers.provenance.match.evidence import EvidenceIndex
 from splitvane.scorers.provenance.parse import units
-from splitvane.scorers.provenance.parse.prose import AnswerValue, Verdict
+from splitvane.scorers.provenance.parse.prose import AnswerValue, ValueCheck
 from splitvane.scorers.provenance.parse.reading import is_range, whole_durations
 from splitvane.scorers.provenance.parse.values import Clock, Quantity
 
@@ -32,7 +32,7 @@ _AFTERNOON = re.compile(r"\b(?:1[3-9]|2[0-3]):")
 _SENTENCE = re.compile(r"(?:[^.;\n。；]|(?<=\.m)\.(?! [A-Z][a-z]+ )|\.(?=\S))+")
 
 
-def ranges(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) -> Iterator[Verdict]:
+def ranges(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) -> Iterator[ValueCheck]:
     """A range must not keep one end of a range in the evidence and move the other."""
     for first, second in pairwise(statements):
         low, high = first.value, second.value
@@ -45,7 +45,7 @@ def ranges(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) ->
             yield (second if kept_low else first).violation("is not an end of the evidence's range", "misplaced")
 
 
-def durations(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) -> Iterator[Verdict]:
+def durations(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) -> Iterator[ValueCheck]:
     """The pieces of "2 hours 5 minutes" need no source if their sum has one."""
     by_start = {stated.value.start: stated for stated in statements}
     for whole, pieces in whole_durations([stated.value for stated in statements], text):
@@ -57,7 +57,7 @@ def durations(statements: list[AnswerValue], text: str, evidence: EvidenceIndex)
             yield from (by_start[piece.start].unverified() for piece in pieces)
 
 
-def wrong_times(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) -> Iterator[Verdict]:
+def wrong_times(statements: list[AnswerValue], text: str, evidence: EvidenceIndex) -> Iterator[ValueCheck]:
     """Each time that the evidence does not have for one of the days for which the answer gives it."""
     clocks = [stated for stated in reversed(statements) if isinstance(stated.value, Clock)]
     if not clocks:

@@ -172,7 +172,7 @@ def _groupings(text: IndexedText) -> list[dict[Any, list[Quantity]]]:
 def _line_totals(text: IndexedText) -> list[Quantity]:
     """Each price times the quantity in its record."""
     fields = {mention.field for _, mention in text.amounts}
-    counts, prices = set(filter(units.is_tally, fields)), set(filter(units.is_money, fields))
+    counts, prices = set(filter(units.is_count_field, fields)), set(filter(units.is_money, fields))
     quantities = {mention.record: count.amount for count, mention in text.amounts if mention.field in counts}
     return [
         replace(price, number=price.number * quantities[mention.record])

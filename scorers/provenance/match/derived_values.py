@@ -9,7 +9,7 @@ from splitvane.scorers.provenance.match.derivation import CHANCE_NAMED, Operands
 from splitvane.scorers.provenance.match.evidence import MAX_MENTIONS, EvidenceIndex, arguments
 from splitvane.scorers.provenance.match.placement import Placement
 from splitvane.scorers.provenance.parse import units
-from splitvane.scorers.provenance.parse.prose import MEASURE_WORDS, AnswerValue, Verdict
+from splitvane.scorers.provenance.parse.prose import MEASURE_WORDS, AnswerValue, ValueCheck
 from splitvane.scorers.provenance.parse.values import Clock, Day, Quantity, parts
 from splitvane.transcript import Transcript
 
@@ -59,7 +59,7 @@ class DerivedValues:
     def _everything(self) -> Operands:
         return self._related.with_sums(self._evidence)
 
-    def for_figure(self, stated: AnswerValue, figure: Quantity, shown: Operands, misplaced: bool) -> Verdict | None:
+    def for_figure(self, stated: AnswerValue, figure: Quantity, shown: Operands, misplaced: bool) -> ValueCheck | None:
         """Supported if it follows from the operands `shown`, and unverified if it may follow from the evidence."""
         if figure.may_be_a_year and not _COUNTED.match(stated.after):
             return None

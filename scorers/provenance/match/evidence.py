@@ -108,7 +108,7 @@ class IndexedText(Mentions):
     def amounts(self) -> list[tuple[Quantity, Mention]]:
         """The quantities that can be calculated with: no ids, ports or number words."""
         fields = {mention.field for mention in self.mentions}
-        labels, aggregates = set(filter(units.is_label, fields)), set(filter(units.is_tally, fields))
+        labels, aggregates = set(filter(units.is_label, fields)), set(filter(units.is_count_field, fields))
         return [
             (
                 msgspec.structs.replace(quantity, unit=((units.COUNT, 1),))

@@ -9,7 +9,7 @@ from splitvane.scorers.provenance.match.derivation import Operands
 from splitvane.scorers.provenance.match.derived_values import DerivedValues
 from splitvane.scorers.provenance.match.evidence import EvidenceIndex, ParseCache, sources
 from splitvane.scorers.provenance.match.placement import Placement, is_reversed
-from splitvane.scorers.provenance.parse.prose import AnswerValue, Verdict, statements
+from splitvane.scorers.provenance.parse.prose import AnswerValue, ValueCheck, statements
 from splitvane.scorers.provenance.parse.values import Quantity, parts
 from splitvane.transcript import Transcript
 
@@ -19,7 +19,7 @@ NEARBY_VALUES = 20
 """How far from a figure the answer may show its operands."""
 
 
-def check(transcript: Transcript, text: str, cache: ParseCache) -> Iterator[Verdict]:
+def check(transcript: Transcript, text: str, cache: ParseCache) -> Iterator[ValueCheck]:
     """Verdicts on the values in `text`, which is the answer without its commands and programs."""
     text = without_latex(text)
     if stated := list(statements(text)):
@@ -36,7 +36,7 @@ class _Check:
         self._calculations = list(calculations(stated, text))
         self._operands = {operand.start for calculation, _ in self._calculations for operand in calculation.operands}
 
-    def verdicts(self) -> Iterator[Verdict]:
+    def verdicts(self) -> Iterator[ValueCheck]:
         settled = self._settled_together()
         unsourced: list[tuple[int, bool]] = []
         grounded: dict[int, Quantity] = {}
@@ -63,11 +63,11 @@ class _Check:
                 yield verdict
         yield from self._explain(unsourced, grounded)
 
-    def _settled_together(self) -> dict[int, Verdict | None]:
+    def _settled_together(self) -> dict[int, ValueCheck | None]:
         """Verdicts that take several values to reach, by where the value starts. None marks a formula's constant."""
         apart = [stated for stated in self._statements if stated.value.start not in self._operands]
         rules = (compounds.wrong_times, compounds.ranges, compounds.durations)
-        settled: dict[int, Verdict | None] = {
+        settled: dict[int, ValueCheck | None] = {
             verdict.start: verdict for rule in rules for verdict in rule(apart, self._text, self._evidence)
         }
         for calculation, claimed in self._calculations:
@@ -78,12 +78,12 @@ class _Check:
             settled[claimed.value.start] = claimed.supported("arithmetic") if calculation.gives(claimed) else wrong
         return settled
 
-    def _explain(self, unsourced: list[tuple[int, bool]], grounded: dict[int, Quantity]) -> Iterator[Verdict]:
+    def _explain(self, unsourced: list[tuple[int, bool]], grounded: dict[int, Quantity]) -> Iterator[ValueCheck]:
         """Verdicts on values that the evidence lacks or misplaces. `grounded` holds the figures that passed."""
         results = {(figure.amount, figure.unit) for figure in grounded.values()}
         for searches, (index, misplaced) in enumerate(unsourced):
             stated = self._statements[index]
-            verdict: Verdict | None = None
+            verdict: ValueCheck | None = None
             if isinstance(figure := stated.value, Quantity):
                 # An operand cannot be explained by the result that it leads to.
                 last = index if figure.start in self._operands else index + NEARBY_VALUES

@@ -9,7 +9,7 @@ import msgspec
 
 from splitvane.scorers import columns
 from splitvane.scorers.provenance.parse.reading import narrow, read, whole_durations
-from splitvane.scorers.provenance.parse.values import Identifier, Quantity, Value
+from splitvane.scorers.provenance.parse.values import Identifier, ParsedValue, Quantity
 from splitvane.scorers.turns import parsed
 
 MAX_NAME_CHARS = 60
@@ -23,7 +23,7 @@ _PROSE = re.compile(r"。|[a-z]{2}\. [A-Z]")
 class Mention(msgspec.Struct, frozen=True, gc=False):
     """A value in the evidence."""
 
-    value: Value
+    value: ParsedValue
     source: str
     line: str
     field: str

@@ -11,9 +11,9 @@ from splitvane.scorers import columns
 from splitvane.scorers.contract import Finding, Severity, Support
 from splitvane.scorers.provenance.parse import units
 from splitvane.scorers.provenance.parse.reading import read
-from splitvane.scorers.provenance.parse.values import Clock, Day, Identifier, Quantity, Value
+from splitvane.scorers.provenance.parse.values import Clock, Day, Identifier, ParsedValue, Quantity
 
-Verdict = Finding | Support
+ValueCheck = Finding | Support
 
 WINDOW_CHARS = 120
 MEASURE_WORDS = "个名人位次条件台家笔份张项起例场届支只趟班款种封篇"
@@ -90,7 +90,7 @@ _MEASURE_WORD = re.compile(f"[多余]?[{MEASURE_WORDS}]")
 
 @dataclass(frozen=True)
 class AnswerValue:
-    value: Value
+    value: ParsedValue
     written: str
     before: str
     """The start of its sentence, as far as `WINDOW_CHARS`."""
@@ -118,8 +118,8 @@ class AnswerValue:
     def violation(self, problem: str, kind: str = "") -> Finding:
         return self._finding("soft", problem, kind)
 
-    def unverified(self, doubt: str = "may be derived from the evidence, but no calculation is shown") -> Finding:
-        return self._finding("unverified", doubt)
+    def unverified(self, reason: str = "may be derived from the evidence, but no calculation is shown") -> Finding:
+        return self._finding("unverified", reason)
 
     def _finding(self, severity: Severity, problem: str, kind: str = "") -> Finding:
         value = self.value

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from text_to_num import text2num
 
 from splitvane.scorers.provenance.parse import dates
-from splitvane.scorers.provenance.parse.units import SCALES, SECONDS, UNITS, Unit
-from splitvane.scorers.provenance.parse.values import Identifier, Quantity, Value
+from splitvane.scorers.provenance.parse.units import SCALES, SECONDS, UNITS, UnitReadings
+from splitvane.scorers.provenance.parse.values import Identifier, ParsedValue, Quantity
 from splitvane.scorers.turns import HAN
 
 _NARROW = {ord(wide): ord(wide) - 0xFEE0 for wide in "０１２３４５６７８９％．：＄／＋－＝（）"} | str.maketrans(
@@ -106,9 +106,9 @@ _A_FEW = re.compile("(?:一两|两三|三四|三五|四五|五六|六七|七八|
 _LETTER_SCALES = {"k": 1e3, "m": 1e6, "mm": 1e6, "b": 1e9, "t": 1e12}
 
 
-def read(text: str) -> list[Value]:
+def read(text: str) -> list[ParsedValue]:
     """The values in a text that has been through `narrow`, in order."""
-    values: list[Value] = []
+    values: list[ParsedValue] = []
     for match in _VALUE.finditer(text):
         kind = match.lastgroup or ""
         written, (start, end) = match[kind], match.span(kind)
@@ -142,7 +142,7 @@ def _digits(written: str) -> tuple[float, float]:
 def _with_unit(text: str, start: int, end: int, number: float, step: float) -> Quantity:
     """A number with the currency before it, and the scale and unit after it."""
     scale = 1.0
-    unit: Unit = ()
+    unit: UnitReadings = ()
     if currency := _CURRENCY_BEFORE.search(text, max(start - 5, 0), start):
         unit = UNITS[currency[1].lower()]
         start = currency.start() if currency.end(1) == start else start
@@ -178,7 +178,7 @@ def _signed(quantity: Quantity, text: str) -> Quantity:
     return replace(quantity, sign=-1 if text[start - 1] == "-" else 1)
 
 
-def _append(values: list[Value], quantity: Quantity, text: str) -> None:
+def _append(values: list[ParsedValue], quantity: Quantity, text: str) -> None:
     """Add a quantity, which may finish the one before it."""
     last = values[-1] if values else None
     if isinstance(last, Quantity) and quantity.start - last.end <= 5:
@@ -221,7 +221,7 @@ def _spelled(text: str, start: int, end: int) -> Iterator[Quantity]:
     yield replace(quantity, spelled=True, unit=quantity.unit if numeral == written else UNITS["%"])
 
 
-def whole_durations(values: list[Value], text: str) -> Iterator[tuple[Quantity, list[Quantity]]]:
+def whole_durations(values: list[ParsedValue], text: str) -> Iterator[tuple[Quantity, list[Quantity]]]:
     """Lengths of time that are written in pieces, as "2 hours and 5 minutes" is, each with its pieces."""
     groups: list[list[tuple[Quantity, float]]] = []
     for value in values:

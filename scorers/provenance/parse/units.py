@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-Unit = tuple[tuple[str, float], ...]
+UnitReadings = tuple[tuple[str, float], ...]
 """Each way to read a unit, as a dimension and its size in that dimension's base. `5m` has three readings."""
 
 PERCENT, BYTES, SECONDS, COUNT = "percent", "bytes", "seconds", ""
@@ -33,7 +33,7 @@ SCALES = {
 }
 
 # Names are in lower case, and a plural `s` is implied.
-_NAMES: dict[str, Unit] = {
+_NAMES: dict[str, UnitReadings] = {
     "%|percent|per cent|pct|percentage point|pp|个百分点": ((PERCENT, 1),),
     "‰": ((PERCENT, 0.1),),
     "bp|basis point|个基点": ((PERCENT, 0.01), ("bits", 1)),
@@ -124,7 +124,7 @@ def field_words(field: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _FIELD_WORD.findall(field))
 
 
-def field_unit(field: str) -> Unit:
+def field_unit(field: str) -> UnitReadings:
     """The unit that a name such as `latency_ms` or `bytesUsed` gives its number."""
     words = field_words(field)
     if "per" in words:
@@ -141,7 +141,7 @@ def is_money(field: str) -> bool:
     return not _MONEY.isdisjoint(field_words(field)[-1:])
 
 
-def is_tally(field: str) -> bool:
+def is_count_field(field: str) -> bool:
     """Whether a field says outright that it is a count, as `qty` does."""
     return not _COUNTS.isdisjoint(field_words(field))
 
@@ -149,4 +149,4 @@ def is_tally(field: str) -> bool:
 def is_count(field: str) -> bool:
     """Whether a field counts things, as `retry_count` and `connections` do."""
     words = field_words(field)
-    return is_tally(field) or bool(words and re.search(r"[^su]s$", words[-1]))
+    return is_count_field(field) or bool(words and re.search(r"[^su]s$", words[-1]))

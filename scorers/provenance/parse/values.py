@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from splitvane.scorers.provenance.parse.units import Unit
+from splitvane.scorers.provenance.parse.units import UnitReadings
 
 
 class Quantity(msgspec.Struct, frozen=True, gc=False):
@@ -15,7 +15,7 @@ class Quantity(msgspec.Struct, frozen=True, gc=False):
     step: float = 1
     """The worth of the last digit written."""
     scale: float = 1
-    unit: Unit = ()
+    unit: UnitReadings = ()
     spelled: bool = False
     sign: int = 0
     """-1 or 1 where a minus or a plus is written."""
@@ -54,7 +54,7 @@ class Identifier(msgspec.Struct, frozen=True, gc=False):
     text: str
 
 
-Value = Quantity | Day | Clock | Identifier
+ParsedValue = Quantity | Day | Clock | Identifier
 
 _PART = re.compile(r"[a-z]+|\d+")
 

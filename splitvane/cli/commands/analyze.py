@@ -15,7 +15,7 @@ from splitvane.analysis.abtest.estimates import RHO
 from splitvane.analysis.abtest.rows import NoRowsError, compare
 from splitvane.analysis.report import Report
 from splitvane.cli import exports
-from splitvane.cli.options import ALPHA, POSITIVE, SHARE, Number, dates_option, json_option, read_range
+from splitvane.cli.options import ALPHA, POSITIVE, SHARE, NumberParam, dates_option, json_option, read_range
 from splitvane.cli.render.escapes import printable
 from splitvane.cli.render.printing import markdown_option, print_report, segments_option
 from splitvane.errors import UserError
@@ -91,7 +91,7 @@ def _named(read: Callable[[str], object]) -> Callable[[click.Context, click.Para
 @click.option("--segment-margin", type=POSITIVE, default=MDE, show_default=True, help="The loss tolerated there.")
 @click.option("--alpha", type=ALPHA, default=DEFAULT_ALPHA, show_default=True, help="The chance of a false result.")
 @click.option("--rho", type=SHARE, default=RHO, show_default=True, help="0 weighs rows alike, and 1 users.")
-@click.option("--min-days", type=Number(0, 3650), default=0, help="With --time, no ship comes sooner.")
+@click.option("--min-days", type=NumberParam(0, 3650), default=0, help="With --time, no ship comes sooner.")
 @click.option(
     "-c",
     "--config",

@@ -10,9 +10,10 @@ from splitvane.analysis import wording
 from splitvane.analysis.degradation import backtest as replaying
 from splitvane.analysis.degradation.backtest import Backtest
 from splitvane.analysis.degradation.detector import LEAST_WEIGHT
-from splitvane.analysis.degradation.monitor import Observations
-from splitvane.analysis.degradation.series import Integers, Series
+from splitvane.analysis.degradation.monitor import SeriesObservations
+from splitvane.analysis.degradation.series import Series
 from splitvane.analysis.metrics import Interval, built_in_column
+from splitvane.arrays import Integers
 from splitvane.cli.options import dates_option, json_option, print_json, read_range
 from splitvane.cli.render.escapes import printable
 from splitvane.clock import DAY
@@ -81,7 +82,7 @@ def backtest(
     units = np.where(users > 0, users, -1 - np.arange(len(users)))
     rows, served = Series(times, units, values, strata, np.maximum(times, arrivals))[valued], served[valued]
     order, present = replaying.in_order(rows, served), np.unique(served)
-    history = Observations(rows[order], served[order, None] == present)
+    history = SeriesObservations(rows[order], served[order, None] == present)
     versions = [["", *arms][number] for number in present]
     better = better or ("lower" if built_in_column(metric) else "higher")
     result = replaying.backtest(metric, history, versions, segments, better, bounds)

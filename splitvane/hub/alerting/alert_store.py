@@ -32,9 +32,11 @@ class AlertStore:
         latest = [_counting_updates(before.get(alert.id), alert) for alert in latest]
         changed = [alert for alert in latest if alert != before.get(alert.id)]
         if changed and not self._hub.store.read_only:
-            news = [each for alert in changed for each in _news(before.get(alert.id), alert, self._hub.now())]
-            await self._hub.store.write(alerts.save, list(map(_row, changed)), self._webhooks.messages(news))
-            for alert in news:
+            announced = [
+                each for alert in changed for each in _to_announce(before.get(alert.id), alert, self._hub.now())
+            ]
+            await self._hub.store.write(alerts.save, list(map(_row, changed)), self._webhooks.messages(announced))
+            for alert in announced:
                 log.info("alert_resolved" if alert.resolved_at else "alert_fired", alert=alert.id)
                 self._webhooks.queued.set()
         ranked = sorted(
@@ -50,7 +52,7 @@ def _counting_updates(before: Alert | None, alert: Alert) -> Alert:
     return replace(alert, update=alert.update + 1) if renamed else alert
 
 
-def _news(before: Alert | None, alert: Alert, now: float) -> list[Alert]:
+def _to_announce(before: Alert | None, alert: Alert, now: float) -> list[Alert]:
     """What to send. An incident that came and went while the hub was down is sent whole, unless it is long past."""
     if before:
         return [alert] if (alert.resolved_at and not before.resolved_at) or alert.update > before.update else []

@@ -116,16 +116,20 @@ def _of_experiment(inputs: AlertInputs, name: str, result: ExperimentResult) -> 
     elif result.state != "running":
         if (arm := result.serving) in result.harmful:
             summary = f"{name}: everyone gets {arm}, which is proven to do harm. {result.arms[arm].reason}"
-            metric = next((gate.metric for gate in result.arms[arm].gates if gate.status == "harmed"), result.goal)
+            metric = next(
+                (guardrail.metric for guardrail in result.arms[arm].gates if guardrail.status == "harmed"), result.goal
+            )
             yield alert("guardrail_harmed", [arm], summary, metric=metric, arms=(f"{name}={arm}",))
         return
-    harmed = [arm for arm in result.harmful if any(gate.status == "harmed" for gate in result.arms[arm].gates)]
+    harmed = [
+        arm for arm in result.harmful if any(guardrail.status == "harmed" for guardrail in result.arms[arm].gates)
+    ]
     for arm in harmed:
-        gates = [gate for gate in result.arms[arm].gates if gate.status == "harmed"]
-        segments = tuple(gate.segment for gate in gates if gate.segment)
+        guardrails = [guardrail for guardrail in result.arms[arm].gates if guardrail.status == "harmed"]
+        segments = tuple(guardrail.segment for guardrail in guardrails if guardrail.segment)
         summary = f"{name}: {result.arms[arm].reason}"
         yield alert(
-            "guardrail_harmed", [arm], summary, metric=gates[0].metric, arms=(f"{name}={arm}",), segments=segments
+            "guardrail_harmed", [arm], summary, metric=guardrails[0].metric, arms=(f"{name}={arm}",), segments=segments
         )
     if rolled_back:
         return

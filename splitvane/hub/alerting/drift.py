@@ -13,7 +13,7 @@ import numpy as np
 
 from splitvane.analysis.degradation.alerts import SeriesStatus
 from splitvane.analysis.degradation.detector import NEVER, Restart
-from splitvane.analysis.degradation.monitor import DriftState, MetricMonitor, Observations, Span
+from splitvane.analysis.degradation.monitor import DriftState, MetricMonitor, SeriesObservations, TimeSpan
 from splitvane.analysis.degradation.series import SCALE_SAMPLE, LossScale, Series
 from splitvane.analysis.metrics import Metric
 from splitvane.clock import DAY, HOUR
@@ -62,7 +62,7 @@ class _Feed:
 
     def spans(
         self, db: Connection, hours: Collection[int], stored: Inventory, until: float, now: float
-    ) -> list[list[Span]]:
+    ) -> list[list[TimeSpan]]:
         """What to read, in parts that each fit in memory."""
         starts, edge = sorted(float(hour * HOUR) for hour in hours), self.monitor.changeable_from
         if self.source.config.missing is not None:
@@ -80,14 +80,14 @@ class _Feed:
             return [[(max(starts[0], edge), until)]]
         return [_joined([at for at in starts if at >= edge])]
 
-    def read(self, db: Connection, spans: Sequence[Span]) -> Observations:
+    def read(self, db: Connection, spans: Sequence[TimeSpan]) -> SeriesObservations:
         columns = series.read(db, self.source, spans, self.monitor.versions, self.monitor.segments)
-        return Observations(Series(*columns[:5]), np.column_stack(columns[5:]))
+        return SeriesObservations(Series(*columns[:5]), np.column_stack(columns[5:]))
 
 
-def _joined(hour_starts: Sequence[float]) -> list[Span]:
+def _joined(hour_starts: Sequence[float]) -> list[TimeSpan]:
     """Runs of consecutive hours. Where there are very many, the later ones are read as one."""
-    spans: list[Span] = []
+    spans: list[TimeSpan] = []
     for start in hour_starts:
         extends = spans and (spans[-1][1] == start or len(spans) == _MOST_SPANS)
         spans.append((spans.pop()[0] if extends else start, start + HOUR))

@@ -60,11 +60,11 @@ class Webhooks:
         self._usable: dict[str, bool] = {}
         self.queued = asyncio.Event()
 
-    def messages(self, news: Sequence[Alert]) -> list[OutboxMessage]:
+    def messages(self, announced: Sequence[Alert]) -> list[OutboxMessage]:
         """Each holds the alert alone. Its finding may quote users, so that is added only as it is sent."""
         return [
             OutboxMessage(channel, msgspec.json.encode(alert).decode(), self._hub.now())
-            for alert in news
+            for alert in announced
             for channel in channels(self._hub.config.alerts)
         ]
 

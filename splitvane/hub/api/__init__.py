@@ -1,1 +1,5 @@
-"""The admin API: who may call it, how a route is declared, and its OpenAPI document."""
+"""The admin API.
+
+`web` declares routes, `access` says who may call them, and `openapi` describes them. `experiments`, `search` and
+`probe_cases` hold the routes that no other package of the hub owns.
+"""

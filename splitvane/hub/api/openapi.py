@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -13,11 +12,11 @@ from splitvane.config.root import ADMIN_TOKEN_VARIABLE, API_KEY_VARIABLE
 from splitvane.hub.api.access import OPEN_PATHS
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
+from splitvane.protocols.values import Json
 from splitvane.routes import PROXY_ROUTES, Route
 
 ADMIN_ROUTES = web.AppKey("routes", list[Route])
 
-Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
 _SECURITY = {

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from splitvane.bus import planfile, readiness
 from splitvane.bus.journal import Journal
-from splitvane.bus.status import Status, read_status
+from splitvane.bus.status import FolderStatus, read_status
 from splitvane.bus.workers import plan_versions
 from splitvane.errors import UserError
 from splitvane.hub.api.web import route
@@ -198,6 +198,6 @@ class PlanPublisher:
         return readiness.answer(problem)
 
     @route("GET /api/replicas")
-    async def _list_replicas(self) -> dict[str, Status]:
+    async def _list_replicas(self) -> dict[str, FolderStatus]:
         """The plan and journal of each replica that has been heard from in the last ten seconds."""
         return self._hub.replicas

@@ -9,7 +9,7 @@ import msgspec
 
 from splitvane.analysis import wording
 from splitvane.bus.folder import replace
-from splitvane.bus.status import Status
+from splitvane.bus.status import FolderStatus
 from splitvane.plan import Plan
 
 LOCAL = "local"
@@ -32,7 +32,7 @@ class Rollout(msgspec.Struct, frozen=True):
 
 
 class _Heard(msgspec.Struct):
-    status: Status
+    status: FolderStatus
     at: float
     remember_seconds: float = REMEMBER_SECONDS
 
@@ -61,7 +61,7 @@ class Replicas:
             replace(self._path, msgspec.json.encode(dated))
             self._saved = set(remote), now
 
-    def hear(self, statuses: Mapping[str, Status | None]) -> None:
+    def hear(self, statuses: Mapping[str, FolderStatus | None]) -> None:
         """None is from a replica that has stopped."""
         for name, status in statuses.items():
             if status:
@@ -73,7 +73,7 @@ class Replicas:
         now = time.monotonic()
         self._heard = {name: each for name, each in self._heard.items() if now - each.at < each.remember_seconds}
 
-    def live(self) -> dict[str, Status]:
+    def live(self) -> dict[str, FolderStatus]:
         return {name: each.status for name, each in self._heard.items() if time.monotonic() - each.at < LIVE_SECONDS}
 
     def rollout(self, plan: Plan) -> Rollout:

@@ -7,10 +7,11 @@ import msgspec
 import numpy as np
 
 from splitvane.analysis.abtest.covariates import Column
-from splitvane.analysis.abtest.estimates import Floats, Groups
+from splitvane.analysis.abtest.estimates import Groups
+from splitvane.arrays import Floats, Integers, Mask
 from splitvane.config.metrics import MetricConfig
 from splitvane.records import LAST_TIME
-from splitvane.store.user_rows import MEASURED_SQL, Integers, Mask, Scores, UserRows
+from splitvane.store.user_rows import MEASURED_SQL, Scores, UserRows
 
 Place = tuple[str, str | None]
 """An arm and a segment, or None for all traffic."""

@@ -160,8 +160,8 @@ def _arm(scrape: _Scrape, arm: ArmResult, *labels: str) -> None:
         scrape.add("metric_difference", metric.difference, *labels, name)
         for bound, end in zip(("lower", "upper"), metric.interval or (), strict=False):
             scrape.add("metric_difference_bound", end, *labels, name, bound)
-    for gate in arm.gates:
-        scrape.add("guardrail_harmed", gate.status == "harmed", *labels, gate.metric, gate.segment or "")
+    for guardrail in arm.gates:
+        scrape.add("guardrail_harmed", guardrail.status == "harmed", *labels, guardrail.metric, guardrail.segment or "")
 
 
 def _quality(scrape: _Scrape, report: Report) -> None:

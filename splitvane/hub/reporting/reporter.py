@@ -25,8 +25,8 @@ from splitvane.hub.reporting import archive
 from splitvane.hub.reporting.counting import RunCounter
 from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, totals
 from splitvane.hub.reporting.summaries import RunData, design_of
-from splitvane.hub.scoring import Scoring
 from splitvane.hub.scoring.pairs import Pairing
+from splitvane.hub.scoring.service import Scoring
 from splitvane.records import EVENTS
 from splitvane.store import feedback_join, history, state, traffic
 from splitvane.store.database import Connection

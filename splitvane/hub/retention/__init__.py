@@ -1,1 +1,1 @@
-"""Expiry, erasure, export and backup of stored data."""
+"""Expiry, erasure, export and backup, in `service`. `expiry_clock` keeps a wrong clock from deleting text."""

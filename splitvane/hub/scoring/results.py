@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, get_args
 
 from splitvane.analysis.metrics import part_name
-from splitvane.scorers.contract import Result, Score, Severity, Unscored
+from splitvane.scorers.contract import Score, ScoreResult, Severity, Unscored
 from splitvane.store import score_queue, scores, texts
 from splitvane.store.database import Connection
 from splitvane.store.score_queue import QueueItem
@@ -16,11 +16,11 @@ from splitvane.transcript import pack
 class Finished(NamedTuple):
     item: QueueItem
     version: str
-    result: Result | None
+    result: ScoreResult | None
     """None where there is nothing to record."""
 
 
-def _rows(item: QueueItem, version: str, result: Result, now: float) -> Iterator[ScoreRow]:
+def _rows(item: QueueItem, version: str, result: ScoreResult, now: float) -> Iterator[ScoreRow]:
     row = ScoreRow(item.exchange_id, item.scorer, version, item.scorer, None, None, False, None, now)
     if isinstance(result, Unscored):
         yield row._replace(reason=result.reason, failed=result.failed)
@@ -33,25 +33,27 @@ def _rows(item: QueueItem, version: str, result: Result, now: float) -> Iterator
 
 def settle(db: Connection, finished: Sequence[Finished], now: float) -> None:
     """Store these results. Each commits together with its removal from the queue, so none is lost or doubled."""
-    standing = score_queue.release(db, [each.item.ticket for each in finished])
-    final = [(item, version, result) for item, version, result in finished if result and item.ticket in standing]
+    released = score_queue.release(db, [each.item.ticket for each in finished])
+    final = [(item, version, result) for item, version, result in finished if result and item.ticket in released]
     scores.add(db, [row for each in final for row in _rows(*each, now)])
     # Details quote the conversation, so they take its time and expire with it.
     texts.add(
         db,
         [
-            texts.Text("score", item.exchange_id, f"{item.scorer}:{version}", item.started_at, pack(result))
+            texts.TextRow("score", item.exchange_id, f"{item.scorer}:{version}", item.started_at, pack(result))
             for item, version, result in final
             if isinstance(result, Score) and result != Score(result.value, parts=result.parts)
         ],
     )
 
 
-def stored(db: Connection, exchange_ids: Sequence[str], versions: Mapping[str, str]) -> dict[str, dict[str, Result]]:
+def stored(
+    db: Connection, exchange_ids: Sequence[str], versions: Mapping[str, str]
+) -> dict[str, dict[str, ScoreResult]]:
     """Each exchange's results by scorer: the numbers, without findings or reasoning."""
     found = scores.of_exchanges(db, exchange_ids, versions)
     parts = defaultdict[tuple[str, str], dict[str, float]](dict)
-    results: dict[str, dict[str, Result]] = {exchange_id: {} for exchange_id in exchange_ids}
+    results: dict[str, dict[str, ScoreResult]] = {exchange_id: {} for exchange_id in exchange_ids}
     for row in found:
         own = parts[row.exchange_id, row.scorer]
         if row.value is None:

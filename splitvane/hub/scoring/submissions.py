@@ -7,7 +7,7 @@ import msgspec
 from pydantic import BaseModel
 
 from splitvane.protocols.chat import transcript_of
-from splitvane.scorers.contract import Finding, Result, Score, Support
+from splitvane.scorers.contract import Finding, Score, ScoreResult, Support
 from splitvane.transcript import Source, Transcript
 
 
@@ -45,7 +45,7 @@ class ScoredSubmission(msgspec.Struct, frozen=True, omit_defaults=True):
     detail: str = ""
 
 
-def scored(answer_id: str | int | None, result: Result) -> ScoredSubmission:
+def scored(answer_id: str | int | None, result: ScoreResult) -> ScoredSubmission:
     if isinstance(result, Score):
         return ScoredSubmission(answer_id, **vars(result))
     return ScoredSubmission(answer_id, None, (), unscored=result.reason, failed=result.failed, detail=result.detail)

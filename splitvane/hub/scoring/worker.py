@@ -22,7 +22,7 @@ from splitvane.hub.scoring.results import Finished
 from splitvane.pricing import Prices
 from splitvane.records import Exchange
 from splitvane.scorers import registry
-from splitvane.scorers.contract import MAX_TRANSCRIPT_BYTES, TOO_LARGE, Result, Score, Unscored
+from splitvane.scorers.contract import MAX_TRANSCRIPT_BYTES, TOO_LARGE, Score, ScoreResult, Unscored
 from splitvane.scorers.judge.budget import Spend
 from splitvane.scorers.runner import ScorerRunner
 from splitvane.store import score_queue, scoring_history, state
@@ -48,7 +48,7 @@ FAILING_KEY = "failing_scorers"
 class _Work(NamedTuple):
     item: QueueItem
     loaded: Loaded
-    dimensions: Mapping[str, Result] | None = None
+    dimensions: Mapping[str, ScoreResult] | None = None
     """A composite works on these, and needs no transcript."""
 
 

@@ -104,10 +104,10 @@ def test_what_was_established_lapses_with_its_margin_or_its_metrics_version():
 
 def test_a_cleared_gate_does_not_flicker():
     _, memory = look(arm(400, thumbs=0.4), arm(400, thumbs=0.9))
-    wobble = arm(420, thumbs=0.4), arm(420, thumbs=0.9, errors=0.005)
+    noisy = arm(420, thumbs=0.4), arm(420, thumbs=0.9, errors=0.005)
 
-    assert look(*wobble)[0].verdict == "keep_running"
-    assert look(*wobble, memory=memory)[0].verdict == "ship"
+    assert look(*noisy)[0].verdict == "keep_running"
+    assert look(*noisy, memory=memory)[0].verdict == "ship"
 
 
 def test_an_arm_that_only_fails_is_rolled_back_though_nobody_votes():

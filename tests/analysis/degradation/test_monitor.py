@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from benchmarks.degradation_scenarios import SUBJECTS, Scenario, fall, late, nightly
 from splitvane.analysis.degradation.backtest import passes
-from splitvane.analysis.degradation.monitor import MetricMonitor, Observations
+from splitvane.analysis.degradation.monitor import MetricMonitor, SeriesObservations
 from splitvane.analysis.degradation.series import LossScale
 from splitvane.clock import DAY, HOUR
 
 
 def states(series, times):
-    history = Observations(series, np.ones((len(series), 1), bool))
+    history = SeriesObservations(series, np.ones((len(series), 1), bool))
     return [state for state, _ in passes(MetricMonitor(LossScale(), [""]), history, SUBJECTS, list(times))]
 
 
