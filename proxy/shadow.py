@@ -198,6 +198,7 @@ class Shadows:
     ) -> None:
         record, plan = route.record, mirror.router.plan
         outgoing = Outgoing.of(route, plan.upstream, asked.headers, asked.body, asked.body, asked.api)
+        outgoing.change_body(route.body or asked.body)  # It goes decompressed, even where the arm leaves it alone.
         # No proxy signed this id, so nothing that is posted under it is recorded.
         outgoing.headers.update({headers.ID: uuid.uuid4().hex, headers.ARM: arms_text(record.arms)})
         if isinstance(asked.api, AgentApi):

@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 
 import pytest
 from msgspec.structs import replace
@@ -138,3 +139,12 @@ async def test_a_failure_of_either_arm_still_makes_a_pair(tmp_path):
         await settled(proxy, 1)
 
     assert shadows(proxy)[0].result == "upstream_error"
+
+
+async def test_a_compressed_request_that_its_arm_leaves_alone_is_described_as_it_is_sent(tmp_path):
+    async with proxied(tmp_path, shadowed(arm='headers.x-flavour = "new"')) as (upstream, proxy):
+        await proxy.post(gzip.compress(b'{"messages":[]}'), headers=ADA | {"Content-Encoding": "gzip"})
+        await settled(proxy, 1)
+
+    assert upstream.seen[1].body == b'{"messages":[]}'
+    assert "Content-Encoding" not in upstream.seen[1].headers
