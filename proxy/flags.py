@@ -6,6 +6,7 @@ from aiohttp import web
 from splitvane.errors import choices
 from splitvane.plan import Experiment, Plan
 from splitvane.protocols.codings import TooLargeError
+from splitvane.protocols.identity import user_named
 from splitvane.protocols.values import UNREADABLE, identifier
 from splitvane.proxy.access import Access
 from splitvane.proxy.assignment import Reason, assign
@@ -55,20 +56,20 @@ class Flags:
         return web.Response(body=body, content_type="application/json")
 
 
-async def _context(request: web.BaseRequest) -> tuple[str, str | None]:
-    """The user and the segment."""
+async def _context(request: web.BaseRequest) -> tuple[str | None, str | None]:
+    """The user, as the proxy reads one from a request, and the segment."""
     try:
         _, body = await read_body(request, request[RESERVATION], MAX_BYTES, IDLE_SECONDS)
         context = EvaluationBody.model_validate_json(body or b"{}").context
     except (TooLargeError, TimeoutError, *UNREADABLE):
         problem = f'Post {{"context": {{"targetingKey": "the user"}}}}, in at most {MAX_BYTES // 1024} KB.'
         raise _EvaluationError(400, "PARSE_ERROR", problem) from None
-    if not (user := identifier(context.get("targetingKey"))):
+    if not identifier(given := context.get("targetingKey")):
         raise _EvaluationError(400, "TARGETING_KEY_MISSING", "Give the user's id as context.targetingKey.")
-    return user, identifier(context.get("segment"))
+    return user_named(given), identifier(context.get("segment"))
 
 
-def _evaluation(experiment: Experiment, user: str, segment: str | None) -> Evaluation:
+def _evaluation(experiment: Experiment, user: str | None, segment: str | None) -> Evaluation:
     arm, reason = assign(experiment, user)
     if segment and experiment.match.segments and segment not in experiment.match.segments:
         arm, reason = experiment.arm(experiment.control), "not_enrolled"
