@@ -2,7 +2,7 @@
 
 import pytest
 
-from splitvane.store import background, texts
+from splitvane.store import background, erasure, texts
 from splitvane.store.database import rows
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.proxy import proxied
@@ -21,7 +21,7 @@ async def job_and_polls(folder, *replies, asked=ASKED):
         for reply in replies:
             (upstream.stream if type(reply) is list else upstream.reply)(reply)
             await (await proxy.session.get(f"{proxy.url}/v1/responses/resp_1")).read()
-    return list(proxy.records.exchanges.values())
+    return sorted(proxy.records.exchanges.values(), key=lambda record: record.started_at)
 
 
 async def stored(folder, *batches):
@@ -95,3 +95,14 @@ async def test_the_text_of_a_poll_that_has_no_job_is_soon_deleted(tmp_path):
 
         assert await hub.hub.store.read(rows, "FROM early_polls") == []
         assert await hub.hub.store.read(rows, "FROM exchanges") == []
+
+
+async def test_forget_takes_the_text_of_a_poll_that_has_no_job(tmp_path):
+    job, poll = await job_and_polls(tmp_path, DONE)
+    job.finish_reason = "completed"
+    async with local_hub(tmp_path) as hub:
+        await hub.add(job, poll)
+        assert len(await hub.hub.store.read(rows, "FROM early_polls")) == 1
+        await hub.hub.store.write(erasure.forget, "tester", poll.started_at + 1)
+
+        assert await hub.hub.store.read(rows, "FROM early_polls") == []

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.retention.expiry_clock import ExpiryClock
 from splitvane.probes.cases import case_file
+from splitvane.protocols.identity import user_named
 from splitvane.protocols.values import identifier
 from splitvane.store import (
     background,
@@ -142,14 +144,17 @@ class Retention:
             raise UserError("user is empty. Give the id that their requests carry.")
         await self._ingest.drain()
         hub = self._hub
-        erased = await hub.store.write(erasure.forget, user, hub.now())
+        erased = Counter[str]()
+        # An id that also holds a session is stored as its user alone, and earlier releases stored it whole.
+        for name in {user, user_named(body.user) or user}:
+            erased.update(await hub.store.write(erasure.forget, name, hub.now()))
         await hub.store.write(erasure.sweep, hub.now())
         await self._reporter.latest(fresh=True)
         await self._scrub()
         due_at = await hub.store.read(expiry.rewrite_due_at)
         erased["cases"] = await hub.store.read(_erase_cases, case_file(hub.config))
         log.info("user_forgotten", exchanges=erased["exchanges"])
-        return Erased(erased, utc(due_at) if due_at <= hub.now() + erasure.LARGE_STORE_SECONDS else None)
+        return Erased(dict(erased), utc(due_at) if due_at <= hub.now() + erasure.LARGE_STORE_SECONDS else None)
 
     @route("POST /api/export", reply="application/octet-stream")
     async def _export(self, request: web.Request, body: ExportBody) -> web.StreamResponse:

@@ -355,3 +355,12 @@ async def test_checkpoints_of_light_traffic_do_not_swell_the_store(local):
         await local.add(local.exchange(f"user-{n}", transcript=Transcript("An answer.")))
         await local.hub.store.checkpoint()
     assert local.hub.store.disk_bytes < 2**19
+
+
+async def test_forget_takes_an_id_with_a_session_as_requests_carry_it_and_as_it_was_once_stored(local):
+    carried = "user_ab12_account_a1_session_s7"
+    await local.add(local.exchange("a1"), local.exchange(carried), local.exchange("bo"))
+
+    answer = await (await local.client.post("/api/forget", json={"user": carried})).json()
+
+    assert answer["erased"]["exchanges"] == 2
