@@ -79,7 +79,7 @@ class Request:
     def misfit(self, template: Template) -> templates.Misfit | None:
         """Why the prompt is not the old template filled in, if it is not."""
         if (found := self._fits.get(template)) is None:
-            found = self._fits[template] = templates.fit(template.old, self._leading_pieces(), template.settled)
+            found = self._fits[template] = templates.fit_old(template, self._leading_pieces())
         return found if isinstance(found, templates.Misfit) else None
 
     def unmade(self, change: Change) -> Change:
@@ -221,7 +221,7 @@ def change_prompt(
     for change in changes:
         if template := change.template:
             found = fits.get(template) if fits and not changed else None
-            found = found or templates.fit(template.old, api.prompt(body, leading=True), template.settled)
+            found = found or templates.fit_old(template, api.prompt(body, leading=True))
             if isinstance(found, templates.Fit):
                 templates.rewrite(template, found)
                 changed = True

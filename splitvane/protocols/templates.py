@@ -39,8 +39,15 @@ class Misfit:
     chars: int
     """How much of it was found."""
     ambiguous: bool = False
+    beside_block: str | None = None
+    """A variable that is either empty or the whole of the neighbouring block."""
 
     def __str__(self) -> str:
+        if self.beside_block:
+            return (
+                f"one of its blocks fits with nothing for {self.beside_block}, so it is unclear whether the block "
+                "beside it is that value (send the two as one block, or leave that variable in its place)"
+            )
         before = self.parts[: self.place]
         line = 1 + sum(text.count("\n") for text in (*before, self.parts[self.place][: self.chars]))
         expected = json.dumps(self.parts[self.place][self.chars :][:QUOTED_CHARS], ensure_ascii=False)
@@ -115,6 +122,20 @@ def fit(parts: Parts, pieces: list[PromptPiece], settled: tuple[int, ...] = ()) 
             return found
         misfits.append(found)
     return max(misfits, key=lambda each: (each.ambiguous, each.place, each.chars))
+
+
+def fit_old(template: Template, pieces: list[PromptPiece]) -> Fit | Misfit:
+    """Like `fit`, but refuses a prompt whose neighbouring block may be a value that the new template moves."""
+    old, new, found = template.old, template.new, fit(template.old, pieces, template.settled)
+    if isinstance(found, Misfit) or len(old) == 1 or not found.pieces:
+        return found
+    for edge, inner in ((0, 1), (-1, -2)):
+        name = old[inner]
+        is_open = not (old[edge] + found.values[name]).strip() and found.pieces[edge] is not pieces[edge]
+        stays = new[1::2].count(name) == 1 and new[inner] == name and not new[edge].strip()
+        if is_open and not stays:
+            return Misfit(old, 0, 0, beside_block=name)
+    return found
 
 
 def filled(parts: Parts, values: dict[str, str]) -> str:

@@ -134,3 +134,14 @@ def test_a_change_that_the_app_has_made_itself_is_not_made_twice(made):
 
     assert chat(before).unmade(made) == made
     assert chat(served(before, made)).unmade(made) == Change()
+
+
+@pytest.mark.parametrize(
+    ("old", "sent"), [("Rules.\nDocs:\n{docs}", ["Rules.\nDocs:\n", "d"]), ("{docs}\nRules.", ["d", "\nRules."])]
+)
+def test_a_value_in_a_block_of_its_own_is_not_taken_for_empty(old, sent):
+    blocks = [{"type": "text", "text": text} for text in sent]
+    request = Request(MESSAGES, json.dumps({"system": blocks, "messages": []}).encode())
+
+    assert "nothing for docs" in str(request.misfit(change(old, "New rules.\n<docs>{docs}</docs>").template))
+    assert request.misfit(change(old, old.replace("Rules", "New rules")).template) is None
