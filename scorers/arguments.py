@@ -27,7 +27,7 @@ _Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
 def malformed(calls: Iterable[ToolCall], transcript: Transcript) -> Iterator[str]:
     """What is wrong with each call that names no tool on offer, or breaks its tool's schema."""
-    schemas = {tool.name: tool.parameters for tool in transcript.tools}
+    schemas = {tool.name: tool.parameters for tool in transcript.served_tools}
     for call in calls:
         if call.name not in schemas:
             # A call that has its result may be one that the agent or the model's server ran by itself.

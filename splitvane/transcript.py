@@ -81,6 +81,21 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     """Part of the request or reply was too large to keep."""
     resent: bool | None = None
     """The user had just had an answer to this same request. Only the hub can tell, and only for the signals scorer."""
+    tool_changes: tuple[Tool, ...] = ()
+    """Each description and schema that an arm put in place of the caller's, which `tools` holds."""
+
+    @property
+    def served_tools(self) -> tuple[Tool, ...]:
+        """The tools as the model read them."""
+        served = self.tools
+        for new in self.tool_changes:
+            served = tuple(
+                Tool(old.name, new.description or old.description, new.parameters or old.parameters)
+                if old.name == new.name
+                else old
+                for old in served
+            )
+        return served
 
     @property
     def calls_made(self) -> tuple[ToolCall, ...]:

@@ -115,7 +115,7 @@ def record(transcript: Transcript, rubric: Rubric, max_chars: int) -> str:
     calls = transcript.tool_calls[: max_chars // 400]
     pending = [{"name": c.name, "arguments": ends(c.arguments or "{}", max_chars // 4 // len(calls))} for c in calls]
     called = {call.name for call in (*transcript.calls_made, *transcript.tool_calls)}
-    offered = sorted(transcript.tools, key=lambda tool: tool.name in called) if rubric.tool_calls else []
+    offered = sorted(transcript.served_tools, key=lambda tool: tool.name in called) if rubric.tool_calls else []
     subject = " ".join([answer, *(f"{call['name']} {call['arguments']}" for call in pending)])
 
     # The question is set aside, so that no evidence can crowd it out.

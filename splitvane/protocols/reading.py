@@ -11,7 +11,7 @@ from splitvane.protocols.reply import Reply
 from splitvane.protocols.request import change_prompt
 from splitvane.protocols.sse import EventReader, SseEvent
 from splitvane.protocols.values import decode, table
-from splitvane.transcript import Message, Transcript
+from splitvane.transcript import Message, Tool, Transcript
 
 DEFAULT_LIMIT = 16 * 2**20
 _BLANK = b"\xef\xbb\xbf \t\r\n"
@@ -120,6 +120,11 @@ class ReplyReader:
             caller_prompt=None if caller_prompt == prompt else caller_prompt[: self._limit],
             tool_calls=tuple(reply.tool_calls()),
             tools=history.tools,
+            tool_changes=tuple(
+                Tool(name, new.description or "", new.parameters)
+                for change in changes
+                for name, new in change.tools.items()
+            ),
             sources=(*history.sources, *reply.sources),
             refusal=reply.refusal,
             finish_reason=reply.finish_reason,

@@ -8,7 +8,8 @@ from splitvane.errors import UserError
 from splitvane.plan import Upstream
 from splitvane.protocols.apis import MODEL_APIS
 from splitvane.protocols.outbound import url_for
-from splitvane.transcript import Message, Tool
+from splitvane.scorers.arguments import malformed
+from splitvane.transcript import Message, Tool, ToolCall
 from tests.support.proxy import ADDED, EXPERIMENT, TESTER, local_proxy, proxied, question
 from tests.support.replies import message, response, said, text
 from tests.support.upstream import mock_upstream
@@ -205,3 +206,15 @@ async def test_a_poll_that_names_its_user_goes_straight_to_their_arm_s_upstream(
 
         assert len(own.seen) == 1
         assert not usual.seen
+
+
+@pytest.mark.parametrize("padding", [0, 4000])
+async def test_a_call_is_checked_against_the_tool_that_its_arm_offered(tmp_path, padding):
+    old = Tool("refund", "Refund.", {"type": "object", "required": ["why"]})
+    body = question() | {"tools": [MODEL_APIS["chat"].write_tool(old)], "padding": "x" * padding}
+    async with proxied(tmp_path, TOOL_ARM) as (_, proxy):
+        transcript = await proxy.transcript(await proxy.post(body))
+
+    assert list(malformed([ToolCall("refund", '{"order": 7}')], transcript)) == []
+    assert transcript.served_tools == (Tool("refund", "Refund, once confirmed.", SCHEMA),)
+    assert transcript.tools == (old,)

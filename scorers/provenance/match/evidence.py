@@ -55,7 +55,7 @@ def sources(transcript: Transcript) -> Iterator[tuple[str, str]]:
         yield f"source:{source.id}" if source.id else "source", source.text
     yield from (("user", message.text) for message in reversed(transcript.messages) if message.role == "user")
     yield "prompt", transcript.prompt
-    yield from (("prompt", tool.description) for tool in transcript.tools)
+    yield from (("prompt", tool.description) for tool in transcript.served_tools)
 
 
 def arguments(transcript: Transcript) -> Iterator[tuple[str, str]]:
