@@ -151,7 +151,8 @@ def next_to_rate(db: Connection, secret: bytes, comparison: Comparison, rater: s
         sides = (found.challenger, found.baseline)[:: 1 if challenger_side(secret, exchange_id, key) == "a" else -1]
         conversation = without_reply(found.baseline, is_agent=found.is_agent)
         blind = (
-            msgspec.structs.replace(each, prompt="", caller_prompt=None, tools=()) for each in (conversation, *sides)
+            msgspec.structs.replace(each, prompt="", caller_prompt=None, tools=(), tool_changes=())
+            for each in (conversation, *sides)
         )
         return BlindPair(exchange_id, key, *blind)
     return None

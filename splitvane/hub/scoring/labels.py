@@ -88,7 +88,9 @@ def _next_item(db: Connection, scorer: str, version: str, rater: str) -> tuple[i
     item = None
     if exchange_id := labels.next_to_label(db, scorer, version, rater):
         whole = whole_transcripts(db, [exchange_id])[exchange_id]
-        item = LabelItem(exchange_id, msgspec.structs.replace(whole, prompt="", caller_prompt=None, tools=()))
+        item = LabelItem(
+            exchange_id, msgspec.structs.replace(whole, prompt="", caller_prompt=None, tools=(), tool_changes=())
+        )
     return labels.count(db, scorer, rater), item
 
 

@@ -5,7 +5,7 @@ import pytest
 from splitvane.clock import DAY
 from splitvane.records import Evidence, ShadowReply
 from splitvane.store import expiry
-from splitvane.transcript import Message, ToolCall, Transcript, pack
+from splitvane.transcript import Message, Tool, ToolCall, Transcript, pack
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.judge import mock_judge, record
 
@@ -90,7 +90,8 @@ async def test_the_largest_losses_come_first_and_stay_text(hub):
 
 
 async def test_blind_ratings_correct_the_judge(hub):
-    await shadow_result(hub, *(pair(hub, f"u{n}") for n in range(30)))
+    changed = (Tool("refund", "The challenger's own prompt for it."),)
+    await shadow_result(hub, *(pair(hub, f"u{n}", tool_changes=changed) for n in range(30)))
     sides = []
 
     while offered := await get(hub, f"{PAIRS}/next?rater=ada"):
