@@ -116,10 +116,13 @@ def listing(items: Iterable[str]) -> str:
 
 
 def arms(names: Iterable[str]) -> str:
-    """`the candidate arm of tone`, for each arm that is written as `experiment=arm`."""
-    parted = (name.rpartition("=") for name in names)
+    """`the current and candidate arms of tone`, from arms that are written as `experiment=arm`."""
+    grouped: dict[str, list[str]] = {}
+    for experiment, _, arm in (name.rpartition("=") for name in names):
+        grouped.setdefault(experiment, []).append(arm)
     return listing(
-        f"the {arm} arm of {experiment}" if experiment else f"the arm {arm}" for experiment, _, arm in parted
+        f"the {listing(own)} arm{'s' * (len(own) > 1)}" + f" of {experiment}" * bool(experiment)
+        for experiment, own in grouped.items()
     )
 
 

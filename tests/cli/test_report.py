@@ -126,7 +126,7 @@ def test_a_metric_in_two_states_says_where_it_is_in_each_and_a_scorer_stands_for
     print_report(Report(series=watches), as_json=False, markdown=False, by_segment=False, live=True)
 
     assert capsys.readouterr().out.splitlines()[2:5] == [
-        "- Worse than normal: thumbs up (in tone=candidate).",
+        "- Worse than normal: thumbs up (in the candidate arm of tone).",
         "- Watched for silent drops: signals.",
         "- Too little history to watch yet: thumbs up (in segment billing of unchanged traffic).",
     ]

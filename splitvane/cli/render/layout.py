@@ -69,7 +69,7 @@ def _health(report: Report) -> Iterator[Line]:
             yield Line(f"{title}: {wording.listing(names)}.", "item")
     for probe in report.probes:
         if said := probe.problem or probe.summary:
-            yield Line(f"Probe{f' of {probe.experiment}={probe.arm}' * bool(probe.arm)}: {said}", "item")
+            yield Line(f"Probe{f' of the {probe.arm} arm of {probe.experiment}' * bool(probe.arm)}: {said}", "item")
     feedback = report.feedback
     if feedback.unmatched or feedback.ambiguous:
         counts = f"{feedback.matched:,} matched, {feedback.unmatched:,} unmatched, {feedback.ambiguous:,} ambiguous"
@@ -82,13 +82,13 @@ def _monitored(series: Sequence[SeriesStatus], state: str) -> list[str]:
     places = defaultdict[str, list[str]](list)
     for status in series:
         if status.state == state:
-            version = " or ".join(status.arms) or "unchanged traffic"
+            version = wording.arms(status.arms) or "unchanged traffic"
             places[status.metric].append(
                 version if status.segment is None else f"segment {status.segment} of {version}"
             )
     mixed = {status.metric for status in series if status.state != state}
     return [
-        wording.label(metric) + f" (in {wording.listing(where)})" * (metric in mixed)
+        wording.label(metric) + f" (in {'; in '.join(where)})" * (metric in mixed)
         for metric, where in places.items()
         if where != places.get(parent_of(metric, places) or "")
     ]

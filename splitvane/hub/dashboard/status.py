@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from splitvane.analysis import wording
 from splitvane.analysis.abtest.results import ExperimentResult, Verdict
 from splitvane.analysis.probes.pairs import PairedResult
+from splitvane.hub.dashboard.comparing import comparisons
 
 Stage = Literal["replay", "shadow", "live", "decided", "archived"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -106,6 +107,9 @@ def _before_live(name: str, result: ExperimentResult) -> Status:
 def _live(result: ExperimentResult) -> Status:
     status, control = Status("live", *_LOOKS[result.verdict], result.reason), result.control
     match result.verdict:
+        case "ship" if result.harmed_group or comparisons(result)[0].harms:
+            step = f"Read where {result.winner} does worse, below. If that loss is acceptable, promote it."
+            return replace(status, next_step=step)
         case "ship":
             return replace(status, next_step=f"Promote {result.winner}, so that everyone gets it.", urged="promote")
         case "roll_back":
