@@ -1,0 +1,54 @@
+import itertools
+
+import pytest
+
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, MetricResult
+from splitvane.analysis.metrics import FEEDBACK
+from splitvane.analysis.probes.pairs import PairedResult
+from splitvane.analysis.wording import VERDICTS
+from splitvane.clock import utc
+from splitvane.hub.dashboard.status import status_of
+
+STATES = {"running": None, "paused": "current", "rolled_back": "current", "promoted": "candidate"}
+
+
+def result(verdict="keep_running", state="running", traffic=1.0, users=100, **paired):
+    reason, figures = f"{VERDICTS[verdict]}: the evidence.", {"thumbs": MetricResult()}
+    return ExperimentResult(
+        state=state,
+        verdict=verdict,
+        reason=reason,
+        winner="candidate" if verdict == "ship" else None,
+        harmful=("candidate",) * (verdict == "roll_back"),
+        goal="thumbs",
+        mde=0.03,
+        control="current",
+        metrics={"thumbs": FEEDBACK["thumbs"]},
+        arms={
+            "current": ArmResult(users, users, figures),
+            "candidate": ArmResult(users, users, figures, reason=reason, **paired),
+        },
+        traffic=traffic,
+        serving=STATES[state],
+        closed_at=utc(1) if state in ("rolled_back", "promoted") else None,
+    )
+
+
+@pytest.mark.parametrize(("verdict", "state", "traffic"), list(itertools.product(VERDICTS, STATES, (0.0, 1.0))))
+def test_every_state_gives_its_evidence_and_a_step_that_can_be_taken(verdict, state, traffic):
+    status = status_of("tone", result(verdict, state, traffic))
+    possible = {"running": "promote rollback ramp", "paused": "promote rollback resume", "promoted": "rollback"}
+
+    assert "the evidence" in status.headline + status.why
+    assert status.next_step
+    assert status.urged in (None, *possible.get(state, "").split())
+    assert status.is_waiting == (verdict == "keep_running" and state == "running" and traffic > 0)
+
+
+def test_a_worse_replay_is_not_outweighed_by_a_shadow_that_has_only_begun():
+    replay = PairedResult(pairs=200, finding="worse", summary="candidate is worse.")
+    status = status_of("tone", result(traffic=0.0, users=0, replay=replay, shadow=PairedResult(pairs=2)))
+
+    assert status.stage == "shadow"
+    assert status.why == "candidate is worse."
+    assert status.urged is None
