@@ -10,7 +10,7 @@ from splitvane.analysis.abtest import boundaries
 from splitvane.analysis.abtest.design import ArmData, Design, Settled
 from splitvane.analysis.abtest.estimates import MIN_USERS, Contrast, in_units
 from splitvane.analysis.abtest.goal import GoalTest, likely_variance
-from splitvane.analysis.abtest.results import Gate, GuardrailStatus
+from splitvane.analysis.abtest.results import GuardrailResult, GuardrailStatus
 from splitvane.analysis.metrics import FEEDBACK, Interval, Metric
 from splitvane.clock import DAY
 
@@ -47,8 +47,8 @@ class GuardrailTest(msgspec.Struct, frozen=True):
     """It would clear, but for values that the challenger lacks."""
 
     @property
-    def result(self) -> Gate:
-        return Gate(self.rule.metric.name, self.rule.segment, self.margin, self.status, self.rule.harm_only)
+    def result(self) -> GuardrailResult:
+        return GuardrailResult(self.rule.metric.name, self.rule.segment, self.margin, self.status, self.rule.harm_only)
 
     @property
     def open(self) -> bool:

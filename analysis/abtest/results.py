@@ -41,7 +41,7 @@ class MetricResult(msgspec.Struct, frozen=True):
     """How many more users, over both arms, the plain estimate would need to be as precise."""
 
 
-class Gate(msgspec.Struct, frozen=True):
+class GuardrailResult(msgspec.Struct, frozen=True):
     """A guardrail, or the goal within a declared segment."""
 
     metric: str
@@ -65,7 +65,7 @@ class ArmResult(msgspec.Struct, frozen=True):
     metrics: dict[str, MetricResult]
     planned_share: float = 0.5
     segments: dict[str, SegmentResult] = {}
-    gates: tuple[Gate, ...] = ()
+    gates: tuple[GuardrailResult, ...] = ()
     verdict: Verdict | None = None
     """This challenger's own verdict. None for control."""
     reason: str = ""

@@ -1,6 +1,7 @@
 """Helpers for an application behind the proxy: name the user, ask for their arm, and send feedback.
 
-It uses the standard library alone, so that importing it costs an application next to nothing.
+It uses the standard library alone, so that importing it costs an application next to nothing. `propagation` puts a
+task's headers on the calls of other HTTP libraries.
 """
 
 import json

@@ -15,7 +15,7 @@ from splitvane.cli.commands.probe import probe_settings
 from splitvane.cli.connection import NoHubError, ask
 from splitvane.cli.options import POSITIVE, config_option, json_option, print_json
 from splitvane.cli.render.escapes import printable
-from splitvane.cli.render.layout import Block, Line, pair_blocks
+from splitvane.cli.render.layout import Line, ReportBlock, pair_blocks
 from splitvane.cli.render.printing import as_markdown, for_terminal, markdown_option
 from splitvane.cli.render.progress import progress_steps
 from splitvane.config.loading import load
@@ -142,7 +142,7 @@ def _run(job: Replay, requests: list[ReplayRequest], cost: ReplayCost, config_pa
     return report, not refusals
 
 
-def _blocks(report: ReplayReport) -> Iterator[Block]:
+def _blocks(report: ReplayReport) -> Iterator[ReportBlock]:
     yield Line(report.experiment, "heading")
     for arm, result in report.arms.items():
         yield from pair_blocks("replay", report.control, arm, result)

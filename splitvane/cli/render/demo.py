@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgre
 
 from splitvane.analysis.report import Report
 from splitvane.analysis.wording import duration, moment
-from splitvane.cli.render.layout import Block, Grid, GridRow, Line, blocks
+from splitvane.cli.render.layout import Grid, GridRow, Line, ReportBlock, blocks
 from splitvane.cli.render.printing import for_terminal
 from splitvane.clock import utc
 from splitvane.demo.install import EXPERIMENT
@@ -100,7 +100,7 @@ def _before_users(outcome: Outcome) -> Iterator[Line]:
             yield Line(f"{step}: {score}. {result.summary}", "item")
 
 
-def _verdict(outcome: Outcome) -> Iterator[Block]:
+def _verdict(outcome: Outcome) -> Iterator[ReportBlock]:
     """The report on the experiment, less its segments and the metrics that the story is not about."""
     result = outcome.report.experiments[EXPERIMENT]
     brief = replace(

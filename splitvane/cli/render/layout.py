@@ -7,13 +7,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from splitvane.analysis import wording
-from splitvane.analysis.abtest.results import ExperimentResult, Gate, MetricResult, Verdict
+from splitvane.analysis.abtest.results import ExperimentResult, GuardrailResult, MetricResult, Verdict
 from splitvane.analysis.degradation.alerts import SeriesStatus
 from splitvane.analysis.metrics import Metric, parent_of
 from splitvane.analysis.probes.pairs import PairedResult
 from splitvane.analysis.report import Report, ScorerStatus
 
-_GATES = {"cleared": "cleared", "pending": "not yet cleared", "harmed": "harmed", "too_little_data": "too little data"}
+_GUARDRAIL_STATUSES = {
+    "cleared": "cleared",
+    "pending": "not yet cleared",
+    "harmed": "harmed",
+    "too_little_data": "too little data",
+}
 _SERIES_STATES = {
     "firing": "Worse than normal",
     "watching": "Watched for silent drops",
@@ -41,10 +46,10 @@ class Grid:
     rows: list[GridRow]
 
 
-Block = Line | Grid
+ReportBlock = Line | Grid
 
 
-def blocks(report: Report, *, by_segment: bool, live: bool) -> Iterator[Block]:
+def blocks(report: Report, *, by_segment: bool, live: bool) -> Iterator[ReportBlock]:
     """The state of the service comes first, so that the last line is always what to do."""
     if health := list(_health(report)):
         yield Line("Health", "heading")
@@ -102,15 +107,15 @@ def _scorer(status: ScorerStatus) -> str:
     return ", ".join(parts)
 
 
-def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: bool) -> Iterator[Block]:
+def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: bool) -> Iterator[ReportBlock]:
     yield Line(name, "heading")
-    yield Line(_standing(result, live))
+    yield Line(_run_summary(result, live))
     challengers = [arm for arm in result.arms if arm != result.control]
     for arm in challengers:
         for source, paired in (("replay", result.arms[arm].replay), ("shadow", result.arms[arm].shadow)):
             yield from pair_blocks(source, result.control, arm, paired) if paired else ()
         yield from _tables(result, arm, by_segment, "exchanges" if live else "rows")
-        yield from (Line(_gate(result, gate), "item") for gate in result.arms[arm].gates)
+        yield from (Line(_guardrail_line(result, guardrail), "item") for guardrail in result.arms[arm].gates)
         if len(challengers) > 1 and not result.ratio_flagged:
             yield Line(result.arms[arm].reason)
     if live and (causes := [f"{n:,} {cause.replace('_', ' ')}" for cause, n in result.outside.items() if n]):
@@ -125,7 +130,7 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
     yield Line(result.reason, result.verdict)
 
 
-def pair_blocks(source: str, control: str, arm: str, result: PairedResult) -> Iterator[Block]:
+def pair_blocks(source: str, control: str, arm: str, result: PairedResult) -> Iterator[ReportBlock]:
     """One challenger's results from replay or shadow."""
     rows = [
         _counts("pairs", result.pairs, result.pairs),
@@ -156,7 +161,7 @@ def _outlook(result: ExperimentResult) -> Iterator[str]:
         yield f"At the present pace, expect a verdict {wording.dates(result.forecast)}."
 
 
-def _standing(result: ExperimentResult, live: bool) -> str:
+def _run_summary(result: ExperimentResult, live: bool) -> str:
     goal = result.metrics[result.goal]
     mde = wording.magnitude(goal, result.mde) if goal.bounds else f"{wording.percent(result.mde)} of its mean"
     aim = (
@@ -176,7 +181,7 @@ def _standing(result: ExperimentResult, live: bool) -> str:
 def _tables(result: ExperimentResult, arm: str, by_segment: bool, unit: str) -> Iterator[Grid]:
     control, challenger = result.arms[result.control], result.arms[arm]
     columns = (result.control, arm, "difference (interval)", "relative (interval)", "")
-    decisive = {result.goal, *(gate.metric for gate in challenger.gates)}
+    decisive = {result.goal, *(guardrail.metric for guardrail in challenger.gates)}
 
     def all_rows(base: dict[str, MetricResult], other: dict[str, MetricResult]) -> Iterator[GridRow]:
         for name, metric in result.metrics.items():
@@ -251,9 +256,17 @@ def _details(result: ExperimentResult, metric: Metric, *arms: MetricResult) -> I
         yield GridRow(("p-value", "", "", f"{p_value:.3g}" if p_value else "< 1e-300"), "detail")
 
 
-def _gate(result: ExperimentResult, gate: Gate) -> str:
-    metric = result.metrics.get(gate.metric, Metric(gate.metric))
-    subject = f"Guardrail on {wording.label(gate.metric)}" if gate.segment is None else f"Segment {gate.segment}"
-    margin = f", with a margin of {wording.magnitude(metric, gate.margin)}" if gate.margin else ""
-    status = "no harm proven" if gate.harm_only and gate.status == "pending" else _GATES[gate.status]
+def _guardrail_line(result: ExperimentResult, guardrail: GuardrailResult) -> str:
+    metric = result.metrics.get(guardrail.metric, Metric(guardrail.metric))
+    subject = (
+        f"Guardrail on {wording.label(guardrail.metric)}"
+        if guardrail.segment is None
+        else f"Segment {guardrail.segment}"
+    )
+    margin = f", with a margin of {wording.magnitude(metric, guardrail.margin)}" if guardrail.margin else ""
+    status = (
+        "no harm proven"
+        if guardrail.harm_only and guardrail.status == "pending"
+        else _GUARDRAIL_STATUSES[guardrail.status]
+    )
     return f"{subject}{margin}: {status}."

@@ -11,7 +11,7 @@ from splitvane.analysis import wording
 from splitvane.analysis.report import Report
 from splitvane.cli.options import print_json
 from splitvane.cli.render.escapes import printable
-from splitvane.cli.render.layout import Block, Grid, GridRow, Line, blocks
+from splitvane.cli.render.layout import Grid, GridRow, Line, ReportBlock, blocks
 
 markdown_option = click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a chat.")
 segments_option = click.option(
@@ -45,7 +45,7 @@ def print_report(report: Report, *, as_json: bool, markdown: bool, by_segment: b
         click.echo(form(blocks(report, by_segment=by_segment, live=live)))
 
 
-def _paragraphs(content: Iterable[Block]) -> list[list[Block]]:
+def _paragraphs(content: Iterable[ReportBlock]) -> list[list[ReportBlock]]:
     """Neighbouring items and warnings make one list. Anything else stands alone."""
     runs = groupby(content, lambda block: isinstance(block, Line) and block.kind in _MARKS)
     return [part for listed, run in runs for part in ([list(run)] if listed else [[block] for block in run])]
@@ -55,7 +55,7 @@ def _filled(row: GridRow, grid: Grid) -> list[str]:
     return [*row.cells, *[""] * (len(grid.header) - len(row.cells))]
 
 
-def for_terminal(content: Iterable[Block]) -> str:
+def for_terminal(content: Iterable[ReportBlock]) -> str:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -85,7 +85,7 @@ def for_terminal(content: Iterable[Block]) -> str:
         drawn.add_row(_MARKS[line.kind], Text(printable(line.text)), style=_STYLES.get(line.kind))
         return drawn
 
-    def draw(block: Block) -> str:
+    def draw(block: ReportBlock) -> str:
         with console.capture() as capture:
             if isinstance(block, Line) and block.kind in _MARKS and console.is_terminal:
                 console.print(item(block))
@@ -107,11 +107,11 @@ def _escaped(text: str) -> str:
     return re.sub(r"@|:(?=//)|www(?=\.)", r"\g<0><!-- -->", text)
 
 
-def as_markdown(content: Iterable[Block]) -> str:
+def as_markdown(content: Iterable[ReportBlock]) -> str:
     def row(cells: Iterable[str], indent: str = "") -> str:
         return f"| {indent}{' | '.join(map(_escaped, cells))} |"
 
-    def write(block: Block) -> str:
+    def write(block: ReportBlock) -> str:
         if isinstance(block, Grid):
             rule = "| --- |" + " ---: |" * (len(block.header) - 1)
             rows = (row(_filled(each, block), "↳ " if each.tone == "detail" else "") for each in block.rows)

@@ -6,7 +6,7 @@ from splitvane.analysis import wording
 from splitvane.analysis.metrics import Metric
 from splitvane.analysis.probes.results import ArmProbe, ExperimentProbe, PairedComparison, ProbeReport, ProbeSummary
 from splitvane.analysis.wording import count, percent
-from splitvane.cli.render.layout import Block, Grid, GridRow, Line
+from splitvane.cli.render.layout import Grid, GridRow, Line, ReportBlock
 
 SHOWN_FAILURES = 10
 SHOWN_PROBLEMS = 3
@@ -63,7 +63,7 @@ def _compared(name: str, control: str, found: PairedComparison) -> str:
     )
 
 
-def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> Iterator[Block]:
+def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> Iterator[ReportBlock]:
     if name:
         yield Line(name, "heading")
     drawn = experiment.cases + experiment.unmatched < report.cases
@@ -93,7 +93,7 @@ def _experiment(name: str, experiment: ExperimentProbe, report: ProbeReport) -> 
             yield Line(_compared(arm_name, experiment.control, arm.comparison))
 
 
-def blocks(report: ProbeReport) -> Iterator[Block]:
+def blocks(report: ProbeReport) -> Iterator[ReportBlock]:
     if report.overridden:
         yield Line(f"In {count(report.overridden, 'case')}, the prompt, model or tools given replace the case's own.")
     for name, experiment in report.experiments.items():

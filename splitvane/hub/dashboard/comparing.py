@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from splitvane.analysis.abtest.boundaries import z_above
-from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, GuardrailResult, MetricResult
 from splitvane.analysis.metrics import Metric, Movement
 from splitvane.hub.dashboard.charts import Bar, interval_bar
 
@@ -30,7 +30,7 @@ class MetricRow:
     segment: str | None
     control: MetricResult
     arm: MetricResult
-    gate: Gate | None
+    guardrail: GuardrailResult | None
     mde: float | None
     """For the goal over all traffic, in its own units."""
     bar: Bar | None
@@ -67,12 +67,12 @@ def comparisons(result: ExperimentResult) -> list[ArmComparison]:
 def _compare(result: ExperimentResult, arm: str) -> ArmComparison:
     names = sorted(result.metrics, key=lambda name: _SOURCES.index(result.metrics[name].source))
     rows = [_row(result, arm, name) for name in names if name != result.goal]
-    measured = [row for row in rows if not row.gate and any(m.count or m.unscored for m in (row.control, row.arm))]
+    measured = [row for row in rows if not row.guardrail and any(m.count or m.unscored for m in (row.control, row.arm))]
     segments = dict.fromkeys((*result.declared_segments, *sorted(result.arms[arm].segments)))
     return ArmComparison(
         arm,
         _row(result, arm, result.goal),
-        [row for row in rows if row.gate],
+        [row for row in rows if row.guardrail],
         [row for row in measured if not row.metric.parent],
         [row for row in measured if row.metric.parent],
         [_row(result, arm, result.goal, segment) for segment in segments],
@@ -87,7 +87,10 @@ def _figure(arm: ArmResult, name: str, segment: str | None) -> MetricResult:
 def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = None) -> MetricRow:
     metric, own = result.metrics[name], _figure(result.arms[arm], name, segment)
     control = _figure(result.arms[result.control], name, segment)
-    gate = next((gate for gate in result.arms[arm].gates if (gate.metric, gate.segment) == (name, segment)), None)
+    guardrail = next(
+        (guardrail for guardrail in result.arms[arm].gates if (guardrail.metric, guardrail.segment) == (name, segment)),
+        None,
+    )
     mde = None
     if (name, segment) == (result.goal, None):
         mde = result.mde * (1 if metric.bounds else abs(control.mean or 0))
@@ -96,14 +99,14 @@ def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = No
         # Challengers share a scale, and it is never so fine that a trifling interval fills it.
         ends = (abs(end) for each in result.arms.values() for end in _figure(each, name, segment).interval or ())
         reach = max(_LEAST_REACH * (metric.span if metric.bounds else abs(control.mean or 0)), *ends)
-        margin, flip = gate.margin if gate else None, metric.better == "lower"
+        margin, flip = guardrail.margin if guardrail else None, metric.better == "lower"
         bar = interval_bar(own.difference, own.interval, reach=reach, flip=flip, margin=margin, mde=mde)
-    reading = _reading(result.movement(name, own), own, gate)
+    reading = _reading(result.movement(name, own), own, guardrail)
     if result.verdict == "invalid":
         reading = RowStatus("not to be trusted")
     elif segment is not None and reading.symbol in (None, "clock") and _hints_at_harm(result, arm, control, own):
         reading = _MAY_BE_WORSE
-    return MetricRow(metric, segment, control, own, gate, mde, bar, reading)
+    return MetricRow(metric, segment, control, own, guardrail, mde, bar, reading)
 
 
 def _hints_at_harm(result: ExperimentResult, arm: str, control: MetricResult, own: MetricResult) -> bool:
@@ -119,23 +122,23 @@ def _hints_at_harm(result: ExperimentResult, arm: str, control: MetricResult, ow
     return -goal.sign * own.difference > max(least, chance)
 
 
-def _reading(movement: Movement | None, own: MetricResult, gate: Gate | None) -> RowStatus:
-    if gate and gate.status == "harmed":
+def _reading(movement: Movement | None, own: MetricResult, guardrail: GuardrailResult | None) -> RowStatus:
+    if guardrail and guardrail.status == "harmed":
         return RowStatus("harmed", "bad", "cross")
     if movement in ("higher", "lower"):
         return RowStatus(movement, "busy", "up" if movement == "higher" else "down")
     if movement == "better":
         return RowStatus("better", "good", "check")
     if movement == "worse":
-        if gate and gate.status == "cleared":
+        if guardrail and guardrail.status == "cleared":
             return RowStatus("tolerable loss", "warn", "warning")
         return RowStatus("worse", "bad", "cross")
-    if gate and gate.status == "cleared":
+    if guardrail and guardrail.status == "cleared":
         return RowStatus("cleared", "good", "check")
-    if own.interval is None and own.difference == 0 and not gate:
+    if own.interval is None and own.difference == 0 and not guardrail:
         return RowStatus("equal so far")
-    if own.interval is None or (gate and gate.status == "too_little_data"):
+    if own.interval is None or (guardrail and guardrail.status == "too_little_data"):
         return RowStatus("too little data")
-    if gate and gate.harm_only:
+    if guardrail and guardrail.harm_only:
         return RowStatus("no harm proven")
-    return RowStatus("not yet cleared", "warn", "clock") if gate else RowStatus("no clear change")
+    return RowStatus("not yet cleared", "warn", "clock") if guardrail else RowStatus("no clear change")

@@ -1,1 +1,1 @@
-"""Stores the records that workers have journalled."""
+"""Stores the records that workers have journalled, in `service`."""

@@ -1,6 +1,6 @@
 import pytest
 
-from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, Gate, MetricResult
+from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, GuardrailResult, MetricResult
 from splitvane.analysis.metrics import Metric
 from splitvane.hub.dashboard.comparing import comparisons
 
@@ -9,7 +9,7 @@ UNCLEAR = MetricResult(count=9, mean=12, difference=2, interval=(-1, 5))
 
 
 def compared(figure, better, status=None):
-    gates = (Gate("m", None, 4, status),) if status else ()
+    gates = (GuardrailResult("m", None, 4, status),) if status else ()
     arms = {
         "a": ArmResult(9, 9, {"m": MetricResult(count=9, mean=10)}),
         "b": ArmResult(9, 9, {"m": figure}, gates=gates),
