@@ -129,7 +129,9 @@ def _live(result: ExperimentResult) -> Status:
     if not _has_users(result):
         how = "Requests must pass through the proxy, and name their user in the header `X-Splitvane-User`."
         return replace(status, next_step="Wait for the first users.", how=how, is_waiting=True)
-    step = "Let it run, and check the warnings." if result.warnings else "Let it run. There is nothing to do yet."
+    step = "Let it run, and check the warnings." if result.warnings else "Let it run."
+    if not any(arm.metrics[result.goal].count for arm in result.arms.values()):
+        step = f"Let it run, and check that data on {wording.label(result.goal)} starts to arrive. There is none yet."
     return replace(status, next_step=step, is_waiting=True)
 
 
