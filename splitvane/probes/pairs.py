@@ -15,6 +15,7 @@ from splitvane.protocols.repeats import without_reply
 from splitvane.scorers import registry
 from splitvane.scorers.contract import Score, ScoreResult
 from splitvane.scorers.judge.excerpts import ends
+from splitvane.scorers.masking import Masker
 from splitvane.scorers.runner import ScorerRunner
 from splitvane.transcript import ToolCall, Transcript
 
@@ -107,8 +108,12 @@ class PairScorer:
             return pair
         if pair.identical:
             return replace(pair, preference=0)
-        old, new = (_reply(each, calls, table.max_context_chars // 10) for each, calls in sides)
-        context = without_reply(baseline.transcript, is_agent=is_agent)
+        shown = [each for each, _ in sides]
+        if table.mask:
+            # Before they are cut, as part of a card number or a key is no longer recognised.
+            shown = await asyncio.to_thread(list, map(Masker().transcript, shown))
+        old, new = (_reply(each, own_calls(each, is_agent=is_agent), table.max_context_chars // 10) for each in shown)
+        context = without_reply(shown[0], is_agent=is_agent)
         asked = [
             replace(context, answer=msgspec.json.encode({"A": a, "B": b}).decode()) for a, b in ((old, new), (new, old))
         ]
