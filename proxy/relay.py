@@ -113,7 +113,7 @@ class Relay:
         finally:
             if capture:
                 if not self._ended:
-                    self._loop.call_later(GROUP_SECONDS, self._record_ended)
+                    self._loop.call_later(GROUP_SECONDS, self.record_ended)
                 self._ended.append(capture)
             else:
                 memory.release()
@@ -230,7 +230,7 @@ class Relay:
             if capture:
                 capture.stop("cancelled")  # aiohttp cancels this task when the caller leaves.
 
-    def _record_ended(self) -> None:
+    def record_ended(self) -> None:
         ended, self._ended = self._ended, []
         for capture in ended:
             try:
@@ -262,7 +262,7 @@ class Relay:
     async def recorded(self) -> None:
         """Wait until the recorder has every exchange that has ended."""
         await asyncio.sleep(0)
-        self._record_ended()
+        self.record_ended()
         await asyncio.gather(*self._finishing)
 
 

@@ -98,6 +98,7 @@ class ProxyServer:
             return response
 
     async def _answer_own(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._relay.record_ended()  # A vote is then journalled with the exchanges that ended before it.
         request[RESERVATION] = memory = Reservation(self.budget)
         try:
             return await self._own(request)
