@@ -151,3 +151,61 @@ async def test_openfeature_clients_get_the_arm_that_the_model_call_is_counted_in
             return await client.arm("retriever", treated) == "current"
 
         await eventually(is_paused)
+
+
+TEMPLATED_AGENT = """
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from splitvane.client import Client  # changed
+
+splitvane = Client("http://127.0.0.1:8080")  # changed
+model = ChatOpenAI(model="m", base_url="http://127.0.0.1:8080/v1")  # changed
+prompt = ChatPromptTemplate([("system", "You help. Documents: {docs}"), ("user", "{question}")])
+
+
+def graph(node):
+    return StateGraph(MessagesState).add_node(node).add_edge(START, node.__name__).compile()
+
+
+def research(state):
+    return {"messages": model.invoke([("system", "You find documents."), *state["messages"]])}
+
+
+def answer(state):
+    docs = researcher.invoke(state)["messages"][-1].content
+    return {"messages": (prompt | model).invoke({"docs": docs, "question": state["messages"][0].content})}
+
+
+researcher, agent = graph(research), graph(answer)
+for user in range(160):
+    with splitvane.task(user) as task:  # changed
+        said = agent.invoke({"messages": [("user", str(user))]})["messages"][-1].content
+    splitvane.feedback("task_success", said == "Solved.", task=task.id, user=task.user)  # changed
+"""
+REWRITE = """
+[experiments.rewrite]
+goal = "task_success"
+min_days = 0
+guardrails = { errors = 0.2, gave_up_waiting = 0.2 }
+arms.current = {}
+arms.candidate.template = { old = "You help. Documents: {docs}", new = "<docs>{docs}</docs> You help." }
+"""
+
+
+async def test_a_templated_agent_with_a_sub_agent_reaches_a_verdict_with_five_changed_lines(tmp_path):
+    def answer(seen):
+        if seen.prompt == "You find documents.":
+            return "Policy {7}"
+        solved_in_ten = 9 if seen.prompt == "<docs>Policy {7}</docs> You help." else 3
+        return "Solved." if int(seen.json["messages"][-1]["content"]) % 10 < solved_in_ten else "No."
+
+    async with mock_upstream() as upstream, serving(tmp_path, upstream.url, REWRITE) as served:
+        upstream.answer = answer
+
+        await run("python", TEMPLATED_AGENT, served.listen)
+
+        await served.drained()
+        report = await served.api("/api/report?fresh=1")
+    assert report["experiments"]["rewrite"]["winner"] == "candidate"
+    assert report["exchanges"] == 320
