@@ -69,7 +69,7 @@ def main() -> None:
         return
     options.folder.mkdir(parents=True, exist_ok=True)
     path.write_text(large_store.config_text(1))
-    asyncio.run(large_store.build(path, options.exchanges))
+    asyncio.run(large_store.build(path, options.exchanges, sample=0.05))
     asyncio.run(add_conversations(path))
 
 

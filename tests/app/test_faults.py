@@ -211,7 +211,7 @@ async def test_no_fault_harms_traffic_or_loses_or_doubles_an_acknowledged_vote(i
 
 
 async def test_memory_levels_off_while_the_hub_is_down_for_5000_large_requests(tmp_path):
-    text, settings = os.urandom(15_000).hex(), TONE + "[journal]\nmax_megabytes = 20\n"
+    settings = TONE + "[journal]\nmax_megabytes = 20\n"
     async with (
         mock_upstream() as upstream,
         redis_server(tmp_path) as redis,
@@ -223,6 +223,7 @@ async def test_memory_levels_off_while_the_hub_is_down_for_5000_large_requests(t
         arms, memory = set(), []
         for _ in range(5):
             for _ in range(100):
+                text = os.urandom(15_000).hex()  # A repeated message would be stored only once.
                 replies = await asyncio.gather(*(replica.chat(f"user-{number}", text) for number in range(10)))
                 arms.add(tuple((reply.status, reply.headers["X-Splitvane-Arm"]) for reply in replies))
                 upstream.seen.clear()

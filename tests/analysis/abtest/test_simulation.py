@@ -72,7 +72,7 @@ def test_harm_equal_to_the_margin_is_seldom_cleared_at_any_look():
         errors = np.cumsum(rng.random(sizes[-1]) < 0.02)
         challengers = (arms.arm(users, errors=float(errors[users - 1] / users)) for users in sizes)
         looks = (look(design, "b", *pair, ArmMemory(), 0) for pair in zip(controls, challengers, strict=True))
-        return any(each.gates[0].status == "cleared" for each in looks)
+        return any(each.guardrails[0].status == "cleared" for each in looks)
 
     assert sum(ever_cleared() for _ in range(runs)) <= stats.binom.ppf(0.99, runs, 0.05)
 

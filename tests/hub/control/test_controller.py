@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from splitvane.hub.control.reload import Reloader
 from tests.support.history import NO_EXPERIMENT
@@ -57,7 +58,8 @@ async def test_a_restart_changes_nothing(tmp_path):
     async with local_hub(tmp_path) as local:
         before = local.hub.control.plan
     async with local_hub(tmp_path) as local:
-        assert local.hub.control.plan == before
+        # A new hub asks workers for every message again, in case its store was replaced.
+        assert replace(local.hub.control.plan, parts_epoch=before.parts_epoch) == before
 
 
 async def test_a_pause_keeps_the_run(local):
