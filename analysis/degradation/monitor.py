@@ -148,7 +148,7 @@ class MetricMonitor:
         self._held_from = max(self._held_from, (awaited_from - 2 * DAY) // BIN * BIN)
         self._held = held.where(held.series.times >= self._held_from)
         drops = [_drop(part, incident, parts) for part in parts for incident in part.track.latest.incidents]
-        return DriftState([_status(part, now) for part in parts], drops)
+        return DriftState([_status(part, self._held_from, now) for part in parts], drops)
 
 
 def _merged(held: SeriesObservations, spans: Sequence[TimeSpan], given: SeriesObservations) -> SeriesObservations:
@@ -167,9 +167,11 @@ class _Part(NamedTuple):
     series: Series
 
 
-def _status(part: _Part, now: float) -> SeriesStatus:
+def _status(part: _Part, held_from: float, now: float) -> SeriesStatus:
     # By the time of their exchanges, the last 24 hours would lack the outcomes that are reported late.
-    detector, recent = part.track.latest, part.series[part.series.reported >= now - DAY]
+    # Older exchanges are left out, as only a pass that reads the history again has them.
+    held = part.series.since(held_from)
+    detector, recent = part.track.latest, held[held.reported >= now - DAY]
     baseline, weights = detector.baseline, recent.weights()
     return replace(
         part.subject,
