@@ -9,10 +9,10 @@ demo: .venv/requirements.txt
 	@$(BIN)/splitvane demo
 
 test: .venv/requirements-dev.txt
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --ignore tests/integration
+	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/integration
 
 integration: .venv/requirements-dev.txt tests/integration/node_modules
-	$(BIN)/pytest -n 2 --dist worksteal tests/integration
+	$(BIN)/pytest -n 3 --dist worksteal tests/integration
 
 lint: .venv/requirements-dev.txt
 	$(BIN)/ruff check .
