@@ -22,6 +22,7 @@ _DELAY_Z = 2.0
 # longer still while an arm has next to no values of a kind that come late in another.
 _AGE_PER_WAIT = 1.5
 _AGE_PER_UNSEEN_WAIT = 4
+_FEW_REPORTS = 30
 
 Delays = tuple[Floats, Floats]
 """Delays in seconds, in ascending order, and how many values came after each."""
@@ -42,9 +43,11 @@ def learn_arrival(delays: Mapping[tuple[str, bool], Delays], arms: Collection[st
     """`delays` is by arm, and by whether the value is in the upper half of its range."""
     waits = {group: _wait(*each) for group, each in delays.items() if each[1].sum() >= _MIN_REPORTS}
     late = {group: wait for group, wait in waits.items() if wait > PROMPT_SECONDS}
-    for (_, high), wait in late.items():
+    for (own, high), wait in late.items():
         seen_in_all = all((arm, high) in waits for arm in arms)
-        if age_seconds < wait * (_AGE_PER_WAIT if seen_in_all else _AGE_PER_UNSEEN_WAIT):
+        # The tail of a few delays falls short of the true one.
+        for_few = min(_AGE_PER_WAIT * (1 + _FEW_REPORTS / delays[own, high][1].sum()), _AGE_PER_UNSEEN_WAIT)
+        if age_seconds < wait * (for_few if seen_in_all else _AGE_PER_UNSEEN_WAIT):
             return Arrival(known=False)
     for high in {high for _, high in late}:
         if not all((arm, high) in waits for arm in arms) or _differ([delays[arm, high] for arm in arms]):
