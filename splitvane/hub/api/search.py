@@ -1,6 +1,7 @@
 """Searches conversations, for the API and the dashboard, and keeps their searchable copies up to date."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,9 +20,8 @@ from splitvane.store import answers, search_filters, search_index
 from splitvane.store.answers import AnswerFilter, ListedAnswer
 
 POLL_SECONDS = 10
-BUSY_PER_SECOND = 200
-"""While exchanges arrive faster than this, copying leaves the CPU to the traffic, until `MOST_DEFERRED` are waiting."""
-MOST_DEFERRED = 500_000
+CORE_SHARE = 0.03
+"""What copying may take while nobody searches. A search has all that is waiting copied at full speed."""
 CATCH_UP_SECONDS = 3
 """How long a search waits for copies that are not made yet."""
 
@@ -93,7 +93,6 @@ class Search:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._copying: asyncio.Task[None] | None = None
-        self._backlog = 0
 
     async def run(self) -> None:
         try:
@@ -103,13 +102,14 @@ class Search:
                 self._copying.cancel()
 
     async def _keep_up(self) -> float:
-        before, self._backlog = self._backlog, await self._hub.store.read(search_index.backlog)
-        is_busy = self._backlog - before > BUSY_PER_SECOND * POLL_SECONDS
+        store, began = self._hub.store, time.monotonic()
+        is_catching_up = self._copying and not self._copying.done()
         # A search copies the last few itself. Small batches would cost more for each exchange.
-        if self._backlog >= (MOST_DEFERRED if is_busy else search_index.BATCH_ROWS):
-            await self._catching_up()
-            self._backlog = 0
-        return POLL_SECONDS
+        if not is_catching_up and await store.read(search_index.backlog) >= search_index.BATCH_ROWS:
+            if batch := await store.read(search_index.next_batch):
+                await store.write(search_index.add, batch)
+            await store.write(search_filters.add_next)
+        return min(max(POLL_SECONDS, (time.monotonic() - began) / CORE_SHARE), 6 * POLL_SECONDS)
 
     def _catching_up(self) -> asyncio.Task[None]:
         if self._copying is None or self._copying.done():
