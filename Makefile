@@ -12,7 +12,7 @@ test: .venv/requirements-dev.txt
 	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/integration
 
 integration: .venv/requirements-dev.txt tests/integration/node_modules
-	$(BIN)/pytest -n 3 --dist worksteal tests/integration
+	$(BIN)/pytest -n 2 --dist worksteal tests/integration
 
 lint: .venv/requirements-dev.txt
 	$(BIN)/ruff check .
