@@ -8,9 +8,11 @@ from uuid import uuid4
 
 import aiohttp
 import anthropic
+import httpx
 import httpx2
 import openai
 import pytest
+import requests
 
 from splitvane.client import AsyncClient, Client, FeedbackError, Served, observation, served
 from tests.support.needs import eventually, free_port
@@ -120,20 +122,50 @@ async def _by_aiohttp(url):
 
 
 async def _by_httpx(url):
-    async with httpx2.AsyncClient(trust_env=False) as client:
+    async with httpx2.AsyncClient(trust_env=False, follow_redirects=True) as client:
         await client.get(url)
 
 
-@pytest.mark.parametrize(
+with_each_library = pytest.mark.parametrize(
     "get",
     [
         _by_aiohttp,
         _by_httpx,
         lambda url: asyncio.to_thread(_by_urllib, url),
-        lambda url: asyncio.to_thread(httpx2.get, url, trust_env=False),
+        lambda url: asyncio.to_thread(httpx2.get, url, trust_env=False, follow_redirects=True),
+        lambda url: asyncio.to_thread(httpx.get, url, trust_env=False, follow_redirects=True),
+        lambda url: asyncio.to_thread(requests.get, url, proxies={"http": ""}),
     ],
-    ids=["aiohttp", "async httpx", "urllib", "httpx"],
+    ids=["aiohttp", "async httpx2", "urllib", "httpx2", "httpx", "requests"],
 )
+
+
+@with_each_library
+async def test_a_task_s_headers_follow_a_redirect_only_within_the_proxy(get):
+    async with mock_upstream() as proxy, mock_upstream() as other:
+        proxy.reply({}, status=307, headers={"Location": f"{proxy.url}/moved"})
+        proxy.reply({}, status=307, headers={"Location": other.url})
+        with Client(proxy.url, api_key="secret").task("ada"):
+            await get(proxy.url)
+
+    assert [seen.headers["X-Splitvane-Key"] for seen in proxy.seen] == ["secret", "secret"]
+    assert [name for name in other.seen[0].headers if "splitvane" in name.lower()] == []
+
+
+async def test_a_request_that_is_sent_twice_belongs_to_the_task_of_each_time():
+    async with mock_upstream() as proxy, httpx2.AsyncClient(trust_env=False) as http:
+        request = http.build_request("POST", proxy.url, json={"a": 1})
+        for user in ("ada", "bo"):
+            with Client(proxy.url).task(user):
+                await http.send(request)
+
+    assert [(seen.headers["X-Splitvane-User"], seen.json) for seen in proxy.seen] == [
+        ("ada", {"a": 1}),
+        ("bo", {"a": 1}),
+    ]
+
+
+@with_each_library
 async def test_a_task_marks_only_its_own_requests_to_the_proxy(get):
     async with mock_upstream() as proxy, mock_upstream() as other:
         client = Client(proxy.url, api_key="secret")

@@ -34,11 +34,20 @@ def _host(name: str | None) -> str | None:
     return "localhost" if name in _LOOPBACK else name
 
 
-def _mark_httpx(marks: Marks, _client: object, request: Any, **_: object) -> None:
-    if address(request.url) == marks.proxy:
-        # As bytes, since httpx would refuse text that is not ASCII.
-        added = {name: value.encode() for name, value in marks.headers.items() if name not in request.headers}
-        request.headers = type(request.headers)([*request.headers.raw, *added.items()])
+def _wrap_httpx(transport: type, name: str) -> None:
+    """The transport gets a marked copy, since the client builds a redirect or a retry from the request's headers."""
+    send = getattr(transport, name)
+
+    @wraps(send)
+    def marked(self: object, request: Any) -> Any:
+        if (marks := current.get()) and address(request.url) == marks.proxy:
+            # As bytes, since httpx would refuse text that is not ASCII.
+            added = [(name, value.encode()) for name, value in marks.headers.items() if name not in request.headers]
+            parts = {"stream": request.stream, "extensions": request.extensions}
+            request = type(request)(request.method, request.url, headers=[*request.headers.raw, *added], **parts)
+        return send(self, request)
+
+    setattr(transport, name, marked)
 
 
 def _mark_aiohttp(marks: Marks, request: Any, *_: object, **__: object) -> None:
@@ -74,5 +83,5 @@ def install() -> None:
     for library in ("httpx", "httpx2"):
         with suppress(ImportError):
             module = import_module(library)
-            for client in (module.Client, module.AsyncClient):
-                _wrap(client, "send", _mark_httpx)
+            _wrap_httpx(module.HTTPTransport, "handle_request")
+            _wrap_httpx(module.AsyncHTTPTransport, "handle_async_request")
