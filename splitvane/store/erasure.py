@@ -83,7 +83,7 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
     erased["texts"] = scalar(db, f"DELETE FROM texts WHERE {comments}")
     for table in _tables_by_exchange(db):
         erased[table] += _delete(db, table, "exchange_id IN (SELECT id FROM theirs)")
-    db.execute("DELETE FROM early_polls WHERE response_id IN (SELECT response_id FROM theirs)")
+    erased["texts"] += _delete(db, "early_polls", "response_id IN (SELECT response_id FROM theirs)")
     db.execute("DROP TABLE theirs; DROP TABLE their_feedback")
     if any(erased.values()):
         note_erasure(db, now)

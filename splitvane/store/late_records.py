@@ -35,7 +35,7 @@ def without_forgotten(db: Connection, batch: Batch) -> Batch:
     late = {each.id: each for each in old if each.started_at <= owners.get(_owner(each), -1)}
     if late:
         erasure.erase_unstored(db, late.values(), latest)
-    exchanges = [each for each in batch.exchanges if each.id not in late]
+    exchanges = _without_erased_polls(db, [each for each in batch.exchanges if each.id not in late])
     observations, held = _sift(db, batch.observations, exchanges)
     erased = erasure.erased_among(db, [each.exchange_id for each in batch.evidence])
     evidence = [each for each in batch.evidence if each.exchange_id not in erased]
@@ -53,6 +53,17 @@ def expire_held(db: Connection, now: float) -> None:
 
 def _owner(exchange: Exchange) -> str:
     return f"user:{exchange.user_id}" if exchange.user_id else f"task:{exchange.task}"
+
+
+def _without_erased_polls(db: Connection, exchanges: list[Exchange]) -> list[Exchange]:
+    """A poll names no user, and may come at any time. It is an erased user's if the reply that it fetched was."""
+    polled = {f"response_id:{each.response_id}" for each in exchanges if each.is_poll and each.response_id}
+    erased = [name.removeprefix("response_id:") for name in erasure.erased_at(db, polled)]
+    if not erased:
+        return exchanges
+    in_use = _in_use(db, erased, (each for each in exchanges if not each.is_poll))
+    gone = {each for each in erased if ("response_id", each, None) not in in_use}
+    return [each for each in exchanges if not (each.is_poll and each.response_id in gone)]
 
 
 def _names(observation: Observation) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from splitvane.store import background, erasure, texts
+from splitvane.store import background, erasure, expiry, texts
 from splitvane.store.database import rows
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.proxy import proxied
@@ -106,3 +106,40 @@ async def test_forget_takes_the_text_of_a_poll_that_has_no_job(tmp_path):
         await hub.hub.store.write(erasure.forget, "tester", poll.started_at + 1)
 
         assert await hub.hub.store.read(rows, "FROM early_polls") == []
+
+
+@pytest.mark.parametrize("order", ["job forget poll", "forget job poll", "forget poll job", "poll forget job"])
+async def test_a_poll_of_a_forgotten_user_s_job_is_not_kept_whenever_it_arrives(tmp_path, order):
+    job, poll = await job_and_polls(tmp_path, DONE)
+    job.transcript = None
+    async with local_hub(tmp_path) as hub:
+        store = hub.hub.store
+        for step in order.split():
+            if step == "forget":
+                await store.write(erasure.forget, "tester", poll.started_at + 1)
+            else:
+                await hub.add(job if step == "job" else poll)
+
+        assert await store.read(rows, "FROM early_polls") == []
+        if order.endswith("job"):
+            assert await store.read(expiry.rewrite_due_at) <= poll.started_at + 1
+
+
+async def test_a_poll_does_not_let_a_comment_on_a_forgotten_reply_back_in(tmp_path):
+    job, poll = await job_and_polls(tmp_path, DONE)
+    async with local_hub(tmp_path) as hub:
+        await hub.add(job)
+        await hub.hub.store.write(erasure.forget, "tester", hub.clock() - 1)
+        await hub.add(poll, hub.feedback("thumbs", 0, response_id="resp_1", comment="Her words."))
+
+        assert await hub.hub.store.read(rows, "FROM texts") == []
+
+
+async def test_a_poll_completes_a_new_job_that_has_a_forgotten_reply_s_id(tmp_path):
+    job, poll = await job_and_polls(tmp_path, DONE)
+    async with local_hub(tmp_path) as hub:
+        await hub.add(hub.exchange("ada", "current", response_id="resp_1"))
+        await hub.hub.store.write(erasure.forget, "ada", job.started_at - 1)
+        await hub.add(job, poll)
+
+        assert await hub.hub.store.read(rows, "SELECT final FROM exchanges") == [{"final": True}]
