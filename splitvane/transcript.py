@@ -83,6 +83,8 @@ class Transcript(msgspec.Struct, frozen=True, omit_defaults=True):
     """The user had just had an answer to this same request. Only the hub can tell, and only for the signals scorer."""
     tool_changes: tuple[Tool, ...] = ()
     """Each description and schema that an arm put in place of the caller's, which `tools` holds."""
+    error: str = ""
+    """Why the call failed, in the words of the provider or the proxy. It is short, and holds no credentials."""
 
     @property
     def served_tools(self) -> tuple[Tool, ...]:

@@ -2,39 +2,22 @@
 
 import json
 import re
-from contextlib import asynccontextmanager
 
 import pytest
-import pytest_asyncio
 from playwright.async_api import expect
 
 from splitvane.clock import DAY, HOUR
-from tests.support.browser import PHONE, chromium, confirm, overflow, rate, tab_in
+from splitvane.transcript import Transcript
+from tests.support.browser import IN_BROWSER, PHONE, confirm, overflow, rate
 from tests.support.history import NO_EXPERIMENT
-from tests.support.hub import TWO_ARMS, local_hub
+from tests.support.hub import TWO_ARMS
 from tests.support.judge import mock_judge
 from tests.support.votes import add_votes, conversation
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = IN_BROWSER
 
 PAGE = "/experiments/tone"
 COMMAND_OR_KEY = re.compile(r"`|splitvane |\w_\w|\w=\w")
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def dashboard(browser, tmp_path):
-    @asynccontextmanager
-    async def opened(text=TWO_ARMS, **options):
-        async with local_hub(tmp_path, text) as hub, tab_in(browser, hub.client.make_url("/"), **options) as tab:
-            yield hub, tab
-
-    return opened
 
 
 def tone(settings):
@@ -205,7 +188,9 @@ async def test_each_run_shows_the_time_and_the_badge_of_its_audit_trail(dashboar
 
 async def test_a_first_request_that_fails_shows_its_error_and_its_arm_and_keeps_the_command(dashboard):
     async with dashboard() as (hub, tab):
-        await hub.add(hub.exchange("ada", "candidate", result="upstream_error", status=401))
+        key = "sk-proj-" + "Zx81kQ7vB2" * 4
+        said = Transcript(error=f"Incorrect API key provided: {key}. See <a href=/keys>`keys`</a>." + "!" * 5000)
+        await hub.add(hub.exchange("ada", "candidate", result="upstream_error", status=401, transcript=said))
         await hub.look()
         await tab.goto("/")
         main = tab.locator("main")
@@ -213,10 +198,16 @@ async def test_a_first_request_that_fails_shows_its_error_and_its_arm_and_keeps_
         await expect(main).to_contain_text("It got the candidate arm of tone.")
         await expect(main).to_contain_text("X-Splitvane-User: ada")
         await expect(main).not_to_contain_text("Traffic is arriving")
+        error = await main.locator("blockquote").inner_text()
+        assert re.match(r"Incorrect API key provided: .* See <a href=/keys>`keys`</a>", error)
+        assert key not in error
+        assert len(error) < 1100
+        await tab.get_by_role("link", name="See the request").click()
+        await expect(main.locator("blockquote")).to_have_text(error)
 
         await hub.add(hub.exchange("ada", "candidate"))
         await hub.look()
-        await tab.reload()
+        await tab.goto("/")
         await expect(main).to_contain_text("Traffic is arriving")
 
 

@@ -2,12 +2,14 @@
 
 from contextlib import asynccontextmanager
 
+import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.needs import program
 
 PATIENCE_MILLISECONDS = 60_000
 PHONE = {"width": 360, "height": 740}
+IN_BROWSER = pytest.mark.asyncio(loop_scope="session")
 
 
 @asynccontextmanager

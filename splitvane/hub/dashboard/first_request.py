@@ -26,6 +26,7 @@ _ADVICE = {
     403: _REFUSED_KEY,
     404: "The provider knows no such model or path. Check the model's name, and `upstream` in the config.",
     429: "The provider's rate limit or quota has been reached.",
+    500: "The provider is down or overloaded. Try again, and check `upstream` in the config.",
 }
 _NO_REPLY = "The provider could not be reached, or broke off. Check `upstream` in the config."
 
@@ -35,6 +36,8 @@ class Failure(NamedTuple):
     status: int | None
     arms: list[str]
     advice: str
+    error: str
+    """Empty where the text was not kept."""
 
 
 def first_failure(db: Connection) -> Failure | None:
@@ -42,11 +45,12 @@ def first_failure(db: Connection) -> Failure | None:
     latest = exchanges.latest_before_any_success(db)
     if not (exchange := latest and exchanges.describe(db, latest)):
         return None
-    advice = f"{_ADVICE.get(exchange.status or 0, _NO_REPLY)} The reply to the request holds the error's own words."
+    status = exchange.status if exchange.status != 200 else None
+    advice = _ADVICE.get(status, _ADVICE[500 if status >= 500 else 400]) if status else _NO_REPLY
     if exchange.result == "cancelled":
         advice = "The caller left before the reply had ended."
-    status = exchange.status if exchange.status != 200 else None
-    return Failure(exchange.id, status, [f"{name}={arm}" for name, arm in exchange.arms.items()], advice)
+    arms = [f"{name}={arm}" for name, arm in exchange.arms.items()]
+    return Failure(exchange.id, status, arms, advice, exchange.transcript.error if exchange.transcript else "")
 
 
 def request_command(config: Config, plan: Plan) -> str:

@@ -15,7 +15,7 @@ from splitvane.analysis.metrics import DERIVED
 from splitvane.clock import utc
 from splitvane.hub.dashboard.comparing import comparisons
 from splitvane.hub.dashboard.status import STAGES, stages_passed, status_of
-from splitvane.scorers.masking import Masker
+from splitvane.scorers.masking import Masker, mask
 
 _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
 _PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
@@ -49,7 +49,7 @@ class Renderer:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.filters |= {"utc": _in_utc, "counted": wording.count, "asides": _ASIDES.split}
+        self._templates.filters |= {"utc": _in_utc, "counted": wording.count, "asides": _ASIDES.split, "masked": mask}
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,
