@@ -7,6 +7,7 @@ follows from its content, so one that is sent again after a failure is the same 
 import asyncio
 import hashlib
 import os
+from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 BATCH_REVISIONS = 2_000
 EXPORT_SECONDS = 2.0
 RETRY_SECONDS = 30.0
+_BAD_BATCH_STATUSES = (400, 413, 422)
+_BUSY_STATUSES = (408, 429, 502, 503, 504)
 _MARK = "traces_sent"
 
 
@@ -36,6 +39,39 @@ def _setting(name: str) -> str:
 def _is_wanted() -> bool:
     disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
     return bool(_setting("ENDPOINT")) and not disabled and "otlp" in os.environ.get("OTEL_TRACES_EXPORTER", "otlp")
+
+
+class _Receiver:
+    """Tells a batch that is refused for good from a receiver that is down. OpenTelemetry's exporters only fail."""
+
+    def __init__(self, exporter: Callable[..., "SpanExporter"], *, is_http: bool) -> None:
+        self._status: int | None = None
+        options = {}
+        if is_http:
+            from requests import Session
+
+            options["session"] = session = Session()
+            session.hooks["response"].append(lambda response, **_: setattr(self, "_status", response.status_code))
+        self._exporter = exporter(**options)
+
+    def send(self, spans: list["ReadableSpan"]) -> int:
+        """Returns how many were refused for good. Raises `UserError` where they should be sent again later."""
+        if self._takes(spans):
+            return 0
+        if self._status == 413 and len(spans) > 1:
+            return self.send(spans[: len(spans) // 2]) + self.send(spans[len(spans) // 2 :])
+        if self._status in _BAD_BATCH_STATUSES:
+            return len(spans)
+        # A receiver that is down, or has the wrong key or address, refuses an empty batch too.
+        if self._status not in _BUSY_STATUSES and self._takes([]):
+            return 0 if self._takes(spans) else len(spans)
+        raise UserError("The OTLP receiver did not take the spans. Check it, and the OTEL_* variables.")
+
+    def _takes(self, spans: list["ReadableSpan"]) -> bool:
+        from opentelemetry.sdk.trace.export import SpanExportResult
+
+        self._status = None
+        return self._exporter.export(spans) == SpanExportResult.SUCCESS
 
 
 class TraceExport:
@@ -51,17 +87,16 @@ class TraceExport:
             needed = "opentelemetry-exporter-otlp-proto-grpc" if transport == "grpc" else "the [otel] extra"
             log.warning("traces_not_sent", problem=f"An OTLP endpoint is set. To send to it, install {needed}.")
             return
-        exporter = (await asyncio.to_thread(found.load))()
-        await self._hub.repeat("traces", lambda: self._export(exporter), RETRY_SECONDS)
+        receiver = _Receiver(await asyncio.to_thread(found.load), is_http=transport == "http")
+        await self._hub.repeat("traces", lambda: self._export(receiver), RETRY_SECONDS)
 
-    async def _export(self, exporter: "SpanExporter") -> float:
-        from opentelemetry.sdk.trace.export import SpanExportResult
-
+    async def _export(self, receiver: _Receiver) -> float:
         store = self._hub.store
         sent = await store.read(state.load, _MARK, int, 0)
         events, until = await store.read(traces.after, sent, BATCH_REVISIONS)
-        if events and await asyncio.to_thread(lambda: exporter.export(_spans(events))) != SpanExportResult.SUCCESS:
-            raise UserError("The OTLP receiver did not take the spans. Check it, and the OTEL_* variables.")
+        if events and (refused := await asyncio.to_thread(lambda: receiver.send(_spans(events)))):
+            self._hub.failures["traces"] += 1
+            log.error("spans_dropped", spans=refused, hint="The OTLP receiver refused them. Its log should say why.")
         if until != sent:
             await store.write(state.save, _MARK, until)
         return 0 if until - sent == BATCH_REVISIONS else EXPORT_SECONDS
