@@ -32,6 +32,7 @@ from splitvane.proxy.offload import has_too_many_values
 from splitvane.proxy.recorder import Recorder
 from splitvane.proxy.reply_parser import UpstreamError
 from splitvane.proxy.routing import RoutedRequest, Router
+from splitvane.proxy.shadow_spend import SpendLedger
 from splitvane.proxy.upstream import Outgoing
 from splitvane.records import Exchange, ShadowReply, arms_text
 from splitvane.transcript import pack
@@ -73,11 +74,8 @@ class _Asked(NamedTuple):
 
 @dataclass
 class _Use:
-    """What one experiment's shadows take of this worker. The hub adds up all workers, and stops them at the cap."""
+    """What one experiment's shadows take of this worker."""
 
-    day: int = 0
-    calls: int = 0
-    usd: float = 0.0
     paused_until: float = 0.0
     running: set[asyncio.Task[None]] = field(default_factory=set)
 
@@ -90,6 +88,7 @@ class Shadows:
         self.mirrors: list[_Mirror] = []
         self._asked: dict[str, _Asked] = {}
         self._uses = defaultdict[str, _Use](_Use)
+        self._spend = SpendLedger(config)
         self._capped: dict[str, int] = {}
         self._watcher: asyncio.Task[None] | None = None
         self._is_loaded = False
@@ -130,17 +129,15 @@ class Shadows:
             return
         asked.memory.release()
         for mirror in asked.mirrors if served.result != "cancelled" else ():
-            use, limits, day = self._uses[mirror.experiment.name], mirror.limits, int(served.started_at // DAY)
-            if day > use.day:
-                use.day, use.calls, use.usd = day, 0, 0.0
+            name, limits, day = mirror.experiment.name, mirror.limits, int(served.started_at // DAY)
+            use = self._uses[name]
             if served.status in BUSY_STATUSES:
                 use.paused_until = time.monotonic() + BUSY_PAUSE_SECONDS
-            if limits.is_spent(use.calls, use.usd) or self._capped.get(mirror.experiment.name) == day:
+            if self._spend.is_spent(name, day, limits) or self._capped.get(name) == day:
                 self._recorder.count("shadow_capped")
             elif len(use.running) >= limits.concurrency or time.monotonic() < use.paused_until or self._must_yield():
                 self._recorder.count("shadow_yielded")
             else:
-                use.calls += 1
                 use.running.add(task := asyncio.create_task(self._shadow(asked, mirror, served, use)))
                 task.add_done_callback(use.running.discard)
 
@@ -150,6 +147,7 @@ class Shadows:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        self._spend.close()
 
     def _must_yield(self) -> bool:
         return self._is_loaded or self._budget.free_bytes < self._spare_bytes
@@ -172,11 +170,9 @@ class Shadows:
     async def _shadow(self, asked: _Asked, mirror: _Mirror, served: Exchange, use: _Use) -> None:
         memory = Reservation(self._budget)
         try:
-            if not memory.try_resize(BASE_BYTES + 2 * len(asked.body)):
-                use.calls -= 1
+            if not memory.try_resize(BASE_BYTES + 2 * len(asked.body)) or await self._spend.is_hub_behind():
                 self._recorder.count("shadow_yielded")
             elif not (route := await self._off_loop_if_large(asked, mirror)):
-                use.calls -= 1
                 self._recorder.count("shadow_unsafe")
             else:
                 await self._send(asked, mirror, route, served, use, memory)
@@ -207,11 +203,10 @@ class Shadows:
             outgoing.headers.popall(name, None)
         # Until its own cost is known, a call counts as much as the one that was served.
         expected = await self._price(served) or 0.0
-        if mirror.limits.is_spent(0, use.usd):
-            use.calls -= 1
+        account = mirror.experiment.name, int(served.started_at // DAY)
+        if not await self._spend.reserve(*account, expected, mirror.limits):
             self._recorder.count("shadow_capped")
             return
-        use.usd += expected
         capture = Capture(asked.api, record, self._copy_limit, memory, lambda _: None)
         await self._read_reply(outgoing, capture)
         is_large = len(asked.body) > BASE_BYTES or capture.has_large_reply
@@ -219,14 +214,15 @@ class Shadows:
         reading = (asked, route, capture, keeps_text)
         text = await asyncio.to_thread(_reply_text, *reading) if is_large else _reply_text(*reading)
         if record.status in BUSY_STATUSES:
-            use.usd, use.paused_until = use.usd - expected, time.monotonic() + BUSY_PAUSE_SECONDS
+            use.paused_until = time.monotonic() + BUSY_PAUSE_SECONDS
             self._recorder.count("shadow_yielded")
+            await self._spend.settle(*account, -expected)
             return
         usd = await self._price(record)
-        use.usd += 0.0 if usd is None else usd - expected
         record.started_at = served.started_at
         record.shadow = ShadowReply(served.id, mirror.experiment.name, mirror.comparison, text)
         self._recorder.exchange(record)
+        await self._spend.settle(*account, 0.0 if usd is None else usd - expected)
 
     async def _read_reply(self, outgoing: Outgoing, capture: Capture) -> None:
         reply = None

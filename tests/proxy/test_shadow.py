@@ -1,14 +1,20 @@
 import asyncio
 import gzip
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
 
+from splitvane.bus.journal import Journal
 from splitvane.clock import DAY
+from splitvane.config.loading import load
+from splitvane.plan import ShadowLimits
 from splitvane.proxy.memory import Reservation
+from splitvane.proxy.shadow_spend import SpendLedger
+from splitvane.records import Batch
 from splitvane.transcript import unpack
 from tests.support.needs import eventually
-from tests.support.proxy import ADDED, proxied, question
+from tests.support.proxy import ADDED, local_proxy, proxied, question
 from tests.support.upstream import chat_stream
 
 ADA = {"X-Splitvane-User": "ada", "Authorization": "Bearer hers"}
@@ -148,3 +154,45 @@ async def test_a_compressed_request_that_its_arm_leaves_alone_is_described_as_it
 
     assert upstream.seen[1].body == b'{"messages":[]}'
     assert "Content-Encoding" not in upstream.seen[1].headers
+
+
+@pytest.mark.parametrize("cap", ["shadow_calls_per_day = 2", "shadow_usd_per_day = 0.03"])
+async def test_workers_share_one_daily_cap_with_no_hub_and_so_does_one_that_starts_later(tmp_path, cap):
+    text = shadowed(cap, tables="[prices.mock]\ninput = 1000\noutput = 1000")
+    async with proxied(tmp_path, text) as (upstream, first), local_proxy(tmp_path, upstream.url, text) as second:
+        await asyncio.gather(*(proxy.post(headers=ADA) for proxy in (first, second) * 3))
+        await asyncio.gather(settled(first, 3), settled(second, 3))
+        async with local_proxy(tmp_path, upstream.url, text) as later:
+            await later.post(headers=ADA)
+            await settled(later, 1)
+
+    assert len(upstream.seen) == 7 + 2
+
+
+async def test_a_replica_makes_no_shadow_calls_while_the_hub_is_not_counting_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("splitvane.proxy.shadow_spend.MAX_UNCOUNTED_SECONDS", 0)
+    (tmp_path / "data").mkdir()
+    async with proxied(tmp_path, shadowed(tables='redis = "unix:///unused"')) as (upstream, proxy):
+        await proxy.post(headers=ADA)
+        await settled(proxy, 1)
+        with closing(Journal(tmp_path / "data", 2**24)) as journal:
+            journal.append(Batch(shadows(proxy)))
+        await proxy.post(headers=ADA)
+        await settled(proxy, 2)
+
+    assert len(upstream.seen) == 2 + 1
+    assert proxy.records.counts["shadow_yielded"] == 1
+
+
+async def test_the_cap_starts_afresh_each_day_and_a_call_is_settled_on_its_own_day(tmp_path):
+    (tmp_path / "splitvane.toml").write_text('upstream = "http://127.0.0.1:9"')
+    limits = ShadowLimits(1.0, 1, calls_per_day=9, usd_per_day=1.0)
+    with closing(SpendLedger(load(tmp_path / "splitvane.toml"))) as ledger:
+        assert await ledger.reserve("tone", 5, 1.0, limits)
+        assert not await ledger.reserve("tone", 5, 1.0, limits)
+        assert await ledger.reserve("other", 5, 1.0, limits)
+        assert await ledger.reserve("tone", 6, 1.0, limits)
+        await ledger.settle("tone", 5, -1.0)
+        assert not await ledger.reserve("tone", 6, 1.0, limits)
+        await ledger.settle("tone", 6, -0.5)
+        assert await ledger.reserve("tone", 6, 1.0, limits)
