@@ -1,11 +1,11 @@
 """Watches one exchange pass, and completes its record."""
 
-import time
 from collections.abc import Callable
+from time import perf_counter
 
 import structlog
 
-from splitvane.protocols.api import Api, ModelApi
+from splitvane.protocols.api import Api
 from splitvane.protocols.reading import ReplyReader
 from splitvane.proxy.memory import BASE_BYTES, Reservation
 from splitvane.proxy.messages import MessageCache
@@ -18,7 +18,6 @@ log = structlog.get_logger()
 
 # After its first token a stream is read this much at a time, which costs far less than event by event.
 BATCH_BYTES = 8192
-WHOLE_BYTES = 2048
 
 
 class Capture:
@@ -32,20 +31,16 @@ class Capture:
     ) -> None:
         self.record, self.memory = record, memory
         self._api, self._limit, self._save = api, limit, save
-        self._started = self._heard = time.perf_counter()
+        self._started = self._heard = perf_counter()
         self._request: bytes | None = None
         self._reading: ReplyReader | None = None
-        self._unread = bytearray()
+        self._unread, self._read_at_bytes = bytearray(), 0
         self._is_stopped = self._has_facts = self._awaits_facts = False
         record.result = "cancelled"  # What it is, should this process die before `stop`.
 
     def keep(self, request: bytes, route: RoutedRequest, messages: MessageCache) -> None:
         """Make a transcript too."""
-        self._request, self._messages = request, messages
-        self._changes = route.changes
-        # An agent's own API has no list of messages, and a short request costs less to store than to split.
-        is_split = isinstance(self._api, ModelApi) and len(request) > WHOLE_BYTES
-        self._to_split = route.request if is_split else None
+        self._request, self._messages, self._changes, self._to_split = request, messages, route.changes, route.request
 
     def begin(self, status: int, coding: str | None, *, is_whole: bool) -> None:
         """The reply's head has come. One that `is_whole` is saved only once, with its facts."""
@@ -53,27 +48,26 @@ class Capture:
         self._reading = ReplyReader(self._api.reply(), coding, self._limit)
         self.memory.try_resize(BASE_BYTES + len(self._request or b""))
         if not is_whole:
-            self._heard = time.perf_counter()
+            self._heard = perf_counter()
             self._save(self.record)
 
     def passing(self, piece: bytes) -> None:
         """This piece of the reply is about to go to the caller."""
-        reading, self._heard = self._reading, time.perf_counter()
+        self._heard = perf_counter()
+        self._unread += piece
+        if len(self._unread) >= self._read_at_bytes:
+            self._read_unread()
+
+    def _read_unread(self) -> None:
+        reading, record = self._reading, self.record
         assert reading is not None
-        reply, record = reading.reply, self.record
-        if reply.started:
-            self._unread += piece
-            if len(self._unread) < BATCH_BYTES:
-                return
-            _read(reading, bytes(self._unread))
-            self._unread.clear()
-        else:
-            _read(reading, piece)
+        _read(reading, bytes(self._unread))
+        self._unread.clear()
+        if not self._read_at_bytes and ((reply := reading.reply).started or reply.id != record.response_id):
             if reply.started:
-                record.first_token_seconds = self._heard - self._started
-            if reply.started or reply.id != record.response_id:
-                record.response_id = reply.id
-                self._save(record)
+                record.first_token_seconds, self._read_at_bytes = self._heard - self._started, BATCH_BYTES
+            record.response_id = reply.id
+            self._save(record)
         # A reply is never held up for memory. Where there is none for its copy, the transcript is cut.
         if reading.kept_bytes > BATCH_BYTES:
             held_bytes = BASE_BYTES + len(self._request or b"") + reading.kept_bytes
@@ -84,7 +78,7 @@ class Capture:
         """Note how the connections ended, the first time. What the reply itself says may yet overrule that."""
         if not self._is_stopped:
             self._is_stopped, self.record.result = True, ending
-            now = time.perf_counter()
+            now = perf_counter()
             self.record.latency_seconds = now - self._started
             if ending == "cancelled":
                 self.record.idle_seconds = now - self._heard

@@ -39,8 +39,8 @@ class Matcher:
         held = experiment.arm(experiment.held or experiment.control)
         self.promoted = held.change if experiment.held and held.version else None
 
-    def is_addressed(self, request: Request, path: str, headers: CIMultiDictProxy[str], segment: str | None) -> bool:
-        if self._paths and not _fits(self._paths, path):
+    def is_addressed(self, request: Request, headers: CIMultiDictProxy[str], segment: str | None) -> bool:
+        if self._paths and not _fits(self._paths, request.path):
             return False
         if self._models and not _fits(self._models, request.model):
             return False

@@ -5,19 +5,20 @@ stored of it. A transcript lists its parts' keys, and carries only the parts tha
 """
 
 import hashlib
+import itertools
 import secrets
 import time
 from array import array
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from splitvane.plan import Change
 from splitvane.protocols.prompt import SYSTEM_ROLES
-from splitvane.protocols.reading import ReplyReader
+from splitvane.protocols.reading import ReplyReader, read_prompts
 from splitvane.protocols.request import Request
 from splitvane.protocols.values import decode, table
 from splitvane.records import Exchange
@@ -31,14 +32,18 @@ GROUP_KEYS = 16
 """The mean size of a group of parts. Without groups, the keys of a long conversation would outweigh its text."""
 
 _encode = msgspec.json.Encoder().encode
+_encode_split = msgspec.msgpack.Encoder().encode
 _SHARED = b""
 _A_TURN = {"role": "user"}
 
 
-class _Parsed(NamedTuple):
+class _Parsed(msgspec.Struct, gc=False):
     key: int
     size: int
-    is_system: bool = False
+    is_system: bool
+
+
+_KEY, _SIZE, _IS_SYSTEM = map(attrgetter, _Parsed.__struct_fields__)
 
 
 class MessageCache:
@@ -51,7 +56,7 @@ class MessageCache:
 
     def clear(self) -> None:
         """From now on, send every part again."""
-        self._parsed: dict[int, _Parsed] = {}
+        self._parsed: dict[bytes, _Parsed] = {}
         self._sent: set[int] = set()
         self._expires_at = time.monotonic() + REMEMBER_SECONDS
 
@@ -65,7 +70,7 @@ class MessageCache:
         split = read_split(transcript)
         if split.losses_seen not in (None, self._losses):
             return False
-        self._sent.update([part.key for part in split.new_parts])
+        self._sent.update(map(_KEY, split.new_parts))
         if len(self._parsed) > MAX_REMEMBERED or time.monotonic() > self._expires_at:
             self.clear()
         return True
@@ -74,77 +79,69 @@ class MessageCache:
         self, record: Exchange, request: Request, changes: Sequence[Change], reading: ReplyReader, limit: int
     ) -> bytes:
         """The packed transcript. `request` is as the caller sent it, and is used up."""
-        losses, api = self._losses, request.api
+        losses, api, parts = self._losses, request.api, _Parts(self._parsed, self._sent)
         owner = repr(("user", record.user_id) if record.user_id else ("task", record.task)).encode()
-        own, shared = (_Parts(self._parsed, self._sent, scope, self._seed, api.name) for scope in (owner, _SHARED))
-        raw_items = request.items()
-        items = own.add(raw_items, api.read_item)
-        tools = shared.add([request.tools()], lambda fields: HistoryItem(tools=api.tools(table(fields))))
-
-        # The reply and the prompt are read as for any request, from this one without its tools and conversation.
-        rest = reading.transcript(api, request.with_items(_around_prompt(api.items(request.body), items)), changes)
-        prompts = shared.add([_encode(HistoryItem(prompt=rest.prompt, caller_prompt=rest.caller_prompt))])
+        seed = xxh3_64_intdigest(api.name.encode(), self._seed)
+        items = parts.find(request.items(), owner, seed, api.read_item)
+        # The prompts are read as for any request, from this one without its tools and conversation.
+        prompts = parts.find(
+            [request.with_items(_around_prompt(api.items(request.body), items))],
+            _SHARED,
+            xxh3_64_intdigest(_encode(changes), seed),
+            lambda document: read_prompts(api, table(document), changes, limit),
+        )
+        tools = parts.find([request.tools()], _SHARED, seed, lambda fields: HistoryItem(tools=api.tools(table(fields))))
         kept = _latest(items, limit)
-        calls_run = rest.messages[-1:] if reading.reply.calls_run else ()
-        cut = rest.cut or len(kept) < len(items)
-        body = pack(replace(rest, messages=calls_run, prompt="", caller_prompt=None, tools=(), cut=cut))
-
-        keys = [*shared.send([*prompts, *tools]), *own.send_in_groups(kept)]
-        size = sum([each.size for each in (*prompts, *tools, *kept)])
-        relies_on_earlier = own.has_omitted or shared.has_omitted
-        new_parts = [*shared.new.values(), *own.new.values()]
-        return msgspec.msgpack.encode(
-            SplitTranscript(body, keys, size, new_parts, losses if relies_on_earlier else None)
+        is_cut = len(kept) < len(items) or prompts[0].size > limit
+        body = pack(reading.without_request(changes, api.continues(request.body), is_cut=is_cut))
+        keys = parts.send(prompts + tools) + parts.group(parts.send(kept), owner)
+        size = sum(map(_SIZE, prompts + tools + kept))
+        return _encode_split(
+            SplitTranscript(body, keys, size, list(parts.new.values()), losses if parts.has_omitted else None)
         )
 
 
 class _Parts:
-    """One request's parts in one scope. Equal text in two scopes has two keys, so users share none of theirs."""
+    """One request's parts. Equal text in two scopes has two keys, so users share none of theirs."""
 
-    def __init__(self, parsed: dict[int, _Parsed], sent: set[int], scope: bytes, seed: int, api_name: str) -> None:
-        self._parsed, self._sent, self._scope = parsed, sent, scope
-        self._seed = xxh3_64_intdigest(api_name.encode() + scope, seed)
+    def __init__(self, parsed: dict[bytes, _Parsed], sent: set[int]) -> None:
+        self._parsed, self._sent = parsed, sent
         self._unsent: dict[int, bytes] = {}
         self.new: dict[int, Part] = {}
         self.has_omitted = False
 
-    def add(
-        self, raws: Sequence[bytes | msgspec.Raw], read: Callable[[Any], HistoryItem] | None = None
+    def find(
+        self, raws: Sequence[bytes | msgspec.Raw], scope: bytes, seed: int, read: Callable[[Any], HistoryItem]
     ) -> list[_Parsed]:
-        """Look up pieces of JSON, and parse those that must be sent. With no `read`, each is a `HistoryItem`."""
-        found, known, sent, seed = [], self._parsed.get, self._sent, self._seed
+        """Look up pieces of JSON, and parse those that must be sent. `seed` stands for all that `read` depends on."""
+        found, known, sent, seed = [], self._parsed.get, self._sent, xxh3_64_intdigest(scope, seed)
         for raw in raws:
-            parsed = known(digest := xxh3_128_intdigest(raw, seed))
-            if parsed is None or (parsed.size and parsed.key not in sent):
-                parsed = self._parsed[digest] = self._parse(bytes(raw), read)
+            parsed = known(digest := xxh3_128_digest(raw, seed))
+            if parsed is None or (parsed.key not in sent and parsed.size):
+                # The key comes from what is kept, so that a cache marker that moves along makes no second copy.
+                text = _encode(read(value := decode(raw)))
+                self._unsent[key := _key(scope, text)] = text
+                size = 0 if text == b"{}" else len(text)
+                parsed = self._parsed[digest] = _Parsed(key, size, table(value).get("role") in SYSTEM_ROLES)
             found.append(parsed)
         return found
 
-    def _parse(self, raw: bytes, read: Callable[[Any], HistoryItem] | None) -> _Parsed:
-        value = decode(raw) if read else None
-        # The key comes from what is kept, so that a cache marker that moves along makes no second copy.
-        text = _encode(read(value)) if read else raw
-        self._unsent[key := self._key(text)] = text
-        return _Parsed(key, 0 if text == b"{}" else len(text), table(value).get("role") in SYSTEM_ROLES)
-
-    def _key(self, content: bytes) -> int:
-        return int.from_bytes(hashlib.sha256(self._scope + b"\0" + content).digest()[:8])
-
     def send(self, parts: list[_Parsed]) -> list[int]:
         """The keys of those that hold anything. The new ones go into `new`."""
-        keys = [each.key for each in parts if each.size]
-        unsent = [key for key in keys if key in self._unsent and key not in self._sent]
-        self.has_omitted |= len(unsent) < len(keys)
+        keys = list(map(_KEY, filter(_SIZE, parts)))
+        distinct = set(keys)
+        unsent = [key for key in self._unsent if key in distinct and key not in self._sent]
+        self.has_omitted |= len(unsent) < len(distinct)
         for key in unsent:
             self.new[key] = Part(key, compress(self._unsent[key]))
         return keys
 
-    def send_in_groups(self, parts: list[_Parsed]) -> list[int]:
+    def group(self, keys: list[int], scope: bytes) -> list[int]:
         """A key's own value says whether it ends a group, so groups stay the same when early messages are cut."""
-        keys, grouped, start = self.send(parts), [], 0
+        grouped, start = [], 0
         for end in [place for place, key in enumerate(keys, 1) if not key % GROUP_KEYS]:
             members, start = keys[start:end], end
-            grouped.append(key := self._key(array("Q", members).tobytes()))
+            grouped.append(key := _key(scope, array("Q", members)))
             if key in self._sent:
                 self.has_omitted = True
             else:
@@ -152,19 +149,24 @@ class _Parts:
         return grouped + keys[start:]
 
 
+def _key(scope: bytes, content: "bytes | array[int]") -> int:
+    digest = hashlib.sha256(scope + b"\0")
+    digest.update(content)
+    return int.from_bytes(digest.digest()[:8])
+
+
 def _around_prompt(items: list[Any], parsed: list[_Parsed]) -> list[Any]:
     """The system messages, with an empty turn where the conversation begins."""
-    first = next((place for place, each in enumerate(parsed) if not each.is_system), None)
-    return [
-        _A_TURN if place == first else items[place]
-        for place, each in enumerate(parsed)
-        if each.is_system or place == first
-    ]
+    is_system = list(map(_IS_SYSTEM, parsed))
+    system = list(itertools.compress(items, is_system))
+    if len(system) < len(items):
+        system.insert(is_system.index(False), _A_TURN)
+    return system
 
 
 def _latest(parts: list[_Parsed], limit: int) -> list[_Parsed]:
     """As many of the last as fit."""
-    start, excess = 0, sum([each.size for each in parts]) - limit
+    start, excess = 0, sum(map(_SIZE, parts)) - limit
     while excess > 0:
         start, excess = start + 1, excess - parts[start].size
     return parts[start:]

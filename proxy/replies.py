@@ -17,6 +17,7 @@ from splitvane.proxy.connection import MAX_UNREAD_BYTES, UpstreamReply
 from splitvane.proxy.offload import Offload
 from splitvane.proxy.reply_parser import UpstreamError, UpstreamFailureKind
 
+_CHUNK = b"%x\r\n%b\r\n"
 _FAILURES: dict[UpstreamFailureKind, tuple[int, str, str]] = {
     "unreachable": (502, "upstream_unreachable", "The upstream could not be reached."),
     "connect_timeout": (504, "upstream_timeout", "The upstream did not accept a connection in time."),
@@ -87,7 +88,10 @@ class ResponseWriter:
         piece = first + reply.take()
         self._head, self._keep_alive = self._describe(reply, len(piece), self._request.keep_alive and not is_last)
         if not reply.complete:
-            self._forward(piece)
+            if piece:
+                self._forward(piece)
+            else:
+                self._write(b"")
             while not reply.complete:
                 await self._drain()
                 if self._is_bulk:
@@ -100,7 +104,10 @@ class ResponseWriter:
 
     async def finish(self) -> web.StreamResponse:
         """Send the end. A reply that came at once goes in this one write."""
-        if not self._write(self._last_piece, b"0\r\n\r\n" if self._is_chunked else b""):
+        piece = self._last_piece
+        if self._is_chunked:
+            piece = (_CHUNK % (len(piece), piece) if piece else b"") + b"0\r\n\r\n"
+        if not self._write(piece):
             await self._drain()
         return _KEEP_OPEN if self._keep_alive else _CLOSE
 
@@ -145,20 +152,19 @@ class ResponseWriter:
         return head, keep_alive
 
     def _forward(self, piece: bytes) -> bool:
-        if self._passing and piece:
+        """For a piece that is not empty, as an empty chunk would end the body."""
+        if self._passing:
             self._passing(piece)
-        self._is_bulk = len(piece) > MAX_UNREAD_BYTES
-        return self._write(piece, b"") and not self._is_bulk
+        self._is_bulk = (size := len(piece)) > MAX_UNREAD_BYTES
+        return self._write(_CHUNK % (size, piece) if self._is_chunked else piece) and not self._is_bulk
 
-    def _write(self, piece: bytes, ending: bytes) -> bool:
+    def _write(self, data: bytes) -> bool:
         """Say whether the caller is ready for more."""
-        transport, head, self._head = self._transport, self._head, b""
-        if transport.is_closing():
+        if (transport := self._transport).is_closing():
             return False
-        if self._is_chunked and piece:
-            transport.write(b"%b%x\r\n%b\r\n%b" % (head, len(piece), piece, ending))
-        else:
-            transport.write(head + piece + ending)
+        if self._head:
+            data, self._head = self._head + data, b""
+        transport.write(data)
         return transport.get_write_buffer_size() <= MAX_UNREAD_BYTES
 
     async def _drain(self) -> None:

@@ -54,7 +54,6 @@ class ReplyParser:
         if self._parser is None:
             self._pieces.append(data)
             return
-        known = len(self._pieces)
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -66,7 +65,7 @@ class ReplyParser:
             self.reusable = False
             if not self.complete:
                 raise UpstreamError("broke_off") from None
-        if len(self._pieces) > known:
+        if self._pieces:
             self._framing_bytes = 0
         else:
             self._framing_bytes += len(data)

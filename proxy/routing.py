@@ -1,14 +1,14 @@
 """Decides what becomes of one model or agent request under a plan: who is calling, their arms, and what is sent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import msgspec
 import structlog
 from multidict import CIMultiDictProxy, istr
 
 from splitvane.plan import Change, Experiment, Plan, Upstream
 from splitvane.protocols import trace_context
-from splitvane.protocols.api import Api
+from splitvane.protocols.api import Api, ModelApi
 from splitvane.protocols.identity import named, user_named
 from splitvane.protocols.reply import CACHE_WARMING
 from splitvane.protocols.request import Request, is_model_call
@@ -21,6 +21,7 @@ from splitvane.records import ADOPTED, Billing, Exchange
 
 log = structlog.get_logger()
 
+WHOLE_BYTES = 2048
 _TRACEPARENT, _BAGGAGE = istr("traceparent"), istr("baggage")
 
 
@@ -28,8 +29,7 @@ def _baggage(headers: CIMultiDictProxy[str]) -> dict[str, str]:
     return trace_context.baggage(headers.getall(_BAGGAGE, ()))
 
 
-@dataclass(slots=True)
-class RoutedRequest:
+class RoutedRequest(msgspec.Struct):
     record: Exchange
     """All that is known of the exchange before it is sent."""
     target: str
@@ -42,7 +42,7 @@ class RoutedRequest:
     recorded: bool = True
     """False for a call that asks no model for an answer, and so is no exchange."""
     request: Request | None = None
-    """As the caller sent it, where it could be read."""
+    """As the caller sent it, where its transcript is to be split into messages."""
 
 
 class Router:
@@ -58,17 +58,22 @@ class Router:
         self, api: Api, target: str, headers: CIMultiDictProxy[str], body: bytes | None, now: float
     ) -> RoutedRequest:
         record = Exchange("", now, protocol=api.name)
-        record.task = named(headers.get(names.TASK))
-        record.segment = identifier(headers.get(names.SEGMENT))
-        record.release = identifier(headers.get(names.RELEASE))
+        if task := headers.get(names.TASK):
+            record.task = named(task)
+        if segment := headers.get(names.SEGMENT):
+            record.segment = identifier(segment)
+        if release := headers.get(names.RELEASE):
+            record.release = identifier(release)
         if traceparent := headers.get(_TRACEPARENT):
             record.trace_id, record.span_id = trace_context.trace_ids(traceparent)
         try:
             request = Request(api, body or b"", target)
-            as_sent = request.copy()
+            # An agent's own API has no list of messages, and a short request costs less to store than to split.
+            as_sent = request.copy() if len(body or b"") > WHOLE_BYTES and isinstance(api, ModelApi) else None
             own_user, own_task = api.caller(body or b"")
-            record.user_id = self._user(headers, request, user_named(own_user))
-            record.task = record.task or named(own_task)
+            record.user_id = self._user(headers, request, None if own_user is None else user_named(own_user))
+            if own_task is not None:
+                record.task = record.task or named(own_task)
             if not record.task and _BAGGAGE in headers:
                 record.task = next(filter(None, map(named, map(_baggage(headers).get, trace_context.TASK_KEYS))), None)
             record.model = request.model
@@ -103,7 +108,7 @@ class Router:
         """The first user named. An agent's `own` place stands before the other places in the body."""
         for kind, name, place in self._user_places:
             if kind == "header":
-                user = user_named(headers.get(name))
+                user = user_named(headers[name]) if name in headers else None
             elif kind == "baggage":
                 user = user_named(_baggage(headers).get(name))
             else:
@@ -113,14 +118,17 @@ class Router:
         return own
 
     def _eligible(self, request: Request, headers: CIMultiDictProxy[str], record: Exchange) -> list[Experiment]:
-        path = request.target.partition("?")[0]
         eligible: dict[str, Experiment] = {}
         for matcher in self._matchers:
             experiment = matcher.experiment
-            if matcher.yields_to & eligible.keys() or not matcher.is_addressed(request, path, headers, record.segment):
+            if not (matcher.yields_to.isdisjoint(eligible) and matcher.is_addressed(request, headers, record.segment)):
                 continue
             holds = matcher.holds(request)
-            misfit = next(filter(None, map(request.misfit, matcher.templates)), None) if holds else None
+            misfit = (
+                next(filter(None, map(request.misfit, matcher.templates)), None)
+                if holds and matcher.templates
+                else None
+            )
             if holds and not misfit:
                 eligible[experiment.name] = experiment
             is_adopted = matcher.promoted is not None and request.unmade(matcher.promoted) == Change()

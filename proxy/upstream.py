@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 from aiohttp import hdrs
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -24,10 +24,10 @@ from splitvane.proxy.routing import RoutedRequest
 
 STALE_WITHIN_SECONDS = 0.4
 """A connection that was already dead fails within a round trip. A later failure may follow real work."""
+_AT_HAND = (bytes, type(None))
 
 
-@dataclass(slots=True)
-class Outgoing:
+class Outgoing(msgspec.Struct):
     """A request on its way to an upstream."""
 
     upstream: Upstream
@@ -62,8 +62,8 @@ class Outgoing:
 
     def change_body(self, body: bytes) -> None:
         self.body = body
-        for name in BODY_DESCRIPTIONS:
-            self.headers.popall(name, None)
+        for name in filter(self.headers.__contains__, BODY_DESCRIPTIONS):
+            del self.headers[name]
 
 
 class Upstreams:
@@ -84,7 +84,7 @@ class Upstreams:
         url = url_for(outgoing.upstream, outgoing.target)
         if is_signed(headers) and not await self._signer.sign(outgoing.method, url, headers, whole or b""):
             self._count("unsigned")
-        if not isinstance(body, bytes | None) and hdrs.CONTENT_LENGTH not in headers:
+        if not isinstance(body, _AT_HAND) and hdrs.CONTENT_LENGTH not in headers:
             headers[hdrs.TRANSFER_ENCODING], body = "chunked", _chunked(body)
         path_start = url.index("/", len("https://"))
         origin = self._pool.origin(url[:path_start])

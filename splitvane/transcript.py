@@ -1,9 +1,9 @@
 """The neutral transcript: one exchange as scorers and people read it, whichever API carried it."""
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -157,7 +157,7 @@ def join_history(items: Iterable[HistoryItem]) -> Transcript:
         sources += item.sources
         tools += item.tools
         unseen |= item.unseen
-    messages = tuple(Message(role, text, tuple(calls)) for role, text, calls in turns)
+    messages = tuple([Message(role, text, tuple(calls)) for role, text, calls in turns])
     return Transcript(messages=messages, tools=tuple(tools), sources=tuple(sources), unseen=unseen)
 
 
@@ -188,16 +188,16 @@ _decode_split = msgspec.msgpack.Decoder(SplitTranscript).decode
 
 def read_split(packed: bytes) -> SplitTranscript:
     """Any packed text. One that is whole, or too damaged to tell, has no parts."""
-    with suppress(msgspec.DecodeError):
-        if not packed.startswith(_ZSTD_MAGIC):
-            return _decode_split(packed)
-    return SplitTranscript(packed)
+    try:
+        return SplitTranscript(packed) if packed[:4] == _ZSTD_MAGIC else _decode_split(packed)
+    except msgspec.DecodeError:
+        return SplitTranscript(packed)
 
 
 def join_parts(own: Transcript, parts: Iterable[HistoryItem | None]) -> Transcript:
     """The whole of a split transcript. None is a part that has been lost."""
     listed = list(parts)
-    found = [part for part in listed if part is not None]
+    found = list(filter(None, listed))
     history, is_whole = join_history(found), len(found) == len(listed)
     prompts = found[0] if found else HistoryItem()
     return msgspec.structs.replace(
@@ -216,8 +216,18 @@ UNREADABLE = (zstd.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
 """What unpacking and decoding a damaged text may raise."""
 
 
+class _PerThread(threading.local):
+    """Making a compressor costs as much as using it on a short text."""
+
+    def __init__(self) -> None:
+        self.compress = zstd.ZstdCompressor(1).compress
+
+
+_PER_THREAD = _PerThread()
+
+
 def compress(data: bytes) -> bytes:
-    return zstd.compress(data, 1)
+    return _PER_THREAD.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
 
 
 def pack(text: object) -> bytes:

@@ -7,15 +7,13 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from msgspec.structs import replace
-
 from splitvane.errors import UserError
 from splitvane.protocols.body import opened
 from splitvane.protocols.history import Declaration
 from splitvane.protocols.prompt import PromptPiece
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.values import Json, table, text
-from splitvane.transcript import HistoryItem, Message, Tool, Transcript, join_history
+from splitvane.transcript import HistoryItem, Message, Tool
 
 
 class Api(ABC):
@@ -114,10 +112,10 @@ class Api(ABC):
         """The provider's id of the reply or conversation that holds the earlier turns."""
         return None
 
-    def history(self, document: Json) -> Transcript:
+    def history(self, document: Json) -> list[HistoryItem]:
         """All that the request gives the model to read, apart from the system prompt."""
-        items = [HistoryItem(tools=self.tools(document)), *map(self.read_item, self.items(document))]
-        return replace(join_history(items), continues=self.continues(document))
+        tools = [] if document.keys().isdisjoint(self.tool_fields) else [HistoryItem(tools=self.tools(document))]
+        return [*tools, *map(self.read_item, self.items(document))]
 
     def model_span(self, target: str) -> slice | None:
         """Where the path names the model, if it does."""

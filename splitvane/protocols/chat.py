@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,8 +14,9 @@ from splitvane.protocols.body import objects, opened
 from splitvane.protocols.history import Declaration, add_result, declared, numbered, speaker, text_of
 from splitvane.protocols.prompt import SYSTEM_ROLES, PromptPiece, joined, pieces_in_turns
 from splitvane.protocols.reply import Reply
+from splitvane.protocols.sse import SseEvent
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, table, tables, text, written
-from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, Transcript
+from splitvane.transcript import HistoryItem, Message, Tool, ToolCall, Transcript, join_history
 
 _FAILURES = ("error", "abort", "insufficient_system_resource", "network_error", "malformed_function_call")
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "audio")
@@ -78,16 +80,21 @@ class ChatReply(Reply):
         self._at_index: dict[int | None, _GrowingCall] = {}
 
     def read_whole(self, document: Any) -> None:
-        self.complete = bool(tables(table(document).get("choices")))
-        self._read(table(document), "message")
+        if type(document) is dict:
+            self.complete = self._read(document, "message")
+
+    def read_events(self, events: Sequence[SseEvent]) -> None:
+        said = []
+        if self.started and not self._calls:
+            with suppress(*UNREADABLE):
+                for name, data in events:
+                    if name == b"error":
+                        break
+                    said.append(_decode_text_chunk(data).choices[0].delta.content or "")
+            self.say("".join(said))
+        super().read_events(events[len(said) :])
 
     def read_event(self, name: bytes, data: bytes) -> None:
-        if self.started and not self._calls:
-            try:
-                self.say(_decode_text_chunk(data).choices[0].delta.content or "")
-                return
-            except UNREADABLE:
-                pass
         if data.startswith(b"[DONE]"):
             self.complete = True
         elif type(chunk := decode(data)) is dict:
@@ -98,7 +105,8 @@ class ChatReply(Reply):
             ToolCall(call.name, "".join(call.arguments) if call.arguments else None, call.id) for call in self._calls
         ]
 
-    def _read(self, chunk: Json, key: str) -> None:
+    def _read(self, chunk: Json, key: str) -> bool:
+        """Say whether it has any choice."""
         if not (self.id and self.model):
             self.id = self.id or identifier(chunk.get("id"))
             self.model = self.model or identifier(chunk.get("model"))
@@ -106,13 +114,14 @@ class ChatReply(Reply):
             self.failed = True
         if chunk.get("citations"):
             self.unseen = True
+        usage = chunk.get("usage")
         if "x_groq" in chunk:
-            self.usage.provider = "groq"
-        if usage := table(chunk.get("usage") or table(chunk.get("x_groq")).get("usage")):
+            self.usage.provider, usage = "groq", usage or table(chunk["x_groq"]).get("usage")
+        if usage and type(usage) is dict:
             self.usage.read_openai(usage, "prompt", "completion")
         if "service_tier" in chunk:
             self.usage.term("service_tier", chunk["service_tier"])
-        for choice in tables(chunk.get("choices")):
+        for choice in (choices := tables(chunk.get("choices"))):
             if not choice.get("index"):
                 self._read_message(table(choice.get(key)), whole=key == "message")
                 if reason := choice.get("finish_reason"):
@@ -120,6 +129,7 @@ class ChatReply(Reply):
                     self.complete = True
                     self.failed |= reason in _FAILURES
                 break
+        return bool(choices)
 
     def _read_message(self, message: Json, *, whole: bool) -> None:
         if content := message.get("content"):
@@ -127,8 +137,8 @@ class ChatReply(Reply):
             self._read_content(content, whole=whole)
         if audio := message.get("audio"):
             self.say(text(table(audio).get("transcript")))
-        if refusal := text(message.get("refusal")):
-            self.refusal += refusal
+        if refusal := message.get("refusal"):
+            self.refusal += text(refusal)
         if message.get("tool_calls") or message.get("function_call"):
             for index, piece in _calls(message):
                 self._grow(index if type(index) is int else None, piece, whole=whole)
@@ -138,7 +148,9 @@ class ChatReply(Reply):
             self.started = bool(self.refusal or self._calls or any(map(message.get, _REASONING)))
 
     def _read_content(self, content: Any, *, whole: bool) -> None:
-        self.say(text(content))
+        if type(content) is str:
+            self.say(content)
+            return
         for part in tables(content):
             if part.get("type") in ("text", "output_text", None):
                 self.say(text(part.get("text")))
@@ -201,10 +213,10 @@ class Chat(ModelApi):
         )
 
     def read_item(self, message: Any) -> HistoryItem:
-        item, role = HistoryItem(), table(message).get("role")
+        item, role = HistoryItem(), message.get("role") if type(message) is dict else "system"
         if role in ("tool", "function"):
             add_result(item, message.get("tool_call_id"), message.get("content"))
-        elif type(message) is dict and role not in SYSTEM_ROLES:
+        elif role not in SYSTEM_ROLES:
             item.role, item.text = speaker(role), text_of(message.get("content"), item)
             if role == "assistant":
                 item.calls = [call for _, call in _calls(message)]
@@ -233,4 +245,6 @@ CHAT = Chat()
 def transcript_of(messages: Sequence[Any], answer: str, tools: Sequence[Any] = ()) -> Transcript:
     """The transcript of a conversation that is written as Chat Completions `messages` and `tools`."""
     document = {"messages": list(messages), "tools": list(tools)}
-    return replace(CHAT.history(document), answer=answer, prompt=joined(CHAT.prompt(document, leading=False)))
+    return replace(
+        join_history(CHAT.history(document)), answer=answer, prompt=joined(CHAT.prompt(document, leading=False))
+    )

@@ -34,6 +34,8 @@ class Declaration(NamedTuple):
 
 def text_of(content: Any, item: HistoryItem) -> str:
     """The text of a string or a list of typed parts. A part that is not text marks the item as unseen."""
+    if type(content) is str:
+        return content
     if type(content) is not list or not all(type(part) is dict and "type" in part for part in content):
         return written(content) or ""
     said = []

@@ -1,8 +1,9 @@
 """The system prompt as pieces of text inside a request, each changed where it stands."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from splitvane.protocols.body import objects, opened
 from splitvane.protocols.values import Json
@@ -12,8 +13,7 @@ SYSTEM_ROLES = ("system", "developer")
 _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
-@dataclass(slots=True)
-class PromptPiece:
+class PromptPiece(msgspec.Struct):
     """One string of the prompt: `owner[key]`, or the text of one of the blocks there."""
 
     owner: Json
@@ -53,12 +53,14 @@ def pieces_at(owner: Json, key: str, turns: list[Any] | None = None) -> list[Pro
 
 def pieces_in_turns(body: Json, key: str, *, leading: bool) -> list[PromptPiece]:
     """The pieces of a conversation's system messages: all of them, or those before its first other turn."""
-    pieces = []
-    for turn in objects(body, key):
-        if opened(turn, "role") in SYSTEM_ROLES:
-            pieces += pieces_at(turn, "content", body[key])
-        elif leading:
-            break
+    pieces: list[PromptPiece] = []
+    turns = opened(body, key)
+    for index, turn in enumerate(turns) if type(turns) is list else ():
+        if type(turn) is dict or type(turn := opened(turns, index)) is dict:
+            if opened(turn, "role") in SYSTEM_ROLES:
+                pieces += pieces_at(turn, "content", turns)
+            elif leading:
+                break
     return pieces
 
 
@@ -67,17 +69,16 @@ def paragraphs(*texts: str | None) -> str:
 
 
 def joined(pieces: list[PromptPiece]) -> str:
-    return paragraphs(*(piece.text for piece in pieces))
+    return pieces[0].text if len(pieces) == 1 else paragraphs(*[piece.text for piece in pieces])
 
 
 def replace(pieces: list[PromptPiece], text: str) -> None:
     # The last cache marker covered the whole prompt, and so it will again.
     kept = pieces[0]
-    for piece in pieces[1:]:
-        kept = piece if piece.marked else kept
-    kept.text = text
     if len(pieces) > 1:
+        kept = next((piece for piece in reversed(pieces) if piece.marked), kept)
         _remove([piece for piece in pieces if piece is not kept])
+    kept.text = text
 
 
 def swap(pieces: list[PromptPiece], swaps: dict[str, str]) -> None:

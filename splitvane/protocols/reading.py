@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from splitvane.plan import Change
 from splitvane.protocols.api import Api
 from splitvane.protocols.codings import CodingError, Inflater, TooLargeError
@@ -9,9 +11,9 @@ from splitvane.protocols.frames import FrameReader
 from splitvane.protocols.prompt import joined
 from splitvane.protocols.reply import Reply
 from splitvane.protocols.request import change_prompt
-from splitvane.protocols.sse import EventReader, SseEvent
-from splitvane.protocols.values import decode, table
-from splitvane.transcript import Message, Tool, Transcript
+from splitvane.protocols.sse import EventReader
+from splitvane.protocols.values import Json, decode, table
+from splitvane.transcript import HistoryItem, Message, Tool, Transcript, join_parts
 
 DEFAULT_LIMIT = 16 * 2**20
 _BLANK = b"\xef\xbb\xbf \t\r\n"
@@ -78,7 +80,7 @@ class ReplyReader:
                 self._events = (EventReader if data[0] > 1 else FrameReader)(self._limit)
         self._size += len(data)
         if self._events:
-            self._read(self._events.feed(data))
+            self.reply.read_events(self._events.feed(data))
             if self._size > self._limit:
                 self.reply.keeps_text = False
         elif self._size <= self._limit:
@@ -89,7 +91,7 @@ class ReplyReader:
 
     def end(self) -> None:
         if self._events and not self.lost:
-            self._read(self._events.end())
+            self.reply.read_events(self._events.end())
             self.lost = self._events.dropped
         elif not self.lost:
             whole, self._whole = b"".join(self._whole), []
@@ -97,41 +99,48 @@ class ReplyReader:
         self.reply.lost = self.lost
         self.reply.finish()
 
-    def _read(self, events: list[SseEvent]) -> None:
-        read_event = self.reply.read_event
-        for name, data in events:
-            if name == b"error":
-                self.reply.failed = True
-            read_event(name, data)
-
     def transcript(self, api: Api, request: bytes, changes: Sequence[Change] = ()) -> Transcript:
         """The exchange, from the caller's request and the changes that were made to it."""
-        reply, document = self.reply, table(decode(request))
-        history = api.history(document)
-        prompt = caller_prompt = joined(api.prompt(document, leading=False))
-        if document and change_prompt(api, document, changes):
-            prompt = joined(api.prompt(document, leading=False))
-        messages = history.messages
-        kept = _latest(messages, self._limit) if len(request) > self._limit else messages
+        document = table(decode(request))
+        history, continues = api.history(document), api.continues(document)
+        prompts = read_prompts(api, document, changes, self._limit)
+        own = self.without_request(changes, continues, is_cut=not document or len(prompts.prompt) == self._limit)
+        whole = join_parts(own, [prompts, *history])
+        if len(request) > self._limit and len(kept := _latest(whole.messages, self._limit)) < len(whole.messages):
+            return replace(whole, messages=kept or own.messages, cut=True)
+        return whole
+
+    def without_request(self, changes: Sequence[Change], continues: str | None, *, is_cut: bool) -> Transcript:
+        """The transcript, less the prompts, tools and conversation that `join_parts` adds."""
+        reply = self.reply
         return Transcript(
             answer=reply.answer,
-            messages=(*kept, Message("assistant", tool_calls=tuple(reply.calls_run))) if reply.calls_run else kept,
-            prompt=prompt[: self._limit],
-            caller_prompt=None if caller_prompt == prompt else caller_prompt[: self._limit],
+            messages=(Message("assistant", tool_calls=tuple(reply.calls_run)),) if reply.calls_run else (),
             tool_calls=tuple(reply.tool_calls()),
-            tools=history.tools,
             tool_changes=tuple(
-                Tool(name, new.description or "", new.parameters)
-                for change in changes
-                for name, new in change.tools.items()
+                [
+                    Tool(name, new.description or "", new.parameters)
+                    for change in changes
+                    for name, new in change.tools.items()
+                ]
             ),
-            sources=(*history.sources, *reply.sources),
+            sources=tuple(reply.sources),
             refusal=reply.refusal,
             finish_reason=reply.finish_reason,
-            continues=history.continues,
-            unseen=history.unseen or reply.unseen,
-            cut=self.cut or not document or len(kept) < len(messages) or len(prompt) > self._limit,
+            continues=continues,
+            unseen=reply.unseen,
+            cut=is_cut or self.cut,
         )
+
+
+def read_prompts(api: Api, document: Json, changes: Sequence[Change], most_chars: int) -> HistoryItem:
+    """The system prompt as the caller sent it and as it was served. The document is changed."""
+    prompt = caller_prompt = joined(api.prompt(document, leading=False))
+    if document and change_prompt(api, document, changes):
+        prompt = joined(api.prompt(document, leading=False))
+    return HistoryItem(
+        prompt=prompt[:most_chars], caller_prompt=None if caller_prompt == prompt else caller_prompt[:most_chars]
+    )
 
 
 def _latest(messages: Sequence[Message], chars: int) -> tuple[Message, ...]:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from splitvane.protocols.sse import SseEvent
 from splitvane.protocols.usage import Usage
 from splitvane.protocols.values import decode
 from splitvane.records import Exchange
@@ -67,6 +68,12 @@ class Reply(ABC):
     @abstractmethod
     def calls(self) -> Sequence[ToolCall]:
         """The calls that have been read, apart from those that the server runs."""
+
+    def read_events(self, events: Sequence[SseEvent]) -> None:
+        for name, data in events:
+            if name == b"error":
+                self.failed = True
+            self.read_event(name, data)
 
     def say(self, text: str) -> None:
         """Add to the answer."""

@@ -16,12 +16,25 @@ from splitvane.protocols.prompt import PromptPiece
 from splitvane.protocols.values import UNREADABLE, Json, decode, identifier, mask_surrogates, unmask_surrogates
 
 _encode = msgspec.json.Encoder().encode
+_HOLDERS = (list, dict)
 
 
 class Request:
     """A body is decoded as it is used, so any method may raise `values.UNREADABLE`."""
 
-    __slots__ = ("_data", "_fits", "_leading", "_masked", "_texts", "_whole", "api", "body", "counts_tokens", "target")
+    __slots__ = (
+        "_data",
+        "_fits",
+        "_leading",
+        "_masked",
+        "_texts",
+        "_whole",
+        "api",
+        "body",
+        "counts_tokens",
+        "path",
+        "target",
+    )
 
     def __init__(self, api: Api, data: bytes, target: str = "") -> None:
         self.api, self._data = api, data
@@ -36,7 +49,7 @@ class Request:
         except UNREADABLE:
             self._masked = True
             self._whole = fields(mask_surrogates(data.removeprefix(b"\xef\xbb\xbf")))
-        path = target.partition("?")[0]
+        self.path = path = target.partition("?")[0]
         self.counts_tokens = api.counts_tokens(path)
         """It asks how many tokens the request in `body` has, and for no answer."""
         self.body = api.counted(self._whole, path) if self.counts_tokens else self._whole
@@ -123,7 +136,7 @@ class Request:
         """A request that changes to this one leave alone. Make it before anything inside a field has been opened."""
         twin = Request.__new__(Request)
         twin.api, twin._data, twin._masked = self.api, self._data, self._masked
-        twin.body = {key: value.copy() if type(value) in (list, dict) else value for key, value in self.body.items()}
+        twin.body = {key: value.copy() if type(value) in _HOLDERS else value for key, value in self.body.items()}
         return twin
 
     def with_items(self, items: list[Any]) -> bytes:

@@ -1,5 +1,7 @@
 """Splits a stream of server-sent events, however its bytes were cut on the way."""
 
+from itertools import repeat
+
 SseEvent = tuple[bytes, bytes]
 """An event's name, which is often empty, and its data."""
 
@@ -29,14 +31,10 @@ class EventReader:
         rest += data
         events: list[SseEvent] = []
         if (end := rest.rfind(b"\n\n", searched)) >= 0:
-            blocks = bytes(rest[:end]).split(b"\n\n")[self._skipping :]
+            whole = bytes(rest[:end])
+            events = _events(whole.partition(b"\n\n")[2] if self._skipping else whole)
             self._rest = rest = rest[end + 2 :]
             self._skipping = False
-            for block in blocks:
-                if block[:6] == b"data: " and b"\n" not in block:
-                    events.append((b"", block[6:]))
-                elif event := _event(block):
-                    events.append(event)
         if len(rest) > self._limit:
             self._skipping = self.dropped = True
             del rest[:-1]
@@ -45,6 +43,13 @@ class EventReader:
     def end(self) -> list[SseEvent]:
         """A last event that lacks its blank line."""
         return self.feed(b"\n\n\n")
+
+
+def _events(text: bytes) -> list[SseEvent]:
+    # Most streams are nothing but events of one data line each.
+    if text[:6] == b"data: " and b"\n" not in b"".join(lines := text[6:].split(b"\n\ndata: ")):
+        return list(zip(repeat(b""), lines))
+    return list(filter(None, map(_event, text.split(b"\n\n"))))
 
 
 def _event(block: bytes) -> SseEvent | None:

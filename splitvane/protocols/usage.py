@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from splitvane.protocols.values import Json, cost, table, text, tokens
 from splitvane.records import Billing, Exchange
 
@@ -13,7 +15,7 @@ _OPENAI_FIELDS = {"total_tokens"} | {
 _TICKS_PER_USD = 10**10  # xAI's unit of cost.
 
 
-class Usage:
+class Usage(msgspec.Struct):
     """Totals include their parts: cached tokens are among the input tokens, and reasoning among the output."""
 
     input_tokens: int | None = None
@@ -23,12 +25,10 @@ class Usage:
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
     """Where the provider states it."""
-    provider = ""
-
-    def __init__(self) -> None:
-        self.extras: dict[str, int] = {}
-        self.terms: dict[str, str] = {}
-        self.iterations: list[tuple[str | None, dict[str, int]]] = []
+    provider: str = ""
+    extras: dict[str, int] = {}
+    terms: dict[str, str] = {}
+    iterations: list[tuple[str | None, dict[str, int]]] = []
 
     def extra(self, name: str, count: Any) -> None:
         """Note a count that has a price of its own, under the name that genai-prices gives it."""
@@ -70,18 +70,19 @@ class Usage:
 
     def read_openai(self, usage: Json, input_word: str, output_word: str) -> None:
         """Chat Completions' words are "prompt" and "completion", and those of Responses "input" and "output"."""
-        read = table(usage.get(f"{input_word}_tokens_details"))
-        wrote = table(usage.get(f"{output_word}_tokens_details"))
         self.input_tokens = tokens(usage.get(f"{input_word}_tokens"))
         self.output_tokens = tokens(usage.get(f"{output_word}_tokens"))
-        self.cached_tokens = tokens(read.get("cached_tokens"))
-        self.cache_write_tokens = tokens(read.get("cache_write_tokens"))
-        self.reasoning_tokens = tokens(wrote.get("reasoning_tokens"))
-        self.extra("input_audio_tokens", read.get("audio_tokens"))
-        self.extra("input_image_tokens", read.get("image_tokens"))
-        self.extra("output_audio_tokens", wrote.get("audio_tokens"))
-        self.extra("output_image_tokens", wrote.get("image_tokens"))
-        self.extra("cache_write_12h_tokens", table(read.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
+        self.cached_tokens = self.cache_write_tokens = self.reasoning_tokens = None
+        if type(read := usage.get(f"{input_word}_tokens_details")) is dict:
+            self.cached_tokens = tokens(read.get("cached_tokens"))
+            self.cache_write_tokens = tokens(read.get("cache_write_tokens"))
+            self.extra("input_audio_tokens", read.get("audio_tokens"))
+            self.extra("input_image_tokens", read.get("image_tokens"))
+            self.extra("cache_write_12h_tokens", table(read.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
+        if type(wrote := usage.get(f"{output_word}_tokens_details")) is dict:
+            self.reasoning_tokens = tokens(wrote.get("reasoning_tokens"))
+            self.extra("output_audio_tokens", wrote.get("audio_tokens"))
+            self.extra("output_image_tokens", wrote.get("image_tokens"))
         if not usage.keys() <= _OPENAI_FIELDS:
             self._read_other_servers(usage)
         self._add_unlisted(tokens(usage.get("total_tokens")))

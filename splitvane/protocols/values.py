@@ -18,6 +18,7 @@ UNREADABLE = (ValueError, RecursionError)
 
 # Other escapes and whole pairs are consumed first, so that only half of a pair reaches the group.
 _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u(d[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_decode = msgspec.json.Decoder().decode
 _MASK = "\ufdd0".encode()  # A noncharacter: Unicode reserves it for a program's own use.
 _MASKED = re.compile(_MASK + rb"(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
@@ -31,14 +32,14 @@ def unmask_surrogates(data: bytes) -> bytes:
     return _MASKED.sub(rb"\\u\1", data)
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes | msgspec.Raw) -> Any:
     """The JSON value, with U+FFFD for whatever is not Unicode. None where there is no JSON."""
     try:
-        return msgspec.json.decode(data)
+        return _decode(data)
     except UNREADABLE:
         pass
     try:
-        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], bytes(data))
         # The SDKs read with this, and so take the NaN and Infinity that servers in Python write.
         return json.loads(mended.decode("utf-8-sig", "replace"))
     except UNREADABLE:
@@ -63,9 +64,9 @@ def written(value: Any) -> str | None:
 
 
 def tokens(value: Any) -> int | None:
-    if type(value) in (int, float) and 0 <= value <= MAX_TOKENS and value == int(value):
-        return int(value)
-    return None
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value <= MAX_TOKENS else None
 
 
 def cost(value: Any) -> float | None:

@@ -32,7 +32,7 @@ def written(api):
 
 @every_api
 def test_a_written_request_reads_back_as_it_was_given(api):
-    history = api.history(decode(written(api)))
+    history = join_history(api.history(decode(written(api))))
 
     assert api_for(api.aim({"model": "m"}, api.usual_path)) is api
     assert without_ids(history.messages) == CONVERSATION
