@@ -66,7 +66,12 @@ def as_table(columns: Mapping[str, Sequence[Any]], types: Mapping[str, str]) -> 
         kind = types[name]
         # Many columns hold one value throughout, which is parsed once. The first gives the number of rows.
         alike = bool(selected and values) and values[-1] == values[0] and values.count(values[0]) == len(values)
-        parsed = f"""from_json(?, '"{kind}"')""" if alike else f"""unnest(from_json(?, '["{kind}"]'))"""
+        if alike:
+            parsed = f"""from_json(?, '"{kind}"')"""
+        elif kind.startswith("MAP"):  # Parsed as one array, maps take four times as long.
+            parsed = f"""from_json(unnest(from_json(?, '["JSON"]')), '"{kind}"')"""
+        else:
+            parsed = f"""unnest(from_json(?, '["{kind}"]'))"""
         selected.append(f"{parsed} AS {name}")
         parameters.append(msgspec.json.encode(values[0] if alike else values).decode())
     return f"SELECT {', '.join(selected)}", parameters
