@@ -109,9 +109,10 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     def note(self) -> str:
         """What a reader should know beside the findings."""
+        kept = f"only {self.with_text:,} of them" if self.with_text else "none of them"
         notes = {
             "Nothing stands out.": not self.findings,
-            f"Only {self.with_text:,} of them have a stored transcript, which topics and tools need.": (
+            f"The conversation was kept for {kept}, so patterns in topics and tools may be missed.": (
                 self.with_text < self.tasks / 2
             ),
             "A group shows what goes together, and does not prove a cause.": bool(self.findings),

@@ -237,13 +237,13 @@ def _concluded(result: PairedResult, control: str, arm: str, notes: Sequence[str
     finding: Literal["worse", "better", "no_difference", "too_little_data"]
     size = f"{wording.count(result.pairs, 'pair')} from {wording.count(result.users, 'user')}"
     if worse := moved("worse"):
-        finding, summary = "worse", f"{arm} is worse than {control} on {worse}. Read its losses before users see it."
+        finding, summary = "worse", f"{arm} is worse than {control} on {worse}."
     elif result.users < MIN_USERS:
         finding, summary = "too_little_data", f"{arm} has {size}, and a comparison needs {MIN_USERS} users."
     elif better := moved("better"):
-        finding, summary = "better", f"{arm} is ahead of {control} on {better}. Only a live test can ship it."
+        finding, summary = "better", f"{arm} is ahead of {control} on {better}."
     elif not any(figure.interval for name, figure in quality.items() if name != "errors"):
-        finding, summary = "too_little_data", f"Too few of {arm}'s answers were scored to compare their quality."
+        finding, summary = "too_little_data", f"{arm} has too few scored answers to compare their quality."
     else:
         finding, summary = "no_difference", f"{arm} is not shown to be better or worse than {control}, in {size}."
     return msgspec.structs.replace(result, finding=finding, summary=summary, notes=tuple(notes))

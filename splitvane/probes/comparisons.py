@@ -125,11 +125,13 @@ def result(db: Connection, config: Config, comparison: Comparison) -> PairedResu
     return compare_pairs(rows, active_scorers(config.scorers), names, alpha=alpha, rho=table.rho)
 
 
-def listed(db: Connection, comparison: Comparison, offset: int, limit: int) -> list[ShownPair]:
-    """The largest losses first. Pairs whose text is gone come last."""
+def listed(
+    db: Connection, comparison: Comparison, offset: int, limit: int, outcome: int | None = None
+) -> list[ShownPair]:
+    """The largest losses first, or only those with this `Pair.outcome`. Pairs whose text is gone come last."""
     rows, readable = _rows(db, comparison), pairs.readable(db, comparison.key)
-    shown = []
-    for key in sorted(rows, key=lambda key: (key not in readable, rows[key].pair.gain))[offset : offset + limit]:
+    shown, wanted = [], (key for key, row in rows.items() if outcome in (None, row.pair.outcome))
+    for key in sorted(wanted, key=lambda key: (key not in readable, rows[key].pair.gain))[offset : offset + limit]:
         replies = _replies(db, key, comparison.key)
         shown.append(ShownPair(key, rows[key].pair, rows[key].rating, *(replies[:2] if replies else (None, None))))
     return shown

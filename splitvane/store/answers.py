@@ -9,10 +9,11 @@ import msgspec
 
 from splitvane.analysis.metrics import Metric
 from splitvane.clock import utc
-from splitvane.records import Result
+from splitvane.records import LAST_TIME, Result
 from splitvane.store import search_filters, search_index, texts
 from splitvane.store.database import Connection, literal, rows, scalar
 from splitvane.store.exchanges import GivenFeedback
+from splitvane.store.history import Run
 from splitvane.store.scores import current as current_scores
 from splitvane.store.search_filters import Period
 from splitvane.store.user_rows import MEASURED_SQL
@@ -305,12 +306,15 @@ def segments(db: Connection) -> list[str]:
     return sorted(segment for (segment,) in db.execute(query, [MOST_SEGMENTS]).fetchall())
 
 
-def callers_prompt(db: Connection, run: str) -> str | None:
-    """The system prompt as the caller sent it, in the run's latest sampled conversation."""
-    latest = scalar(
-        db,
-        "SELECT id FROM exchanges WHERE had_transcript AND runs[?] IS NOT NULL ORDER BY started_at DESC LIMIT 1",
-        [run],
+def callers_prompt(db: Connection, run: Run) -> str | None:
+    """The system prompt as the caller sent it, in the latest sampled conversation that the run matched or replayed."""
+    planned = run.planned
+    matched = f"""arms[{literal(planned.name)}] IS NOT NULL
+        AND started_at BETWEEN {_double(run.started_at)} AND {_double(run.closed_at or LAST_TIME)}"""
+    replays = texts.one_of("comparison", [planned.comparison("replay", arm) for arm in planned.mirrored])
+    query = "SELECT id FROM exchanges WHERE had_transcript AND {} ORDER BY started_at DESC LIMIT 1"
+    latest = scalar(db, query.format(matched)) or scalar(
+        db, query.format(f"id IN (SELECT exchange_id FROM pairs WHERE {replays})")
     )
     transcript = texts.transcripts(db, [latest]).get(latest) if latest else None
     if transcript is None:

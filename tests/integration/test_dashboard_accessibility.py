@@ -11,18 +11,17 @@ from pathlib import Path
 import pytest
 
 from splitvane.clock import DAY
-from splitvane.records import ShadowReply
-from splitvane.transcript import Message, Source, Transcript, pack
-from tests.support.browser import PHONE, chromium, overflow, tab_in
+from splitvane.transcript import Source
+from tests.support.browser import DESKTOP, IN_BROWSER, PHONE, overflow, tab_in
 from tests.support.history import NO_EXPERIMENT, History
 from tests.support.hub import local_hub
 from tests.support.judge import mock_judge, record
-from tests.support.votes import conversation
+from tests.support.votes import add_shadows, conversation
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [IN_BROWSER, pytest.mark.timeout(600)]
 
 AXE = Path(__file__).with_name("node_modules") / "axe-core" / "axe.min.js"
-SCREENS = {"desktop": ({"width": 1280, "height": 800}, "light"), "phone": (PHONE, "dark")}
+SCREENS = {"desktop": (DESKTOP, "light"), "phone": (PHONE, "dark")}
 EVERYWHERE = ("/", "/health", "/explain", "/answers", "/labelling", "/report.html")
 NAME = "refund_policy_rewrite_for_the_spring_campaign_in_asia"
 ARM = "a_friendlier_prompt_with_the_refund_limit_spelled_out_"
@@ -42,32 +41,36 @@ shadow = 1.0
 arms = {{ current = {{}}, short = {{ append = "Be brief." }} }}
 """
 RETIRED = '[experiments.greeting]\nmin_days = 0\narms = { current = {}, warm = { append = "Say hello." } }\n'
-VIOLATIONS = """async () => (await axe.run()).violations.flatMap(
+# The second screen has the same markup, so only its colours and sizes are checked.
+RULES = {"desktop": {}, "phone": {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]}}
+VIOLATIONS = """async (rules) => (await axe.run({ ...rules, resultTypes: ["violations"] })).violations.flatMap(
     (rule) => rule.nodes.map((node) => `${rule.id}: ${node.html.slice(0, 120)}`))"""
+NOT_PLAIN = re.compile(r".*(?:`|\w=\w|\bNone\b|\bnan\b|\b[Oo]nly 0\b).*")
 
 
-async def check(hub, state, paths):
-    """axe-core finds nothing on these pages or in their dialogs, and none scrolls sideways."""
+async def check(browser, hub, state, paths):
+    """axe-core finds nothing on these pages or in their dialogs, none scrolls sideways, and their words are plain."""
     if not AXE.exists():
         pytest.skip("axe-core is not installed")
     found = []
-    async with chromium() as browser:
-        for screen, (viewport, scheme) in SCREENS.items():
-            site = hub.client.make_url("/")
-            async with tab_in(browser, site, viewport=viewport, color_scheme=scheme, expected=["404"]) as tab:
-                await tab.add_init_script(path=AXE)
-                for path in paths:
-                    assert (await tab.goto(path)).status == (404 if "missing" in path else 200), path
-                    if folder := os.environ.get("SPLITVANE_TEST_SCREENSHOTS"):
-                        name = re.sub(r"\W+", "-", f"{state} {screen} {path}")[:110]
-                        await tab.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
-                    await tab.evaluate("() => document.querySelectorAll('details').forEach((each) => each.open = true)")
-                    faults = await tab.evaluate(VIOLATIONS) + ["it scrolls sideways"] * bool(await overflow(tab))
-                    for button in await tab.locator("[data-opens^=promote], [data-opens^=accept]").all():
-                        await button.press("Enter")
-                        faults += await tab.evaluate(VIOLATIONS)
-                        await tab.keyboard.press("Escape")
-                    found += [f"{screen} {path}: {fault}" for fault in faults]
+    for screen, (viewport, scheme) in SCREENS.items():
+        site = hub.client.make_url("/")
+        async with tab_in(browser, site, viewport=viewport, color_scheme=scheme, expected=["404"]) as tab:
+            await tab.add_init_script(path=AXE)
+            for path in paths:
+                assert (await tab.goto(path)).status == (404 if "missing" in path else 200), path
+                if folder := os.environ.get("SPLITVANE_TEST_SCREENSHOTS"):
+                    name = re.sub(r"\W+", "-", f"{state} {screen} {path}")[:110]
+                    await tab.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
+                await tab.evaluate("() => document.querySelectorAll('details').forEach((each) => each.open = true)")
+                faults = await tab.evaluate(VIOLATIONS, RULES[screen])
+                faults += ["it scrolls sideways"] * bool(await overflow(tab))
+                faults += NOT_PLAIN.findall(await tab.locator("main").inner_text())
+                for button in await tab.locator("[data-opens^=promote], [data-opens^=accept]").all():
+                    await button.press("Enter")
+                    faults += await tab.evaluate(VIOLATIONS, RULES[screen])
+                    await tab.keyboard.press("Escape")
+                found += [f"{screen} {path}: {fault}" for fault in faults]
     assert not found, "\n".join(found)
 
 
@@ -98,28 +101,19 @@ async def fill(hub, scorers):
             await hub.look()
     await hub.reconfigure(hub.config_path.read_text() + scorers)
     await hub.look()
-    planned = hub.hub.control.run_of("unseen").planned
-    for number in range(12):
-        live = hub.exchange(
-            f"顾客-{number}", "current", experiment="unseen", transcript=said, runs={}, segment=SEGMENT, task="退款"
-        )
-        pair = pack({"challenger": Transcript("不知道。", (Message("user", QUESTION),))})
-        link = ShadowReply(live.id, "unseen", planned.comparison("shadow", planned.arm("short")), pair)
-        vote = hub.feedback("thumbs", 0, id=live.id, comment="金额不对。")
-        await hub.add(live, hub.exchange(live.user_id, "short", experiment="unseen", shadow=link), vote)
+    served = await add_shadows(hub, "unseen", "short", said, ["不知道。"] * 12, "顾客", segment=SEGMENT, task="退款")
+    await hub.add(*(hub.feedback("thumbs", 0, id=each.id, comment="金额不对。") for each in served))
     await hub.service.scoring.drain()
-    while not await hub.service.pairing.score():
-        pass
     await hub.look()
-    return live.id
+    return served[0].id
 
 
-async def test_the_pages_of_a_new_install(tmp_path):
+async def test_the_pages_of_a_new_install(browser, tmp_path):
     async with local_hub(tmp_path, NO_EXPERIMENT + ARMS) as hub:
-        await check(hub, "empty", [*EVERYWHERE, f"/experiments/{NAME}", "/experiments/missing"])
+        await check(browser, hub, "empty", [*EVERYWHERE, f"/experiments/{NAME}", "/experiments/missing"])
 
 
-async def test_the_pages_with_chinese_text_long_names_and_alerts(tmp_path):
+async def test_the_pages_with_chinese_text_long_names_and_alerts(browser, tmp_path):
     async with mock_judge(judged) as judge:
         scorers = f"[scorers.provenance]\nsample = 1.0\n{judge.table(more='calls_per_minute = 1e6')}"
         async with local_hub(tmp_path, NO_EXPERIMENT + RETIRED) as hub:
@@ -133,15 +127,16 @@ async def test_the_pages_with_chinese_text_long_names_and_alerts(tmp_path):
                 "/labelling?rater=rater-1",
                 "/labelling?experiment=unseen&rater=rater-1",
             ]
-            await check(hub, "filled", paths)
+            await check(browser, hub, "filled", paths)
 
 
-async def test_the_pages_when_requests_fail_the_config_is_faulty_and_passes_have_stopped(tmp_path):
+async def test_the_pages_when_requests_fail_the_config_is_faulty_and_passes_have_stopped(browser, tmp_path):
     async with local_hub(tmp_path, NO_EXPERIMENT + ARMS) as hub:
-        failed = [hub.exchange(f"user-{number}", ARM, result="upstream_error", status=401) for number in range(4)]
+        said = conversation("", QUESTION, error=f"The model {ARM} does not exist.")
+        failed = [hub.exchange(f"u{n}", ARM, result="upstream_error", status=404, transcript=said) for n in range(4)]
         await hub.add(*failed)
         hub.hub.control.set_problem(f"splitvane.toml: experiments.{NAME}.mdee is unknown. Did you mean `mde`?")
         await hub.look()
         hub.clock.time += DAY
         paths = ["/", "/health", f"/experiments/{NAME}", f"/answers/{failed[0].id}"]
-        await check(hub, "failing", paths)
+        await check(browser, hub, "failing", paths)

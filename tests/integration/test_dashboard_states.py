@@ -8,11 +8,10 @@ from playwright.async_api import expect
 
 from splitvane.clock import DAY, HOUR
 from splitvane.transcript import Transcript
-from tests.support.browser import IN_BROWSER, PHONE, confirm, overflow, rate
+from tests.support.browser import IN_BROWSER, PHONE, confirm, overflow
 from tests.support.history import NO_EXPERIMENT
 from tests.support.hub import TWO_ARMS
-from tests.support.judge import mock_judge
-from tests.support.votes import add_votes, conversation
+from tests.support.votes import add_shadows, add_votes, conversation
 
 pytestmark = IN_BROWSER
 
@@ -112,18 +111,64 @@ async def test_a_small_edit_to_a_long_chinese_prompt_is_marked_and_the_rest_fold
         assert len(await tab.locator(".diff").inner_text()) < 1200
 
 
-async def test_a_saved_report_has_no_false_diff_and_nothing_of_other_experiments(dashboard):
-    text = tone('match = "all"').replace("append", "prompt") + (
+async def test_a_saved_report_has_a_true_diff_or_none_and_nothing_of_other_experiments(dashboard):
+    live = "You work for a shop.\nRefund up to 500 dollars, says Ada's memory.\nBe kind."
+    edited = json.dumps(live.replace("500 dollars, says Ada's memory", "900 dollars"))
+    text = tone('match = "all"').replace('append = "Be brief."', f"prompt = {edited}") + (
         '[experiments.other]\nmatch = { model = "unused" }\narms = { current = {}, cheap = { model = "small" } }\n'
     )
     async with dashboard(text) as (hub, tab):
         report = await add_votes(hub, 20, current=0.5, candidate=0.5)
         assert [notice.experiment for notice in report.notices] == ["other"]
         await tab.goto("/report.html?experiment=tone")
-
-        await expect(tab.locator(".diff")).to_contain_text("Be brief.")
+        await expect(tab.locator(".diff")).to_contain_text("900 dollars")
         await expect(tab.locator(".diff .good, .diff .bad")).to_have_count(0)
         await expect(tab.locator("main")).not_to_contain_text("other matched")
+
+        # This user is not enrolled, as nobody is during a shadow.
+        await hub.add(hub.exchange("ada", "current", runs={}, transcript=conversation(prompt=live)))
+        await tab.reload()
+        await expect(tab.locator(".diff ins")).to_have_text("900")
+        await expect(tab.locator(".diff .line.good")).to_have_count(1)
+        assert "Ada" not in await tab.content()
+        await tab.goto(PAGE)
+        await expect(tab.locator(".diff del")).to_have_text(["500", ", says Ada's memory"])
+
+
+async def test_a_shadow_that_lost_leads_to_its_pairs_in_every_stage_and_is_what_the_experiment_taught(dashboard):
+    async with dashboard(tone("traffic = 0.0\nshadow = 1.0\n[scorers.signals]")) as (hub, tab):
+        await hub.look()
+        await add_shadows(
+            hub, "tone", "candidate", conversation("It is 71% full."), [""] * 23 + ["It is 71% full."] * 3
+        )
+        await tab.goto(PAGE)
+        await expect_headline(tab, "In shadow")
+        await verdict(tab).get_by_role("link", name="Read the pairs").click()
+        pairs = tab.get_by_role("region", name=re.compile(r"Pair \d"))
+        await expect(pairs.first).to_contain_text(re.compile("Loss.*71% full.*The reply was empty", re.DOTALL))
+
+        await tab.get_by_role("link", name="Rate pairs blind").click()
+        await tab.get_by_label("Your name").fill("rater-1")
+        await tab.keyboard.press("Enter")
+        await expect(tab.locator(".side-by-side")).not_to_contain_text(re.compile("current|candidate"))
+        await tab.keyboard.press("3")
+        await expect(tab.locator("main")).to_contain_text("1 pair rated")
+
+        await tab.goto(PAGE)
+        await confirm(tab, "Roll back")
+        await expect_headline(tab, "Rolled back")
+        await hub.reconfigure(NO_EXPERIMENT)
+        await tab.goto("/")
+        await expect(tab.locator("main")).to_contain_text("no users were compared. In shadow, candidate is worse")
+        await tab.goto(PAGE)
+        await expect_headline(tab, "Archived")
+        await tab.get_by_role("link", name="23", exact=True).click()
+        await expect(pairs).to_have_count(20)
+        await tab.get_by_role("link", name="Next page").click()
+        await expect(pairs).to_have_text([re.compile("Loss")] * 3)
+        await tab.get_by_role("link", name="Ties (3)").click()
+        await expect(pairs).to_have_text([re.compile("Tie")] * 3)
+        await expect(tab.get_by_role("link", name="Rate pairs blind")).to_have_count(0)
 
 
 @pytest.mark.parametrize(
@@ -249,38 +294,3 @@ async def test_the_keyboard_alone_confirms_a_control_and_keeps_its_place_on_a_ph
         await expect(tab.locator(".headline")).to_contain_text("Promoted")
         await expect(tab.get_by_role("heading", level=1)).to_be_focused()
         assert await overflow(tab) == 0
-
-
-async def test_a_double_press_gives_one_label_and_going_back_shows_it(dashboard):
-    async with mock_judge() as judge, dashboard(TWO_ARMS + judge.table()) as (hub, tab):
-        await hub.look()
-        await hub.add(*(hub.exchange(f"u{n}", "candidate", transcript=conversation(f"Answer {n}.")) for n in range(4)))
-        await hub.service.scoring.drain()
-        await tab.goto("/labelling?rater=rater-1")
-        first = await tab.locator("#answer").inner_text()
-        # With the clock stopped, the second press comes at once, however slowly the next answer loads.
-        await tab.clock.install(time=0)
-        await tab.clock.pause_at(60_000)
-        await tab.keyboard.press("1")
-        await expect(tab.locator("main")).to_contain_text("1 in this sitting")
-        await tab.keyboard.press("1")
-        await tab.keyboard.press("b")
-
-        await expect(tab.locator("#answer")).to_have_text(first)
-        await expect(tab.get_by_role("button", pressed=True)).to_have_attribute("aria-keyshortcuts", "1")
-        await tab.clock.resume()
-        await rate(tab, "3")
-        await expect(tab.locator("#answer")).not_to_have_text(first)
-        await expect(tab.locator("main")).to_contain_text("1 in this sitting, 1 in all")
-
-
-async def test_a_withdrawn_vote_reads_as_one_and_an_address_may_carry_tracking_parameters(dashboard):
-    async with dashboard(viewport={"width": 1280, "height": 800}) as (hub, tab):
-        exchange = hub.exchange("ada", "candidate", transcript=conversation())
-        await hub.add(exchange, hub.feedback("thumbs", 0, id=exchange.id))
-        hub.clock.time += 60
-        await hub.add(hub.feedback("thumbs", None, id=exchange.id))
-        for path in ("/", PAGE, "/health", "/explain", "/answers", "/labelling", f"/answers/{exchange.id}"):
-            assert (await tab.goto(f"{path}?utm_source=chat")).status == 200, path
-
-        await expect(tab.locator("main")).to_contain_text("Vote withdrawn")

@@ -1,6 +1,8 @@
 import asyncio
+import html
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -8,8 +10,12 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from playwright.async_api import expect
 
+from splitvane.demo.install import EXPERIMENT
 from splitvane.probes.cases import read
+from tests.support.browser import IN_BROWSER, confirm, rate, tab_in
+from tests.support.demo import running_demo
 from tests.support.needs import eventually
 
 SPLITVANE = [sys.executable, "-m", "splitvane"]
@@ -28,14 +34,19 @@ def processes_in(folder):
     return found
 
 
-def test_the_better_prompt_ships_and_the_incident_is_one_alert(tmp_path):
-    config = tmp_path / "demo" / "splitvane.toml"
+@IN_BROWSER
+@pytest.mark.timeout(400)
+async def test_the_better_prompt_ships_the_incident_is_one_alert_and_the_dashboard_shows_both(browser, tmp_path):
+    with running_demo(tmp_path, SPLITVANE_API_KEY="mine", SPLITVANE_ADMIN_TOKEN="mine") as found:
+        check_the_story(found, tmp_path)
+        async with tab_in(browser, found["dashboard"]) as tab:
+            await walk_through(tab, tmp_path)
 
-    done = run("demo", "--json", "--dir", config.parent, SPLITVANE_API_KEY="mine", SPLITVANE_ADMIN_TOKEN="mine")
 
-    found = json.loads(done.stdout)
-    result = found["experiments"]["quote-tools"]
-    assert (done.returncode, found["dashboard"], result["verdict"], result["winner"]) == (0, None, "ship", "candidate")
+def check_the_story(found, folder):
+    config, result = folder / "splitvane.toml", found["experiments"][EXPERIMENT]
+    assert result["verdict"] == "ship"
+    assert result["winner"] == "candidate"
     assert sum(arm["users"] for arm in result["arms"].values()) == 1200
     assert all(result["arms"]["candidate"]["metrics"][scorer]["difference"] > 0 for scorer in found["scorers"])
     assert result["arms"]["candidate"]["replay"]["pairs"] == 120
@@ -48,8 +59,53 @@ def test_the_better_prompt_ships_and_the_incident_is_one_alert(tmp_path):
     why = json.loads(run("explain", "quote-tools", "-c", config, "--json").stdout)["findings"][0]
     assert why["title"].startswith("Answers that provenance flags")
 
-    assert run("cases", "-c", config, "--from", "flagged", "--limit", 5, "-o", tmp_path / "new.jsonl").returncode == 0
-    assert [case.scorers for case in read(tmp_path / "new.jsonl")] == [("provenance",)] * 5
+    assert run("cases", "-c", config, "--from", "flagged", "--limit", 5, "-o", folder / "new.jsonl").returncode == 0
+    assert [case.scorers for case in read(folder / "new.jsonl")] == [("provenance",)] * 5
+
+
+async def walk_through(tab, folder):
+    await tab.goto("/")
+    await expect(tab.get_by_role("region", name=EXPERIMENT)).to_contain_text("Ship: candidate beats current")
+    await expect(tab.locator("main")).to_contain_text("Quality has dropped")
+
+    await tab.get_by_role("link", name="See it over time").first.click()
+    await expect(tab.get_by_role("img", name="task success by day").first).to_contain_text("Incident")
+    await expect(tab.get_by_role("img", name="daily probe").first).to_be_visible()
+    await expect(tab.get_by_role("heading", name="failed at least one attempt").first).to_be_visible()
+    failing = await tab.locator("details[id^=probe] p").first.text_content()
+    saved = html.unescape(await (await tab.request.get("/report.html")).text())
+    assert "Daily probes" in saved
+    assert failing not in saved
+    await confirm(tab, "Accept as normal")
+    await expect(tab.get_by_role("listitem").filter(has_text="Quality has dropped")).to_contain_text("accepted")
+
+    await tab.get_by_role("link", name="Answers", exact=True).click()
+    await tab.get_by_label("Finding").select_option("any")
+    await tab.get_by_role("button", name="Filter").click()
+    await tab.wait_for_url(re.compile("finding=any"))
+    await tab.locator(".answers a").first.click()
+    marked = await tab.locator("#answer mark:not(.supported)").first.inner_text()
+    await expect(tab.get_by_role("region", name="Findings")).to_contain_text(marked)
+    await expect(tab.get_by_role("region", name="Conversation")).to_contain_text("get_metrics")
+    cases = (folder / "cases.jsonl").read_text().count("\n")
+    await tab.get_by_role("button", name="Make it a probe case").click()
+    await expect(tab.get_by_role("status")).to_contain_text("in the case set")
+    assert (folder / "cases.jsonl").read_text().count("\n") == cases + 1
+
+    await tab.get_by_role("link", name="Labelling").click()
+    await tab.get_by_label("Your name").fill("rater-1")
+    await tab.keyboard.press("Enter")
+    for done, key in enumerate("312"):
+        await expect(tab.locator("main")).to_contain_text(f"{done} in this sitting")
+        await rate(tab, key)
+    await expect(tab.locator("main")).to_contain_text("3 in this sitting")
+    assert (await (await tab.request.get("/api/calibration")).json())["items"] == 3
+
+    await tab.goto(f"/experiments/{EXPERIMENT}")
+    await expect(tab.get_by_role("img", name="over time")).to_be_visible()
+    await confirm(tab, "Roll back")
+    await expect(tab.get_by_role("region", name="Verdict")).to_contain_text("everyone gets current")
+    assert (await (await tab.request.get("/api/plan")).json())["experiments"][0]["held"] == "current"
 
 
 def test_without_a_terminal_it_ends_by_itself_and_leaves_nothing(tmp_path):

@@ -12,18 +12,21 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import expect
 
 from splitvane.clock import DAY, HOUR
 from splitvane.hub.retention import expiry_clock
 from splitvane.proxy import relay, shadow
-from tests.support.browser import chromium, confirm, tab_in
+from tests.support.browser import IN_BROWSER, confirm, tab_in
 from tests.support.commands import splitvane
 from tests.support.hub import Clock, local_hub
 from tests.support.judge import mock_judge, record
 from tests.support.needs import eventually
 from tests.support.proxy import local_proxy, question
 from tests.support.upstream import mock_upstream
+
+pytestmark = IN_BROWSER
 
 ADDED, SHORT, LONG = "Answer in one line.", "It ships on Monday.", "Thank you for asking. There are many ways to ship."
 PAGE = "/experiments/brevity"
@@ -113,14 +116,13 @@ class Shop:
         return archived["runs"]
 
 
-@pytest.fixture
-async def shop(tmp_path, clock):
+@pytest_asyncio.fixture(loop_scope="session")
+async def shop(tmp_path, clock, browser):
     (tmp_path / "proxy").mkdir()
     async with (
         mock_upstream() as upstream,
         mock_judge(prefers_short) as judge,
         local_proxy(tmp_path / "proxy", upstream.url, "") as proxy,
-        chromium() as browser,
     ):
         upstream.answer = lambda seen: SHORT if ADDED in seen.prompt else LONG
         settings = f'upstream = "{upstream.url}"\n{judge.table(more="calls_per_minute = 1e6")}'
@@ -138,6 +140,8 @@ async def test_an_experiment_goes_from_replay_through_shadow_and_a_week_live_to_
         await splitvane(shop.folder, "replay", "brevity")
         await shop.hub.look()
         await shop.shows("Replay", "short is ahead of current", "Ramp up")
+        await shop.tab.get_by_role("link", name="Read the pairs").click()
+        await expect(shop.tab.locator(".side-by-side").first.locator(".text")).to_have_text([LONG, SHORT])
 
         await shop.edit(experiment("traffic = 0.0\nshadow = 1.0"))
         assert set((await shop.day(range(30), calls_each=2)).values()) == {LONG}
@@ -180,6 +184,8 @@ async def test_an_experiment_goes_from_replay_through_shadow_and_a_week_live_to_
         await shop.shows("Archived", "short was promoted", decided.reason)
         await expect(shop.tab.locator(".stages .passed")).to_contain_text(["Replay", "Shadow", "Live", "Decided"])
         await expect(shop.tab.locator(".diff")).to_contain_text(ADDED)
+        await shop.tab.get_by_role("region", name="Replay of short").get_by_role("link", name="Read the pairs").click()
+        await expect(shop.tab.get_by_role("region", name="Pair 1", exact=True)).to_contain_text("has expired")
         await shop.tab.goto("/")
         await expect(shop.tab.get_by_role("region", name="Finished experiments")).to_contain_text(decided.reason)
         printed = json.loads(await splitvane(shop.folder, "report", "brevity", "--json"))

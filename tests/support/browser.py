@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright, expect
 from tests.support.needs import program
 
 PATIENCE_MILLISECONDS = 60_000
-PHONE = {"width": 360, "height": 740}
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 IN_BROWSER = pytest.mark.asyncio(loop_scope="session")
 
 

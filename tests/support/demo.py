@@ -1,16 +1,17 @@
 """`splitvane demo` as a subprocess that keeps serving."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
 
 
 @contextmanager
-def running_demo(folder, users=1200):
+def running_demo(folder, **env):
     """The demo's JSON, with `dashboard`, `proxy`, `config` and the report. `folder` must be new or empty."""
-    command = [sys.executable, "-m", "splitvane", "demo", "--stay", "--json", "--dir", folder, "--users", str(users)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", "splitvane", "demo", "--stay", "--json", "--dir", folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | env) as process:
         try:
             lines = []
             for line in process.stdout:

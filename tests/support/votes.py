@@ -1,6 +1,7 @@
-"""Stored votes and a conversation, for the dashboard to show."""
+"""Stored votes, shadows and a conversation, for the dashboard to show."""
 
-from splitvane.transcript import Message, ToolCall, Transcript
+from splitvane.records import ShadowReply
+from splitvane.transcript import Message, ToolCall, Transcript, pack
 
 
 def conversation(answer="The disk is 71% full.", question="How full is the disk?", **fields):
@@ -17,3 +18,18 @@ async def add_votes(hub, users=200, **rates):
             records += [exchange, hub.feedback("thumbs", float(number < rate * users), id=exchange.id)]
     await hub.add(*records)
     return await hub.look()
+
+
+async def add_shadows(hub, experiment, arm, served, answers, user="user", **fields):
+    """Each of these answers is the shadow of `served` for another user, and is scored. Gives the served exchanges."""
+    planned, exchanges = hub.hub.control.run_of(experiment).planned, []
+    for number, answer in enumerate(answers):
+        live = hub.exchange(f"{user}-{number}", "current", experiment=experiment, transcript=served, runs={}, **fields)
+        texts = pack({"challenger": Transcript(answer)})
+        link = ShadowReply(live.id, experiment, planned.comparison("shadow", planned.arm(arm)), texts)
+        exchanges += [live, hub.exchange(live.user_id, arm, experiment=experiment, shadow=link)]
+    await hub.add(*exchanges)
+    while not await hub.service.pairing.score():
+        pass
+    await hub.look()
+    return exchanges[::2]

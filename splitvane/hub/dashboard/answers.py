@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 
+from splitvane.analysis import wording
 from splitvane.analysis.metrics import MEASURED
 from splitvane.clock import utc
 from splitvane.errors import NotFoundError
@@ -17,7 +18,7 @@ from splitvane.hub.dashboard.marking import MarkedText, Span, pieces
 from splitvane.hub.scoring.pairs import offset_in
 from splitvane.protocols.values import identifier
 from splitvane.scorers.contract import Finding, Score
-from splitvane.store import answers, search_index, timeline
+from splitvane.store import answers, history, search_index, timeline
 from splitvane.store.exchanges import ExchangeDetail
 from splitvane.store.search_index import fold
 
@@ -32,15 +33,25 @@ async def search_view(hub: Hub, search: Search, query: Mapping[str, str]) -> dic
     filters = msgspec.to_builtins(msgspec.structs.replace(selection, before=None, before_id="", before_value=None))
     # As a date field takes them.
     filters |= {name: utc(filters[name]).isoformat()[:19] for name in ("since", "until") if name in filters}
+    runs = await hub.store.read(history.runs)
+    arms = [f"{planned.name}={arm.name}" for planned in hub.control.plan.experiments for arm in planned.arms]
+    measured = (name for name in MEASURED if name != "calls_per_task")
     return {
         "found": await search.find(selection, metrics),
         "filters": filters,
         "paged": selection.before is not None,
         "excerpt": partial(excerpt, search_index.terms(selection.q or "")),
-        "arms": [f"{planned.name}={arm.name}" for planned in hub.control.plan.experiments for arm in planned.arms],
+        "arms": {arm: arm.replace("=", ": ") for arm in filter(None, (*arms, selection.arm))},
+        "runs": {
+            run.planned.run: f"Started {utc(run.started_at):%-d %b %Y, %H:%M}"
+            for run in runs
+            if run.planned.run == selection.run
+        },
         "segments": await hub.store.read(answers.segments),
         "metrics": metrics,
-        "metric_names": [*metrics, *search.versions, *(name for name in MEASURED if name != "calls_per_task")],
+        "metric_names": {
+            name: wording.label(name).removesuffix(" per task") for name in (*metrics, *search.versions, *measured)
+        },
     }
 
 

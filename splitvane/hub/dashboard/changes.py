@@ -33,6 +33,9 @@ class Piece(NamedTuple):
     kind: Literal["same", "changed", "folded"] = "same"
 
 
+_WITHHELD = Piece("[…]", "changed")
+
+
 class DiffLine(NamedTuple):
     sign: Sign
     pieces: list[Piece]
@@ -50,14 +53,21 @@ class Changes(NamedTuple):
     """Each that differs, in control and in the arm. None is as the caller sent it."""
     replaced_by: Literal["control", "arm"] | None = None
     """Which side replaces a caller's prompt that is not known here. `prompt` is then that side's text, and no diff."""
+    withholds: bool = False
+    """Some of the caller's prompt is left out of the diff."""
 
 
 def changes(control: Change, arm: Change, callers_prompt: str | None, *, masked: bool = False) -> Changes:
-    """`masked` is for a page that leaves the hub. It hides secrets, personal data and the values of headers."""
+    """`masked` is for a page that leaves the hub. It hides secrets, personal data, the values of headers, and all
+    words that come from the caller's prompt alone, which may hold a user's data.
+    """
     templates = [change.template for change in (control, arm) if change.template]
-    if callers_prompt is None or templates:
-        callers_prompt = example_prompt(templates, [_UNKNOWN_PROMPT, *control.swaps | arm.swaps])
-    before, after = (_served(change, callers_prompt) for change in (control, arm))
+    unknown = example_prompt(templates, [_UNKNOWN_PROMPT, *control.swaps | arm.swaps])
+    before, after = _served(control, unknown), _served(arm, unknown)
+    keeps_callers = [sign for sign, prompt in zip(_SIGNS, (before, after), strict=True) if _UNKNOWN_PROMPT in prompt]
+    is_replaced = len(keeps_callers) == 1
+    if callers_prompt is not None and not templates and (is_replaced or not masked):
+        before, after = _served(control, callers_prompt), _served(arm, callers_prompt)
     old, new = _settings(control), _settings(arm)
     settings = {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
     if masked:
@@ -65,11 +75,13 @@ def changes(control: Change, arm: Change, callers_prompt: str | None, *, masked:
         for name, (first, second) in settings.items():
             if name.startswith("headers."):
                 settings[name] = (first and "(not shown)", second and "(not shown)")
-    if _UNKNOWN_PROMPT in before and _UNKNOWN_PROMPT not in after:
-        return Changes([Block(_plain(after.splitlines()))], settings, "arm")
-    if _UNKNOWN_PROMPT in after and _UNKNOWN_PROMPT not in before:
-        return Changes([Block(_plain(before.splitlines()))], settings, "control")
-    return Changes([] if before == after else list(_blocks(before.splitlines(), after.splitlines())), settings)
+    if is_replaced and callers_prompt is None:
+        written = after if keeps_callers == ["-"] else before
+        return Changes([Block(_plain(written.splitlines()))], settings, "arm" if keeps_callers == ["-"] else "control")
+    private = keeps_callers[0] if masked and is_replaced else None
+    blocks = [] if before == after else list(_blocks(before.splitlines(), after.splitlines(), private))
+    withholds = any(_WITHHELD in line.pieces for block in blocks for line in block.lines)
+    return Changes(blocks, settings, withholds=withholds)
 
 
 def _served(change: Change, prompt: str) -> str:
@@ -95,10 +107,11 @@ def _settings(change: Change) -> dict[str, str | None]:
     }
 
 
-def _blocks(before: Sequence[str], after: Sequence[str]) -> Iterator[Block]:
+def _blocks(before: Sequence[str], after: Sequence[str], private: Sign | None) -> Iterator[Block]:
+    """What only the `private` side has is withheld."""
     for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
         if kind != "equal":
-            yield Block(_edited(before[old_start:old_end], after[new_start:new_end]))
+            yield Block(_edited(before[old_start:old_end], after[new_start:new_end], private))
             continue
         same = _plain(before[old_start:old_end])
         if len(same) > 4 * CONTEXT_LINES:
@@ -122,7 +135,7 @@ def _shortened(same: str) -> list[Piece]:
     ]
 
 
-def _edited(before: Sequence[str], after: Sequence[str]) -> list[DiffLine]:
+def _edited(before: Sequence[str], after: Sequence[str], private: Sign | None) -> list[DiffLine]:
     """Lines taken out and lines put in. Where they are much alike, the words that differ are stressed."""
     old, new = (_WORDS.findall("".join(f"{line}\n" for line in side)) for side in (before, after))
     shared = Levenshtein.opcodes(old, new).as_matching_blocks()
@@ -131,12 +144,14 @@ def _edited(before: Sequence[str], after: Sequence[str]) -> list[DiffLine]:
     kept_chars = sum(len(old[place].strip()) for place in kept_old)
     if kept_chars <= _LEAST_SHARED * min(len("".join(old)), len("".join(new))):
         return [
-            DiffLine(sign, [Piece(line)]) for sign, side in zip(_SIGNS, (before, after), strict=True) for line in side
+            DiffLine(sign, [_WITHHELD if sign == private else Piece(line)])
+            for sign, side in zip(_SIGNS, (before, after), strict=True)
+            for line in side[: 1 if sign == private else None]
         ]
-    return [*_lines("-", old, kept_old), *_lines("+", new, kept_new)]
+    return [*_lines("-", old, kept_old, private), *_lines("+", new, kept_new, private)]
 
 
-def _lines(sign: Sign, words: Sequence[str], kept: set[int]) -> Iterator[DiffLine]:
+def _lines(sign: Sign, words: Sequence[str], kept: set[int], private: Sign | None) -> Iterator[DiffLine]:
     line: list[tuple[str, bool]] = []
     for place, word in enumerate(words):
         if word != "\n":
@@ -145,6 +160,6 @@ def _lines(sign: Sign, words: Sequence[str], kept: set[int]) -> Iterator[DiffLin
         pieces = []
         for is_kept, run in groupby(line, lambda each: each[1]):
             text = "".join(each for each, _ in run)
-            pieces += _shortened(text) if is_kept else [Piece(text, "changed")]
+            pieces += _shortened(text) if is_kept else [_WITHHELD if sign == private else Piece(text, "changed")]
         yield DiffLine(sign, pieces)
         line = []

@@ -106,6 +106,8 @@ def _row(result: ExperimentResult, arm: str, name: str, segment: str | None = No
         reading = RowStatus("not to be trusted")
     elif segment is not None and reading.symbol in (None, "clock") and _hints_at_harm(result, arm, control, own):
         reading = _MAY_BE_WORSE
+    elif result.closed_at and reading.symbol == "clock":
+        reading = reading._replace(word="not cleared")
     return MetricRow(metric, segment, control, own, guardrail, mde, bar, reading)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from splitvane.analysis import wording
@@ -75,16 +75,17 @@ def _watch_chart(watch: SeriesStatus, metric: Metric, events: Sequence[Event], n
     if watch.baseline is not None and watch.tolerance is not None:
         low, high = watch.baseline - watch.tolerance, watch.baseline + watch.tolerance
         band = (max(low, metric.bounds[0]), min(high, metric.bounds[1])) if metric.bounds else (low, high)
-    write, days = partial(wording.value, metric), watch.history
-    # The first few values of a new day would draw a leap that means nothing.
-    if len(days) > 1 and days[-1].count < days[-2].count / 4:
-        days = days[:-1]
-    blank = ChartPoint(now, None, band, watch.baseline)
-    points = []
-    for day in days:
-        # At its start, a day's mean would show a fall before its onset.
-        middle = (day.at.timestamp() + min(day.at.timestamp() + DAY, now)) / 2
-        points.append(blank._replace(at=middle, value=day.mean, note=f"{write(day.mean)} of {day.count:,} that day"))
+    write, blank, points = partial(wording.value, metric), ChartPoint(now, None, band, watch.baseline), []
+    # Today is not over, and an accepted fall has ended a day early.
+    starts, count_before = [day.at.timestamp() for day in watch.history], 0
+    for day, (start, following) in zip(watch.history, pairwise([*starts, now]), strict=True):
+        end = min(start + DAY, following)
+        in_incident = any(event.until and start < event.until and event.at < end - 1 for event in events)
+        # The few values of a short day would draw a leap that means nothing.
+        if end - start > DAY - 1 or day.count >= count_before / 4 or in_incident:
+            note, count_before = f"{write(day.mean)} of {day.count:,} that day", day.count
+            # At its start, a day's mean would show a fall before its onset.
+            points.append(blank._replace(at=(start + end) / 2, value=day.mean, note=note))
     return time_chart(_over_a_week(points, blank), write, events=events, bounds=metric.bounds)
 
 

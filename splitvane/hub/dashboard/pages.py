@@ -15,7 +15,7 @@ from splitvane.hub.api.search import Search
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, search_view, timeline_view
-from splitvane.hub.dashboard.experiments import RunView, finished, run_view
+from splitvane.hub.dashboard.experiments import finished, pairs_view, run_view
 from splitvane.hub.dashboard.explaining import explain_view
 from splitvane.hub.dashboard.first_request import feedback_command, first_failure, request_command
 from splitvane.hub.dashboard.health import health_view
@@ -25,11 +25,12 @@ from splitvane.hub.explaining.service import Explainer
 from splitvane.hub.reporting.archive import archived
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
-from splitvane.hub.scoring.pairs import Pairing, offset_in
+from splitvane.hub.scoring.pairs import PAGE_PAIRS, Pairing
 from splitvane.probes.drafts import draft
 from splitvane.store import exchanges
 
 LATE_SECONDS = 900
+_UNNAMED_GROUP = "The dashboard names it. This file does not, as the name may quote users."
 
 
 class Dashboard:
@@ -84,10 +85,6 @@ class Dashboard:
     def _page(self, template: str, **context: object) -> web.Response:
         return self._renderer.page(template, **self._context(), **context)
 
-    async def _run(self, name: str, run: str | None = None, *, from_traffic: bool) -> RunView:
-        live = (self._hub.report if from_traffic else with_findings(self._hub.report, {})).experiments.get(name)
-        return await self._hub.store.read(run_view, name, live, run, from_traffic=from_traffic)
-
     async def _overview(self, _request: web.Request) -> web.Response:
         config, plan = self._hub.config, self._hub.control.plan
         return self._page(
@@ -99,9 +96,10 @@ class Dashboard:
         )
 
     async def _experiment(self, request: web.Request) -> web.Response:
-        revision = self._hub.control.plan.revision
-        run = await self._run(request.match_info["name"], request.query.get("run"), from_traffic=True)
-        return self._page("experiment.html", run=run, revision=revision, config_problem=self._hub.control.problem)
+        hub, name = self._hub, request.match_info["name"]
+        revision, live = hub.control.plan.revision, hub.report.experiments.get(name)
+        run = await hub.store.read(run_view, name, live, request.query.get("run"), masked=False)
+        return self._page("experiment.html", run=run, revision=revision, config_problem=hub.control.problem)
 
     async def _health(self, _request: web.Request) -> web.Response:
         return self._page("health.html", health=await health_view(self._hub))
@@ -126,10 +124,11 @@ class Dashboard:
         return self._page("answer.html", view=answer_view(exchange), draft=case, trace_url=self._hub.config.trace_url)
 
     async def _pairs(self, request: web.Request) -> web.Response:
-        name, offset = request.match_info["name"], offset_in(request.query)
-        comparison, result = await self._pairing.chosen(name, request.query)
-        pairs = await self._pairing.listed(name, request)
-        return self._page("pairs.html", comparison=comparison, result=result, pairs=pairs, offset=offset)
+        await self._pairing.refresh()  # A replay that has just ended is in no report yet.
+        name = request.match_info["name"]
+        live = self._hub.report.experiments.get(name)
+        view = await self._hub.store.read(pairs_view, name, live and self._pairing.attach(name, live), request.query)
+        return self._page("pairs.html", view=view, page_size=PAGE_PAIRS)
 
     async def _label(self, request: web.Request) -> web.Response:
         if name := request.query.get("experiment"):
@@ -144,7 +143,12 @@ class Dashboard:
     async def _saved_report(self, request: web.Request) -> web.Response:
         """The report as one self-contained page, with no conversations in it."""
         report, only = await self._reporter.latest(fresh=True), request.query.get("experiment")
-        runs = [await self._run(name, from_traffic=False) for name in ([only] if only else report.experiments)]
+        harming = (name for name, result in report.experiments.items() if result.harmed_group)
+        report = with_findings(report, dict.fromkeys(harming, _UNNAMED_GROUP))
+        runs = [
+            await self._hub.store.read(run_view, name, report.experiments.get(name), None, masked=True)
+            for name in ([only] if only else report.experiments)
+        ]
         health = None if only else await health_view(self._hub)
         # A fault of the config may quote any of its values.
         notices = [each for each in report.notices if each.name != "config"]

@@ -11,7 +11,6 @@ import jinja2
 from aiohttp import web
 
 from splitvane.analysis import wording
-from splitvane.analysis.metrics import DERIVED
 from splitvane.clock import utc
 from splitvane.hub.dashboard.comparing import comparisons
 from splitvane.hub.dashboard.status import STAGES, stages_passed, status_of
@@ -54,7 +53,6 @@ class Renderer:
             "wording": wording,
             "comparisons": comparisons,
             "status_of": status_of,
-            "derived_metrics": DERIVED,
             "stages": STAGES,
             "stages_passed": stages_passed,
             "icon_address": f"data:image/svg+xml;base64,{_base64(self.icon.encode())}",

@@ -36,6 +36,8 @@ class Status:
     how: str = ""
     urged: str | None = None
     """The control that the next step needs."""
+    losing: tuple[tuple[str, Stage], ...] = ()
+    """The challengers whose pairs the next step is to read, each with the source of those."""
     is_waiting: bool = False
     """More users are arriving, and a verdict needs them."""
 
@@ -84,14 +86,16 @@ def _before_live(name: str, result: ExperimentResult) -> Status:
     unseen = f"no user gets {challengers} yet"
     headline = f"In shadow: {unseen}, and answers are compared unseen." if stage == "shadow" else f"Not live: {unseen}."
     # A shadow that has only just begun does not outweigh what the replay found.
-    found = {arm: paired for arm, paired in _paired(result, "replay").items() if paired.pairs}
+    replays = {arm: paired for arm, paired in _paired(result, "replay").items() if paired.pairs}
+    found = dict(replays)
     for arm, paired in _paired(result, "shadow").items():
         if paired.pairs and (arm not in found or paired.finding != "too_little_data"):
             found[arm] = paired
     status = Status(stage, "busy", "clock", headline, " ".join(paired.summary for paired in found.values()))
     if worse := [arm for arm, paired in found.items() if paired.finding == "worse"]:
         step = f"Read the answers on which {wording.listing(worse)} lost, and improve it before any user gets it."
-        return replace(status, tone="bad", symbol="down", next_step=step)
+        losing = tuple((arm, "replay" if found[arm] is replays.get(arm) else stage) for arm in worse)
+        return replace(status, tone="bad", symbol="down", next_step=step, losing=losing)
     if any(paired.finding != "too_little_data" for paired in found.values()):
         step = "Ramp up to a share of users. Only their feedback can show that it is worth shipping."
         return replace(status, tone="good", symbol="up", next_step=step, urged="ramp")
@@ -149,7 +153,8 @@ def _paused(result: ExperimentResult) -> Status:
     if result.verdict != "keep_running":
         decided = _live(result)
         return replace(status, next_step=decided.next_step, urged=decided.urged)
-    step = f"Resume to go on with {wording.share(result.traffic)} of users, or roll back to end the run."
+    share = f" with {wording.share(result.traffic)} of users" if result.traffic else ""
+    step = f"Resume to go on{share}, or roll back to end the run."
     return replace(status, next_step=step, urged="resume")
 
 

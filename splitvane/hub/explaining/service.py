@@ -11,7 +11,6 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from splitvane.analysis import wording
 from splitvane.analysis.degradation.alerts import Alert
 from splitvane.analysis.explain.findings import ExplainedTask, Explanation, GroupKind, QuestionKind
 from splitvane.analysis.metrics import MEASURED, RATE, Metric, parent_of
@@ -255,8 +254,8 @@ def _analyse(
     if len(untreated) < LEAST_TASKS or (question != "failures" and len(treated) < LEAST_TASKS):
         each = {"failures": "", "experiment": " in each arm", "change": " on each side of the onset"}[question]
         summary = (
-            f"Only {wording.count(len(found), 'task')} with a value of {metric.label} could be found, and it takes "
-            f"{LEAST_TASKS}{each} to look for a pattern."
+            f"It takes {LEAST_TASKS} tasks with data on {metric.label}{each} to look for a pattern, and so far there "
+            f"{'is' if len(found) == 1 else 'are'} {len(found) or 'none'}{' in all' * bool(each and found)}."
         )
         return Explanation.of(question, metric.name, summary, found)
     # Only now, as SciPy and scikit-learn take a second and 100 MB to load.

@@ -67,6 +67,10 @@ def as_closed(result: ExperimentResult) -> ExperimentResult:
     if result.verdict != "keep_running":
         return result
     _, colon, why = result.reason.partition(": ")
+    if not any(arm.users for arm in result.arms.values()):
+        paired = ((source, getattr(arm, source)) for arm in result.arms.values() for source in ("replay", "shadow"))
+        taught = (f"In {source}, {each.summary}" for source, each in paired if each and each.pairs)
+        colon, why = ": ", " ".join(["no users were compared.", *taught])
     reason = f"Closed before a verdict: {why.removeprefix('so far ')}" if colon else "It closed with no verdict."
     return replace(result, reason=reason, expected_at=None, forecast=None, metric_forecasts={}, advice=None)
 

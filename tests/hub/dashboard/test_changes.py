@@ -41,7 +41,7 @@ def test_a_swap_shows_though_no_callers_prompt_has_been_seen():
 
 def test_only_settings_that_differ_are_listed():
     found = changes(Change(model="m", body={"top_p": 1}), Change(model="m", body={"temperature": 0.2}), "Hi.")
-    assert found == ([], {"body.top_p": ("1", None), "body.temperature": (None, "0.2")}, None)
+    assert found == ([], {"body.top_p": ("1", None), "body.temperature": (None, "0.2")}, None, False)
 
 
 @pytest.mark.parametrize("repeats", [0, 500, 5000])
@@ -69,3 +69,11 @@ def test_a_prompt_is_not_compared_with_a_callers_prompt_that_is_unknown():
     assert found.replaced_by == "arm"
     assert side(found, ("",)) == ["Be kind.", "Be brief."]
     assert side(found, ("+", "-")) == []
+
+
+@given(st.text("xyab .\n", max_size=60), prompts, st.booleans())
+def test_a_page_that_leaves_the_hub_has_no_word_that_only_the_callers_prompt_has(callers, written, is_control):
+    arms = (Change(prompt=written), Change())[:: 1 if is_control else -1]
+    found = changes(*arms, callers, masked=True)
+
+    assert not {"x", "y"} & set("".join(side(found, ("", "+", "-"))))

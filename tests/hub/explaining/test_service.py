@@ -104,6 +104,7 @@ async def test_a_bad_question_is_told_what_to_do(shop, query, status, message):
 
 async def test_a_harmed_topic_is_named_beside_ship_but_not_in_a_saved_report(tmp_path):
     config = TWO_ARMS.replace("[exp", '[experiments.tone]\ngoal = "task_success"\nmin_days = 0\n[exp', 1)
+    config += '[experiments.other]\nmatch.model = "unused"\narms = { current = {}, cheap = { model = "small" } }\n'
     async with local_hub(tmp_path, config) as local:
         shop = Shop(local)
         await shop.serve(
@@ -114,7 +115,8 @@ async def test_a_harmed_topic_is_named_beside_ship_but_not_in_a_saved_report(tmp
         )
         findings = (await shop.explain(experiment="tone"))["findings"]
         result = local.hub.report.experiments["tone"]
-        live, saved = [await (await local.client.get(path)).text() for path in ("/experiments/tone", "/report.html")]
+        paths = ("/experiments/tone", "/report.html", "/report.html?experiment=other")
+        live, saved, other = [await (await local.client.get(path, raise_for_status=True)).text() for path in paths]
 
     assert (findings[0]["claim"], findings[0]["arm"]) == ("harmed", "candidate")
     assert "Replies that ask the user a question" in [each["title"] for each in findings]
@@ -122,6 +124,8 @@ async def test_a_harmed_topic_is_named_beside_ship_but_not_in_a_saved_report(tmp
     assert "“password”" in result.harmed_group
     assert "“password”" in live
     assert "“password”" not in saved
+    assert "candidate is proven to harm one group" in saved
+    assert "candidate" not in other
 
 
 async def test_an_empty_search_is_what_changed(shop):

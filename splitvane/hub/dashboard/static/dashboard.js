@@ -3,7 +3,7 @@
 const REFRESH_MILLISECONDS = 10_000;
 // Nobody reads an answer this fast, so a second rating within it is a slip of the finger.
 const DOUBLE_PRESS_MILLISECONDS = 350;
-let lastRatedAt = -Infinity;
+let lastPressedAt = -Infinity;
 
 // A field's `data-type` says how its text becomes JSON.
 const READERS = { number: Number, percent: (text) => Number(text) / 100, json: JSON.parse };
@@ -71,8 +71,9 @@ document.addEventListener("submit", async (event) => {
   if (!form.dataset.post) return;
   event.preventDefault();
   if (event.submitter?.hasAttribute("aria-keyshortcuts")) {
-    if (performance.now() - lastRatedAt < DOUBLE_PRESS_MILLISECONDS) return;
-    lastRatedAt = performance.now();
+    const isSlip = performance.now() - lastPressedAt < DOUBLE_PRESS_MILLISECONDS;
+    lastPressedAt = performance.now();
+    if (isSlip) return;
   }
   const buttons = form.querySelectorAll("button");
   const focused = document.activeElement;
