@@ -63,6 +63,10 @@ def weekly_review(series: Series, rng: Random) -> Series:
     return replace(series, reported=np.where(found, np.ceil(series.times / (7 * DAY)) * 7 * DAY, series.times))
 
 
+def unnamed(series: Series, _: Random) -> Series:
+    return replace(series, units=-1 - np.arange(len(series)))
+
+
 def better(first_day: float, last_day: float, share: float) -> Change:
     """Between these days, a share of the failures succeed."""
 
@@ -109,6 +113,8 @@ class Scenario:
 
 
 STEADY = (
+    Scenario("All outcomes are reported at once", ()),
+    Scenario("No request names its user", (unnamed,)),
     Scenario("Failures are reported a mean of 2 hours late", (late(0, 2),)),
     Scenario("Failures are reported exactly 24 hours late", (late(0, 24, fixed=True),)),
     Scenario("Successes are reported a mean of 12 hours late", (late(1, 12),)),
@@ -131,8 +137,9 @@ def _round_trip(db: Connection, runs: Sequence[Series]) -> list[Series]:
     db.execute(
         f"""SET threads = 1;
         INSERT INTO exchanges BY NAME SELECT *, {USER_KEY} AS user_key, {TASK_KEY} AS task_key FROM (
-            SELECT number::VARCHAR AS id, times AS started_at, units::VARCHAR AS user_id, NULL::VARCHAR AS task,
-                run AS segment, 'ok' AS result, true AS final, map() AS arms, map() AS runs, [] AS versions, 0 AS draw,
+            SELECT number::VARCHAR AS id, times AS started_at, if(units < 0, NULL, units::VARCHAR) AS user_id,
+                NULL::VARCHAR AS task, run AS segment,
+                'ok' AS result, true AS final, map() AS arms, map() AS runs, [] AS versions, 0 AS draw,
                 'chat' AS protocol, false AS had_transcript FROM drawn);
         INSERT INTO observations BY NAME SELECT number AS id, 'task_success' AS metric, 'id' AS target_kind,
             number AS target, "values" AS value, reported AS observed_at, reported AS accepted_at, true AS has_value,

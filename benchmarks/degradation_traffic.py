@@ -25,6 +25,8 @@ class Traffic:
     """Scores spread around each chance of success, in place of 0 and 1."""
     office_hours: bool = False
     """Nine in ten sessions begin between 8:00 and 18:00, and a weekend day has a fifth of a weekday's."""
+    anonymous: bool = False
+    """No request names its user or its task."""
 
     def sample(self, days: float, rng: np.random.Generator) -> Series:
         """From a random hour of the week. Weekends are an eighth worse, which is 2 points at 84%."""
@@ -55,7 +57,8 @@ class Traffic:
         order = times.argsort(kind="stable")
         session = session[order]
         values = self._values(chance[session], rng)
-        return Series(times[order], owners[session], values, hard[session].astype(np.int64), times[order])
+        units = -1 - np.arange(len(session)) if self.anonymous else owners[session]
+        return Series(times[order], units, values, hard[session].astype(np.int64), times[order])
 
     def _values(self, chances: Floats, rng: np.random.Generator) -> Floats:
         if self.continuous:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from splitvane.analysis.degradation.series import USER_ICC, Series
+from splitvane.analysis.degradation.series import SESSION_SECONDS, USER_ICC, Series
 from splitvane.arrays import Floats, Integers
 from splitvane.clock import DAY, HOUR
 
@@ -31,6 +31,10 @@ _LEAST_SPREAD = 0.65
 _CYCLE_PRIOR, _SEGMENT_PRIOR = 300, 30
 # Calibrated by benchmarks/degradation.py, not proven.
 _FALSE_ALARMS = 0.05
+_SESSION_TAILS = 4
+"""False alarms come from the rare, very long session, so the average correlation is multiplied by this."""
+_ANONYMOUS_PRIOR = 1000
+"""The weight at which what was learned of traffic with no user counts for half, against a design effect of 2."""
 _SURGE = 1.5
 """Times the busiest day that was learned from. The margin for a surge begins here."""
 RISE_DAYS = (7, 14)
@@ -46,6 +50,27 @@ def cells(series: Series) -> Integers:
     return found
 
 
+class AnonymousSums(NamedTuple):
+    """Of observations with no user. One person's session shows as a correlation between those of one half hour."""
+
+    weight: float = 0.0
+    pairs: float = 0.0
+    """The weight of the ordered pairs that share a half hour, but not a task."""
+    products: float = 0.0
+    """The sum, over those pairs, of one's deviation times the other's."""
+
+    @classmethod
+    def of(cls, series: Series, weights: Floats, deviations: Floats) -> Self:
+        windows = np.unique(series.times // SESSION_SECONDS, return_inverse=True)[1]
+        tasks = np.unique(series.units, return_inverse=True)[1]
+        tasks = np.unique(tasks * len(series) + windows, return_inverse=True)[1]
+        pairs, products = (
+            float((np.bincount(windows, each) ** 2).sum() - (np.bincount(tasks, each) ** 2).sum())
+            for each in (weights, weights * deviations)
+        )
+        return cls(float(weights.sum()), pairs, products)
+
+
 @dataclass(frozen=True)
 class DailySums:
     """The weighted sums of up to 24 hours. It holds nothing about any single user."""
@@ -58,6 +83,7 @@ class DailySums:
     variance: float
     user_variance: float
     """The variance clustered by user. It is the larger one where a user's observations are correlated."""
+    anonymous: AnonymousSums
 
     @classmethod
     def of(cls, start: float, series: Series, weights: Floats, losses: Floats, strata: int) -> Self:
@@ -69,13 +95,19 @@ class DailySums:
         total = weights.sum()
         deviations = losses - (weights * losses).sum() / total
         by_user = np.bincount(np.unique(series.units, return_inverse=True)[1], weights * deviations)
+        cell_weights, cell_losses = by_cell(weights), by_cell(weights * losses)
+        anonymous = AnonymousSums()
+        if (unnamed := series.units < 0).any():
+            unexplained = losses - _expected(cell_weights, cell_losses, weekly=False).ravel()[places]
+            anonymous = AnonymousSums.of(series[unnamed], weights[unnamed], unexplained[unnamed])
         return cls(
             start,
-            by_cell(weights),
-            by_cell(weights * losses),
+            cell_weights,
+            cell_losses,
             values=float((weights * series.values).sum()),
             variance=float((weights * deviations**2).sum() / total),
             user_variance=float((by_user**2).sum() / total),
+            anonymous=anonymous,
         )
 
     @property
@@ -105,6 +137,8 @@ class Baseline:
     threshold: float
     busiest_day: float
     """Its weight. It is infinite until there are three days to go by."""
+    anonymous_icc: float
+    """The correlation to allow for between observations that name no user and are close in time."""
 
     @classmethod
     def learned(cls, days: Sequence[DailySums]) -> Self:
@@ -112,13 +146,14 @@ class Baseline:
         total, weekly = float(weights.sum()), len(days) >= 7
         mean, expected = float(losses.sum()) / total, _expected(weights.sum(0), losses.sum(0), weekly)
         plain, variance = _variances(days, mean)
+        anonymous_excess, anonymous_icc = _anonymous_clustering(days, plain)
 
         # A day with only a few observations counts as a fraction of a day.
         whole_days = total / max(day.weight for day in days)
         daily_sd = _daily_sd(weights, losses - weights * expected, days[0].start, variance, 1 + weekly)
         daily_margin = max(LEAST_TOLERANCE, _NORMAL_SDS * daily_sd, _FIRST_DAY_TOLERANCE / math.sqrt(whole_days))
         # Allow for the baseline's own sampling error, and for more of it where the history is very short.
-        std_error = math.sqrt(2 * variance / total)
+        std_error = math.sqrt(2 * variance * (1 + 2 * anonymous_excess) / total)
         se_margin = max(0.75 * std_error, 1.5 * (std_error - 0.01))
         # A test gains evidence only on drops of over half the size that it is tuned for. That no longer holds when it
         # is tuned for a greater variance than single values have, so the limit is raised to make up for it.
@@ -147,6 +182,7 @@ class Baseline:
             recovery_bet_fractions=bet_fractions[:1],
             threshold=threshold,
             busiest_day=max(day.weight for day in days) if len(days) >= 3 else math.inf,
+            anonymous_icc=_SESSION_TAILS * anonymous_icc,
         )
 
     def surge_margins(self, daily_weights: Floats) -> Floats:
@@ -178,6 +214,14 @@ def _variances(days: Sequence[DailySums], mean: float) -> tuple[float, float]:
     parts = [(day.variance, day.user_variance, (day.losses.sum() / day.weight - mean) ** 2) for day in days]
     within, by_user, between = map(float, np.average(parts, axis=0, weights=[day.weight for day in days]))
     return within + between, max(max(within, by_user) + between, _LEAST_SPREAD * mean * (1 - mean))
+
+
+def _anonymous_clustering(days: Sequence[DailySums], variance: float) -> tuple[float, float]:
+    """What observations with no user add to the design effect, and the correlation of two in one half hour."""
+    weight, pairs, products = map(float, np.sum([day.anonymous for day in days], axis=0))
+    excess = max(0.0, (products / max(variance, _LEAST_VARIANCE) + _ANONYMOUS_PRIOR) / (weight + _ANONYMOUS_PRIOR))
+    neighbours = pairs / weight if weight else 0.0
+    return excess * weight / sum(day.weight for day in days), excess / max(neighbours, 1)
 
 
 def _expected(weights: Floats, losses: Floats, weekly: bool) -> Floats:

@@ -3,6 +3,9 @@
 It is a CUSUM test (Page, 1954) with the steps of a betting martingale (Waudby-Smith and Ramdas, 2024): a loss x with
 weight w adds w ln(1 + b (x - limit)). The sum tends downwards whatever the distribution of x in 0..1, so long as its
 mean is within the limit. A detector is a pure function of its series, and holds sums only.
+
+Observations that name no user may be one person's long session. Each is down-weighted by the design effect of those
+that came just before it.
 """
 
 import copy
@@ -15,7 +18,7 @@ import numpy as np
 
 from splitvane.analysis.degradation.baseline import BIN, DROPS, RISE_DAYS, Baseline, DailySums, cells
 from splitvane.analysis.degradation.delays import COMPLETE, Maturity
-from splitvane.analysis.degradation.series import LossScale, Series
+from splitvane.analysis.degradation.series import SESSION_SECONDS, LossScale, Series
 from splitvane.arrays import Floats
 from splitvane.clock import DAY
 
@@ -79,9 +82,10 @@ class _Stretch:
     losses: Floats
     weights_today: Floats
     """The running total since the day began."""
+    recent_anonymous: Floats
 
     def __getitem__(self, chosen: slice) -> "_Stretch":
-        return _Stretch(self.series[chosen], self.weights[chosen], self.losses[chosen], self.weights_today[chosen])
+        return _Stretch(*(column[chosen] for column in vars(self).values()))
 
     def position(self, start: Position, taken: int) -> Position:
         """The place after the first `taken` observations."""
@@ -93,13 +97,19 @@ class _Stretch:
         )
 
     def steps(
-        self, bet_fractions: Floats, limits: Floats, margins: Floats | float = 0.0, maturity: Maturity = COMPLETE
+        self,
+        bet_fractions: Floats,
+        limits: Floats,
+        anonymous_icc: float,
+        margins: Floats | float = 0.0,
+        maturity: Maturity = COMPLETE,
     ) -> Floats:
         places = cells(self.series)
         fractions, limits = bet_fractions.take(places, axis=1), limits[places] + margins
         if self.series.times[-1] >= maturity.unbiased_before:
             limits = maturity.limits(limits, self.series.times)
-        return self.weights * np.log1p(np.minimum(fractions, 0.9 / limits) * (self.losses - limits))
+        weights = self.weights / (1 + anonymous_icc * self.recent_anonymous)
+        return weights * np.log1p(np.minimum(fractions, 0.9 / limits) * (self.losses - limits))
 
 
 def _walk(starts: Floats, steps: Floats) -> Floats:
@@ -126,7 +136,7 @@ class Detector:
         self._days: tuple[DailySums, ...] = ()
         self._recent: tuple[DailySums, ...] = ()
         self._maturity = COMPLETE
-        self._immature_evidence = self._last_day_weight = 0.0
+        self._immature_evidence = self._last_day_weight = self._last_anonymous = 0.0
         self._end = Position()
         self._evidence = np.zeros(len(DROPS))
         self._onsets = (Position(),) * len(DROPS)
@@ -176,7 +186,13 @@ class Detector:
     def _add_day(self, start: float, series: Series) -> None:
         """Fields are replaced and never changed in place, as earlier detectors share them."""
         weights = series.weights()
-        today = _Stretch(series, weights, self.scale.losses(series.values), weights.cumsum())
+        recent = series.recent_anonymous(weights)
+        # A day's first half hour follows the last of the day before, of which only the sum is kept.
+        recent += (
+            self._last_anonymous * np.maximum(0, 1 - (series.times - start) / SESSION_SECONDS) * (series.units < 0)
+        )
+        self._last_anonymous = float(weights @ ((series.units < 0) & (series.times >= self.until - SESSION_SECONDS)))
+        today = _Stretch(series, weights, self.scale.losses(series.values), weights.cumsum(), recent)
         judged = self.until > self._restart.learn_from
         if mature := self._mature(today):
             mean = float(today.weights[:mature] @ series.values[:mature] / today.weights[:mature].sum())
@@ -241,7 +257,7 @@ class Detector:
     def _test_for_drop(self, stretch: _Stretch, baseline: Baseline) -> int:
         """Take observations until it fires, and say how many."""
         margins = baseline.surge_margins(np.maximum(stretch.weights_today, self._last_day_weight))
-        steps = stretch.steps(baseline.bet_fractions, baseline.limits, margins, self._maturity)
+        steps = stretch.steps(baseline.bet_fractions, baseline.limits, baseline.anonymous_icc, margins, self._maturity)
         walks, threshold = _walk(self._evidence, steps), self._threshold(baseline)
         crossed = np.flatnonzero(walks[:, 1:].max(axis=0) >= threshold) + 1
         if len(crossed) and baseline.weight >= _THIN_DAILY_WEIGHT * self.days_learned:
@@ -270,7 +286,8 @@ class Detector:
         if not (mature := self._mature(stretch)):
             return len(stretch.series)
         stretch = stretch[:mature]
-        (walk,) = _walk(self._recovery, -stretch.steps(baseline.recovery_bet_fractions, baseline.recovery_limits))
+        steps = stretch.steps(baseline.recovery_bet_fractions, baseline.recovery_limits, baseline.anonymous_icc)
+        (walk,) = _walk(self._recovery, -steps)
         crossed = np.flatnonzero(walk >= baseline.threshold)
         taken = int(crossed[0]) if len(crossed) else len(stretch.series)
         if len(zeros := np.flatnonzero(walk[: taken + 1] == 0)):

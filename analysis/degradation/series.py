@@ -9,6 +9,8 @@ from splitvane.arrays import Floats, Integers, Mask
 
 USER_ICC = 0.3
 """The assumed correlation of one user's observations within a day (ICC). Together they weigh at most 1 / USER_ICC."""
+SESSION_SECONDS = 1800
+"""Observations with no user that are this close in time may come from one person."""
 SCALE_SAMPLE = 1000
 
 
@@ -17,7 +19,7 @@ class Series:
     times: Floats
     """Of the exchanges that were rated."""
     units: Integers
-    """Equal for the same user."""
+    """Equal for the same user. Negative where no user was named, and then equal for the same task."""
     values: Floats
     strata: Integers
     """Which declared segment, from 1, or 0 for none."""
@@ -42,6 +44,14 @@ class Series:
 
     def unstratified(self) -> Self:
         return replace(self, strata=np.zeros_like(self.strata))
+
+    def recent_anonymous(self, weights: Floats) -> Floats:
+        """For each observation with no user, the weight of such ones in the `SESSION_SECONDS` before it. Else 0."""
+        if not (anonymous := self.units < 0).any():
+            return np.zeros(len(self))
+        before = np.r_[0.0, (weights * anonymous).cumsum()]
+        recent: Floats = (before[:-1] - before[self.times.searchsorted(self.times - SESSION_SECONDS)]) * anonymous
+        return recent
 
     def weights(self) -> Floats:
         """What each observation adds to its user's effective count, n / (1 + ICC (n - 1)) (Kish's design effect)."""

@@ -17,9 +17,10 @@ from splitvane.clock import DAY, HOUR
 from splitvane.config.metrics import MetricConfig
 from splitvane.store.changes import FEEDBACK_TIME
 from splitvane.store.database import Connection, literal
-from splitvane.store.keys import UNIT_KEY
 
 _LEAST_WINDOW_SECONDS = HOUR
+_UNIT = "coalesce((user_key >> 1)::BIGINT, -1 - (task_key >> 1)::BIGINT)"
+"""As `Series.units`: negative where no user was named."""
 _GIVEN_AT = "least(observed_at, accepted_at)"
 
 
@@ -35,7 +36,7 @@ class SeriesSource:
 
     def rows(self, since: float, until: float) -> str:
         """SQL for `time`, `reported`, `unit`, `value`, `versions`, `runs`, `segment` and `exchange_id`."""
-        shared = f"{UNIT_KEY} AS unit, value, versions, runs, segment, exchange_id"
+        shared = f"{_UNIT} AS unit, value, versions, runs, segment, exchange_id"
         if self.scorer_version:
             found = f"""SELECT started_at AS time, time AS reported, {shared}
                 FROM {self.stored} JOIN exchanges ON id = exchange_id WHERE scored_at >= {number(since - DAY)}"""
@@ -66,7 +67,7 @@ class SeriesSource:
         return f"""SELECT began_at + {self.window_seconds} AS time, time AS reported, unit, versions, runs, segment,
                 exchange_id, if({in_time}, value, {number(self.config.missing or 0)}) AS value
             FROM (
-                SELECT {key} AS key, min(started_at) AS began_at, any_value({UNIT_KEY}) AS unit,
+                SELECT {key} AS key, min(started_at) AS began_at, any_value({_UNIT}) AS unit,
                     arg_min(versions, {first}) AS versions, arg_min(runs, {first}) AS runs,
                     arg_min(segment, {first}) AS segment, arg_max(id, started_at) AS exchange_id
                 FROM exchanges WHERE {eligible} AND started_at < {number(until)}

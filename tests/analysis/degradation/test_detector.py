@@ -31,6 +31,24 @@ def test_quiet_months_rarely_alarm_and_falls_are_caught_as_fast_as_documented():
     assert found.resolved_early <= 1
 
 
+@pytest.mark.parametrize("daily", [200, 2000])
+def test_sessions_that_name_no_user_rarely_alarm_and_a_fall_is_still_caught(daily):
+    found = study(Traffic(daily, anonymous=True), 12, np.random.default_rng(0))
+
+    assert found.alarms + found.learning_alarms <= 4
+    assert np.nanmedian(found.delays[FALL]) < 400
+
+
+def test_independent_requests_that_name_no_user_are_judged_nearly_as_fast_as_named_users():
+    rng, named, unnamed = np.random.default_rng(0), [], []
+    for _ in range(10):
+        series = strangers(rng.random(16_000) < np.repeat([0.84, 0.6], [15_000, 1000]), daily=1000)
+        named.append(delay(Detector(LossScale()), series, MONDAY + 15 * DAY))
+        unnamed.append(delay(Detector(LossScale()), replace(series, units=-1 - series.units), MONDAY + 15 * DAY))
+
+    assert np.median(unnamed) < 1.7 * np.median(named)
+
+
 @pytest.mark.parametrize(("hours", "most"), [(6, 600), (24, 250)])
 def test_a_large_fall_is_caught_with_little_history(hours, most):
     rng, delays = np.random.default_rng(0), []
@@ -113,7 +131,7 @@ def test_a_series_that_has_never_failed_forgives_a_few_failures_but_not_many():
 def test_one_user_who_is_angry_for_weeks_does_not_fire_a_perfect_series(daily):
     series = strangers(np.ones(60 * daily), daily)
     angry = (series.times > MONDAY + 40 * DAY) & (series.units % 2 == 0)
-    series = replace(series, units=np.where(angry, -1, series.units), values=1.0 - angry)
+    series = replace(series, units=np.where(angry, 0, series.units), values=1.0 - angry)
     assert not Detector(LossScale()).after(series).incidents
 
 

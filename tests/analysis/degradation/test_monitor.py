@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.degradation_scenarios import SUBJECTS, Scenario, fall, late, nightly
+from benchmarks.degradation_scenarios import SUBJECTS, Scenario, fall, late, nightly, stored, unnamed
 from splitvane.analysis.degradation.backtest import passes
 from splitvane.analysis.degradation.monitor import MetricMonitor, SeriesObservations
 from splitvane.analysis.degradation.series import LossScale
@@ -32,6 +32,14 @@ def test_a_fall_with_late_outcomes_is_one_alert_that_stays_open_at_its_true_leve
     assert alert.fired_at.timestamp() > series.times[0] + 8 * DAY
     assert alert.resolved_at is None
     assert alert.current == pytest.approx(0.6, abs=0.04)
+
+
+def test_traffic_that_names_no_user_comes_out_of_the_store_as_such():
+    rng, scenario = np.random.default_rng(0), Scenario("", (unnamed,), days=25)
+    anonymous, named = stored(iter([scenario.sample(1000, rng), Scenario("", (), days=1).sample(200, rng)]))
+
+    assert not scenario.alerts(anonymous)
+    assert named.units.min() >= 0
 
 
 def test_the_last_24_hours_and_the_chart_are_not_bent_by_outcomes_that_are_still_to_come():
