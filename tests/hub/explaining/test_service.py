@@ -67,7 +67,7 @@ async def test_the_failing_topic_is_the_one_finding_with_no_personal_data_in_its
 
 
 async def test_with_nothing_planted_nothing_stands_out_and_too_little_says_so(shop):
-    assert "Only 0 tasks" in (await shop.explain())["summary"]
+    assert "so far there are none" in (await shop.explain())["summary"]
     await shop.serve(600, lambda *_: 0.9)
     assert (await shop.explain())["findings"] == []
 
