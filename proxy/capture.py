@@ -1,11 +1,13 @@
 """Watches one exchange pass, and completes its record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import perf_counter
+from urllib.parse import parse_qsl
 
 import structlog
 
 from splitvane.protocols.api import Api
+from splitvane.protocols.failures import credentials, error_text
 from splitvane.protocols.reading import ReplyReader
 from splitvane.proxy.memory import BASE_BYTES, Reservation
 from splitvane.proxy.messages import MessageCache
@@ -26,6 +28,9 @@ class Capture:
     It is called before the caller can learn either of the exchange's ids, since a vote on it may then be acknowledged.
     """
 
+    own_error = b""
+    """The body that the proxy answered with, where the upstream gave no whole reply."""
+
     def __init__(
         self, api: Api, record: Exchange, limit: int, memory: Reservation, save: Callable[[Exchange], None]
     ) -> None:
@@ -38,14 +43,18 @@ class Capture:
         self._is_stopped = self._has_facts = self._awaits_facts = False
         record.result = "cancelled"  # What it is, should this process die before `stop`.
 
-    def keep(self, request: bytes, route: RoutedRequest, messages: MessageCache) -> None:
-        """Make a transcript too."""
+    def keep(
+        self, request: bytes, route: RoutedRequest, messages: MessageCache, headers: Mapping[str, str] | None = None
+    ) -> None:
+        """Make a transcript too. It says why a call failed only given the `headers` sent, to take their secrets out."""
+        self._headers, self._target = headers, route.target
         self._request, self._messages, self._changes, self._to_split = request, messages, route.changes, route.request
 
     def begin(self, status: int, coding: str | None, *, is_whole: bool) -> None:
         """The reply's head has come. One that `is_whole` is saved only once, with its facts."""
         self.record.status = status
         self._reading = ReplyReader(self._api.reply(), coding, self._limit)
+        self._reading.is_error_page = status >= 300
         self.memory.try_resize(BASE_BYTES + len(self._request or b""))
         if not is_whole:
             self._heard = perf_counter()
@@ -145,6 +154,8 @@ class Capture:
         record, reading = self.record, self.read_facts()
         if self._request is not None:
             try:
+                if record.result == "upstream_error" and self._headers is not None:
+                    reading.error = error_text(reading.reply.failure or self.own_error, self._secrets(self._headers))
                 if self._to_split:
                     record.transcript = self._messages.split(
                         record, self._to_split, self._changes, reading, self._limit
@@ -154,6 +165,10 @@ class Capture:
             except Exception:
                 log.exception("transcript_failed")
         return record
+
+    def _secrets(self, headers: Mapping[str, str]) -> list[str]:
+        sent = [*headers.items(), *parse_qsl(self._target.partition("?")[2])]
+        return [*credentials(sent), *(value for change in self._changes for value in change.headers.values())]
 
 
 def _read(reading: ReplyReader, data: bytes, *, last: bool = False) -> None:

@@ -145,7 +145,7 @@ class Relay:
         outgoing = Outgoing.of(route, router.plan.upstream, request.headers, sent, plain, api)
         outgoing.headers.update(added)
         if capture and route.body is not None and plain is not None and record.draw < router.plan.transcript_share:
-            capture.keep(plain, route, self._recorder.messages)
+            capture.keep(plain, route, self._recorder.messages, outgoing.headers)
         if self.shadows.mirrors and capture and route.body is not None and plain is not None:
             self.shadows.note(api, target, request.headers, plain, record)
         return outgoing, ResponseWriter(request, added, self._budget.offload), capture
@@ -221,6 +221,7 @@ class Relay:
             response = upstream_error(outgoing.api, error)
             if capture:
                 capture.stop("upstream_error")
+                capture.own_error = response.body if isinstance(response.body, bytes) else b""
                 capture.record.status = capture.record.status or response.status
                 self._recorder.save(capture.record)
             return writer.fail(response)

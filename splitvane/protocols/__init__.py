@@ -7,7 +7,8 @@ The rest works with any adapter. `request` applies an arm's changes, `identity` 
 `signing` address the result. `reading` follows a reply through `codings` and `sse` or `frames` into a `reply` with its
 `usage`, and makes the transcript. Adapters share `body` and `values` for JSON, `prompt` and `templates` for the system
 prompt, and `history` for the conversation. `feedback` is what callers post. Only `signing` does any I/O.
-`trace_context` reads W3C headers, and `repeats` says whether a request is safe to send again.
+`trace_context` reads W3C headers, and `repeats` says whether a request is safe to send again. `failures` reads
+the message of a failed call.
 
 The model adapters are `chat`, `responses`, `messages`, `gemini` and `converse`.
 """

@@ -16,16 +16,21 @@ from splitvane.protocols.values import Json, decode, table
 from splitvane.transcript import HistoryItem, Message, Tool, Transcript, join_parts
 
 DEFAULT_LIMIT = 16 * 2**20
+_ERROR_PAGE_BYTES = 16_384
 _BLANK = b"\xef\xbb\xbf \t\r\n"
 
 
 class ReplyReader:
     """Past `limit` bytes a stream is still read for its facts, but no more of its text is kept."""
 
-    __slots__ = ("_events", "_inflater", "_limit", "_size", "_whole", "lost", "reply")
+    __slots__ = ("_events", "_inflater", "_limit", "_size", "_whole", "error", "is_error_page", "lost", "reply")
 
     def __init__(self, reply: Reply, coding: str | None = None, limit: int = DEFAULT_LIMIT) -> None:
         self.reply = reply
+        self.is_error_page = False
+        """Its status is not 2xx, so the body says why, in whatever form."""
+        self.error = ""
+        """For the transcript. Only the sender can set it, who knows which credentials to take out."""
         self.lost = False
         """Some of the reply could not be read at all, so its having no proper end means nothing."""
         self._limit = limit
@@ -79,6 +84,8 @@ class ReplyReader:
             if data[0] not in b'{["':
                 self._events = (EventReader if data[0] > 1 else FrameReader)(self._limit)
         self._size += len(data)
+        if self.is_error_page and self._size - len(data) < _ERROR_PAGE_BYTES:
+            self.reply.failure += data[:_ERROR_PAGE_BYTES]
         if self._events:
             self.reply.read_events(self._events.feed(data))
             if self._size > self._limit:
@@ -96,6 +103,8 @@ class ReplyReader:
         elif not self.lost:
             whole, self._whole = b"".join(self._whole), []
             self.reply.read_whole(decode(whole))
+            if self.reply.failed and not self.is_error_page:
+                self.reply.failure = whole[:_ERROR_PAGE_BYTES]
         self.reply.lost = self.lost
         self.reply.finish()
 
@@ -130,6 +139,7 @@ class ReplyReader:
             continues=continues,
             unseen=reply.unseen,
             cut=is_cut or self.cut,
+            error=self.error,
         )
 
 

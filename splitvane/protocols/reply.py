@@ -41,6 +41,8 @@ class Reply(ABC):
     ends_with_connection = False
     """Its protocol defines no end, so `complete` does not show that the caller has had all of it."""
     failed = False
+    failure = b""
+    """The body or event that says why."""
     waiting = False
     """It is complete, but the answer is yet to come: the job is queued, or the turn paused."""
     lost = False
@@ -74,6 +76,8 @@ class Reply(ABC):
             if name == b"error":
                 self.failed = True
             self.read_event(name, data)
+            if self.failed and not self.failure:
+                self.failure = data
 
     def say(self, text: str) -> None:
         """Add to the answer."""

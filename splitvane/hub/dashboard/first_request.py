@@ -26,7 +26,7 @@ _ADVICE = {
     403: _REFUSED_KEY,
     404: "The provider knows no such model or path. Check the model's name, and `upstream` in the config.",
     429: "The provider's rate limit or quota has been reached.",
-    500: "The provider is down or overloaded. Try again, and check `upstream` in the config.",
+    500: "The provider is down, overloaded or out of reach. Check `upstream` in the config.",
 }
 _NO_REPLY = "The provider could not be reached, or broke off. Check `upstream` in the config."
 
