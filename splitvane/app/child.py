@@ -71,8 +71,6 @@ def _hub(path: str) -> ChildMain:
 def _worker(descriptor: str) -> ChildMain:
     from splitvane.proxy.worker import run_worker
 
-    # At the default of 700 allocations, collecting takes a few per cent of the relay's time.
-    gc.set_threshold(20_000)
     # While a thread parses a large body, the loop waits this long for the interpreter's lock at each of its events.
     sys.setswitchinterval(0.0002)
 
@@ -99,6 +97,8 @@ def main(kind: str, argument: str, channel_descriptor: str) -> None:
     job = {"hub": _hub, "worker": _worker}[kind](argument)
     # What is loaded by now lasts as long as the process, so collections need not walk it.
     gc.freeze()
+    # At the default of 700 allocations, collecting takes a few per cent of the relay's time, and a tenth of ingest's.
+    gc.set_threshold(20_000)
     try:
         uvloop.run(_run(job, channel))
     except UserError as error:

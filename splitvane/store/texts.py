@@ -42,7 +42,7 @@ def add(db: Connection, texts: Sequence[TextRow]) -> None:
         "ref": np.array([each or "" for each in refs], object),
         "created_at": np.array(times, float),
         "body": np.array([each.body for each in splits], object),
-        "part_keys": np.array([str(each.part_keys) for each in splits], object),
+        "part_keys": np.array([msgspec.json.encode(each.part_keys).decode() for each in splits], object),
         "part_bytes": np.array([each.part_bytes for each in splits], np.int64),
     }
     db.execute(
