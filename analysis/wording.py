@@ -109,10 +109,10 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def listing(items: Iterable[str]) -> str:
+def listing(items: Iterable[str], last_word: str = "and") -> str:
     """`a, b and c`"""
     *others, last = list(items) or [""]
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {last_word} {last}" if others else last
 
 
 def arms(names: Iterable[str]) -> str:
@@ -177,6 +177,14 @@ def counting_notes(result: ExperimentResult) -> Iterator[str]:
                 f"The difference of {name} is adjusted by {listing(result.covariates)}, which saves "
                 f"{count(figure.users_saved, 'user')}. The plain one is {difference(goal, figure.plain_difference)}."
             )
+
+
+def not_compared(result: ExperimentResult) -> Iterator[str]:
+    """The requests that matched but are in no arm's figures, a sentence for each cause."""
+    for cause, amount in result.outside.items():
+        which = "that named no user" if cause == "no_user" else "from testers or users not enrolled, or in a pause"
+        if amount:
+            yield f"Not compared: {count(amount, 'request')} {which}."
 
 
 def costs(arms: Sequence[ArmResult]) -> dict[str, list[str]]:

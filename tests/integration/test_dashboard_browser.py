@@ -79,6 +79,10 @@ async def test_each_control_asks_first_and_enters_the_audit_trail(dashboard):
         await confirm(tab, "Roll back")
         await expect(tab.get_by_role("dialog")).to_contain_text("has started a new run since")
         assert run().state == "running"
+        await tab.keyboard.press("Escape")
+        await expect(tab.get_by_role("button", name="Roll back")).to_be_focused()
+        await tab.keyboard.press("Enter")
+        await expect(tab.get_by_role("dialog")).not_to_contain_text("has started a new run since")
 
 
 async def test_a_dialog_that_stays_open_through_an_automatic_rollback_is_refused(dashboard):

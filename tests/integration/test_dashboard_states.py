@@ -76,6 +76,8 @@ async def test_the_overview_leads_to_the_record_of_an_experiment_that_left_the_c
     async with dashboard(tone("min_days = 0")) as (hub, tab):
         await add_votes(hub, 1000, current=0.4, candidate=0.8)
         await hub.hub.control.act("tone", "promote", "test", arm="candidate", reason="It reads better.")
+        await hub.hub.control.act("tone", "resume", "test")
+        await hub.look()
         await hub.reconfigure(NO_EXPERIMENT)
         await tab.goto("/")
         finished = tab.get_by_role("region", name="Finished experiments")
@@ -87,6 +89,8 @@ async def test_the_overview_leads_to_the_record_of_an_experiment_that_left_the_c
         await expect(tab.locator(".diff")).to_contain_text("Be brief.")
         await expect(tab.locator("main")).to_contain_text("It reads better.")
         await expect(tab.get_by_role("button")).to_have_count(0)
+        await verdict(tab).get_by_role("link", name="80.0%").click()
+        await expect(tab.locator("#count")).to_contain_text("Include 1,000 more")
 
 
 async def test_a_faulty_config_is_shown_where_a_new_run_is_started(dashboard):
@@ -196,6 +200,10 @@ async def test_a_segment_that_fell_shows_at_the_top_and_in_the_dialog_and_leads_
         await expect(tab.locator("main")).to_contain_text("candidate on billing")
         await expect(tab.locator("main")).not_to_contain_text(re.compile("current on|on search"))
 
+        await hub.hub.control.act("tone", "promote", "test", arm="candidate")
+        await tab.goto("/")
+        await expect(tab.get_by_role("region", name="Finished experiments")).to_contain_text(said)
+
 
 async def test_no_page_is_all_clear_while_users_get_a_harmful_arm(dashboard):
     async with dashboard(tone("auto_rollback = false")) as (hub, tab):
@@ -221,7 +229,7 @@ async def test_each_run_shows_the_time_and_the_badge_of_its_audit_trail(dashboar
         hub.clock.time += 3 * DAY
         await hub.hub.control.act("tone", "promote", "test", arm="candidate")
         hub.clock.time += HOUR
-        await tab.goto(PAGE)
+        await tab.goto(f"{PAGE}?run={first}")
         await expect(tab.locator("main > header")).to_contain_text("Promoted 18 Jan 2027, 08:00")
 
         await confirm(tab, "Start a new run")

@@ -118,8 +118,7 @@ def _experiment(name: str, result: ExperimentResult, by_segment: bool, live: boo
         yield from (Line(_guardrail_line(result, guardrail), "item") for guardrail in result.arms[arm].gates)
         if len(challengers) > 1 and not result.ratio_flagged:
             yield Line(result.arms[arm].reason)
-    if live and (causes := [f"{n:,} {cause.replace('_', ' ')}" for cause, n in result.outside.items() if n]):
-        yield Line(f"Exchanges in no comparison: {', '.join(causes)}.")
+    yield from map(Line, wording.not_compared(result) if live else ())
     yield from map(Line, wording.counting_notes(result))
     yield from (Line(warning, "warning") for warning in result.warnings)
     if outlook := " ".join(_outlook(result)):
@@ -155,7 +154,7 @@ def pair_blocks(source: str, control: str, arm: str, result: PairedResult) -> It
 
 
 def _outlook(result: ExperimentResult) -> Iterator[str]:
-    if result.progress is not None and result.progress < 1:
+    if result.progress is not None and result.progress < 1 and not result.closed_at:
         yield f"Progress: {math.floor(100 * result.progress)}% of the data needed."
     if result.forecast:
         yield f"At the present pace, expect a verdict {wording.dates(result.forecast)}."

@@ -33,7 +33,7 @@ class Piece(NamedTuple):
     kind: Literal["same", "changed", "folded"] = "same"
 
 
-_WITHHELD = Piece("[…]", "changed")
+_WITHHELD = Piece("[…] ", "changed")
 
 
 class DiffLine(NamedTuple):

@@ -47,7 +47,13 @@ class Bar:
 
 
 def interval_bar(
-    difference: float, interval: Interval, *, reach: float, flip: bool, margin: float | None, mde: float | None
+    difference: float,
+    interval: Interval,
+    *,
+    reach: float,
+    flip: bool,
+    margin: float | None = None,
+    mde: float | None = None,
 ) -> Bar:
     """The scale covers at least `reach` each way. `flip` is for a metric that is better lower."""
     reach = 1.15 * max(*map(abs, interval), abs(difference), reach, margin or 0, mde or 0) or 1

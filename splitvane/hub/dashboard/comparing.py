@@ -6,6 +6,7 @@ from typing import NamedTuple
 from splitvane.analysis.abtest.boundaries import z_above
 from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, GuardrailResult, MetricResult
 from splitvane.analysis.metrics import Metric, Movement
+from splitvane.analysis.probes.pairs import PairedMetric
 from splitvane.hub.dashboard.charts import Bar, interval_bar
 
 _LEAST_REACH = 0.04
@@ -22,6 +23,12 @@ class RowStatus(NamedTuple):
 
 
 _MAY_BE_WORSE = RowStatus("may be worse", "warn", "warning")
+_MOVED: dict[Movement, RowStatus] = {
+    "better": RowStatus("better", "good", "check"),
+    "worse": RowStatus("worse", "bad", "cross"),
+    "higher": RowStatus("higher", "busy", "up"),
+    "lower": RowStatus("lower", "busy", "down"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,15 @@ def comparisons(result: ExperimentResult) -> list[ArmComparison]:
     """A winner comes first."""
     challengers = sorted((name for name in result.arms if name != result.control), key=lambda arm: arm != result.winner)
     return [_compare(result, arm) for arm in challengers]
+
+
+def paired_reading(metric: Metric, figure: PairedMetric) -> tuple[RowStatus, Bar | None]:
+    """For a row of replay or shadow."""
+    if not figure.interval:
+        return RowStatus("too little data"), None
+    reach = _LEAST_REACH * (metric.span if metric.bounds else abs(figure.baseline or 0))
+    bar = interval_bar(figure.difference, figure.interval, reach=reach, flip=metric.better == "lower")
+    return _MOVED[figure.movement] if figure.movement else RowStatus("no clear change"), bar
 
 
 def _compare(result: ExperimentResult, arm: str) -> ArmComparison:
@@ -127,14 +143,10 @@ def _hints_at_harm(result: ExperimentResult, arm: str, control: MetricResult, ow
 def _reading(movement: Movement | None, own: MetricResult, guardrail: GuardrailResult | None) -> RowStatus:
     if guardrail and guardrail.status == "harmed":
         return RowStatus("harmed", "bad", "cross")
-    if movement in ("higher", "lower"):
-        return RowStatus(movement, "busy", "up" if movement == "higher" else "down")
-    if movement == "better":
-        return RowStatus("better", "good", "check")
-    if movement == "worse":
-        if guardrail and guardrail.status == "cleared":
-            return RowStatus("tolerable loss", "warn", "warning")
-        return RowStatus("worse", "bad", "cross")
+    if movement == "worse" and guardrail and guardrail.status == "cleared":
+        return RowStatus("tolerable loss", "warn", "warning")
+    if movement:
+        return _MOVED[movement]
     if guardrail and guardrail.status == "cleared":
         return RowStatus("cleared", "good", "check")
     if own.interval is None and own.difference == 0 and not guardrail:

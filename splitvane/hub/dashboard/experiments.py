@@ -121,8 +121,14 @@ def pairs_view(db: Connection, name: str, live: ExperimentResult | None, query: 
 def finished(
     live: Mapping[str, ExperimentResult], archive: Iterable[ArchivedExperiment]
 ) -> list[tuple[str, ExperimentResult, Status]]:
-    """The last run of each experiment that has been decided or has left the config, the latest first."""
-    results = {each.name: each.runs[0].result for each in archive} | dict(live)
+    """The last run of each experiment that has been decided or has left the config, the latest first.
+
+    Of an archived one, a last run that never had users says less than the one before it.
+    """
+    results = {
+        each.name: max((run.result for run in each.runs), key=lambda run: any(arm.users for arm in run.arms.values()))
+        for each in archive
+    } | dict(live)
     ends = {name: at for name, result in results.items() if (at := result.decided_at or result.closed_at)}
     return [
         (name, results[name], status_of(name, results[name], is_archived=name not in live))

@@ -98,6 +98,9 @@ class Dashboard:
     async def _experiment(self, request: web.Request) -> web.Response:
         hub, name = self._hub, request.match_info["name"]
         revision, live = hub.control.plan.revision, hub.report.experiments.get(name)
+        if live and request.query.get("run") == live.run:
+            # The page with the controls must follow a new run that one of them starts.
+            raise web.HTTPSeeOther(request.path)
         run = await hub.store.read(run_view, name, live, request.query.get("run"), masked=False)
         return self._page("experiment.html", run=run, revision=revision, config_problem=hub.control.problem)
 

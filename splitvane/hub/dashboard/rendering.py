@@ -12,7 +12,7 @@ from aiohttp import web
 
 from splitvane.analysis import wording
 from splitvane.clock import utc
-from splitvane.hub.dashboard.comparing import comparisons
+from splitvane.hub.dashboard.comparing import comparisons, paired_reading
 from splitvane.hub.dashboard.status import STAGES, stages_passed, status_of
 from splitvane.scorers.masking import Masker, mask
 
@@ -52,6 +52,7 @@ class Renderer:
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,
+            "paired_reading": paired_reading,
             "status_of": status_of,
             "stages": STAGES,
             "stages_passed": stages_passed,

@@ -46,7 +46,7 @@ def status_of(name: str, result: ExperimentResult, *, is_archived: bool = False)
     if result.closed_at:
         return _closed(name, result, is_archived)
     if result.state == "paused":
-        return _paused(result)
+        return _paused(name, result)
     return _live(result) if _stage(result) == "live" else _before_live(name, result)
 
 
@@ -83,7 +83,7 @@ def _stage(result: ExperimentResult) -> Stage:
 
 def _before_live(name: str, result: ExperimentResult) -> Status:
     stage, challengers = _stage(result), wording.listing(_challengers(result)) or "a change"
-    unseen = f"no user gets {challengers} yet"
+    unseen = f"no user gets {wording.listing(_challengers(result), 'or') or challengers} yet"
     headline = f"In shadow: {unseen}, and answers are compared unseen." if stage == "shadow" else f"Not live: {unseen}."
     # A shadow that has only just begun does not outweigh what the replay found.
     replays = {arm: paired for arm, paired in _paired(result, "replay").items() if paired.pairs}
@@ -144,12 +144,13 @@ def _so_far(result: ExperimentResult) -> str:
     if result.verdict != "keep_running":
         return result.reason
     clauses = (result.arms[arm].reason.partition(": ")[2] for arm in _challengers(result))
-    return " ".join(f"No verdict yet: {clause}" for clause in clauses)
+    return f"No verdict yet: {' Also, '.join(clauses)}"
 
 
-def _paused(result: ExperimentResult) -> Status:
+def _paused(name: str, result: ExperimentResult) -> Status:
     headline = f"Paused: everyone gets {result.control}, and the results so far are kept."
-    status = Status(_stage(result), "warn", "pause", headline, _so_far(result))
+    why = _so_far(result) if _has_users(result) else _before_live(name, result).why
+    status = Status(_stage(result), "warn", "pause", headline, why)
     if result.verdict != "keep_running":
         decided = _live(result)
         return replace(status, next_step=decided.next_step, urged=decided.urged)

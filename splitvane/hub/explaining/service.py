@@ -11,17 +11,19 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
+from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.degradation.alerts import Alert
 from splitvane.analysis.explain.findings import ExplainedTask, Explanation, GroupKind, QuestionKind
 from splitvane.analysis.metrics import MEASURED, RATE, Metric, parent_of
 from splitvane.analysis.report import Report, finding_key, with_findings
 from splitvane.clock import DAY
-from splitvane.errors import NotFoundError, UserError, choices
+from splitvane.errors import NotFoundError, UserError, choices, require_experiment
 from splitvane.hub.alerting.context import fall_scope
 from splitvane.hub.alerting.drift import SCORE, DriftMonitor
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.explaining import tasks
+from splitvane.hub.reporting.archive import archived
 from splitvane.hub.reporting.summaries import metric_of
 from splitvane.scorers import registry
 from splitvane.scorers.masking import mask
@@ -97,7 +99,7 @@ class Explainer:
             if question.alert:
                 return await self._change(find_alert(report, question.alert), question.metric)
             if question.experiment:
-                return await self._experiment(question.experiment, question.arm, question.metric)
+                return await self._experiment(question.experiment, report, question.arm, question.metric)
             goal = next((status.metric for status in report.series if status.primary), "task_success")
             metric = self._metric(question.metric or goal)
             (found,) = await self._read(metric, [_Side(until=self.drift.mature_before(metric.name))])
@@ -111,19 +113,24 @@ class Explainer:
         before, after = await self._read(metric, sides)
         return await asyncio.to_thread(_analyse, "change", metric, before, after)
 
-    async def _experiment(self, name: str, only: str | None, metric_name: str | None) -> Explanation:
-        planned = self._hub.control.run_of(name).planned
-        metric = self._metric(metric_name or self._hub.config.experiments[name].goal)
-        challengers = [arm.name for arm in planned.arms if arm.name != planned.control]
+    async def _latest_run(self, name: str, report: Report) -> ExperimentResult:
+        if name in report.experiments:
+            return report.experiments[name]
+        past = {each.name: each.runs[0].result for each in await archived(self._hub)}
+        require_experiment(name, {*report.experiments, *past})
+        return past[name]
+
+    async def _experiment(self, name: str, report: Report, only: str | None, metric_name: str | None) -> Explanation:
+        result = await self._latest_run(name, report)
+        metric = self._metric(metric_name or result.goal)
+        challengers = [arm for arm in result.arms if arm != result.control]
         if only is not None and only not in challengers:
             raise NotFoundError(f'{name} has no challenger "{only}". {choices(only, challengers)}')
         arms, until = [only] if only else challengers, self.drift.mature_before(metric.name)
-        sides = [
-            _Side(f"runs[{literal(planned.run)}] = {literal(arm)}", until=until) for arm in (planned.control, *arms)
-        ]
+        sides = [_Side(f"runs[{literal(result.run)}] = {literal(arm)}", until=until) for arm in (result.control, *arms)]
         control, *others = await self._read(metric, sides, fixed_topic=True)
         parts = [
-            await asyncio.to_thread(_analyse, "experiment", metric, control, found, (arm, planned.control, len(arms)))
+            await asyncio.to_thread(_analyse, "experiment", metric, control, found, (arm, result.control, len(arms)))
             for arm, found in zip(arms, others, strict=True)
         ]
         examined = [task for side in (control, *others) for task in side]

@@ -64,15 +64,23 @@ def final_results(
 
 def as_closed(result: ExperimentResult) -> ExperimentResult:
     """With no verdict, it says what had been shown and what was still awaited, and looks forward to nothing."""
+    arms = {
+        name: replace(arm, reason=_no_verdict(arm.reason)) if arm.verdict == "keep_running" else arm
+        for name, arm in result.arms.items()
+    }
     if result.verdict != "keep_running":
-        return result
-    _, colon, why = result.reason.partition(": ")
-    if not any(arm.users for arm in result.arms.values()):
-        paired = ((source, getattr(arm, source)) for arm in result.arms.values() for source in ("replay", "shadow"))
+        return replace(result, arms=arms)
+    reason = _no_verdict(result.reason)
+    if not any(arm.users for arm in arms.values()):
+        paired = ((source, getattr(arm, source)) for arm in arms.values() for source in ("replay", "shadow"))
         taught = (f"In {source}, {each.summary}" for source, each in paired if each and each.pairs)
-        colon, why = ": ", " ".join(["no users were compared.", *taught])
-    reason = f"Closed before a verdict: {why.removeprefix('so far ')}" if colon else "It closed with no verdict."
-    return replace(result, reason=reason, expected_at=None, forecast=None, metric_forecasts={}, advice=None)
+        reason = " ".join(["Closed before a verdict: no users were compared.", *taught])
+    return replace(result, arms=arms, reason=reason, expected_at=None, forecast=None, metric_forecasts={}, advice=None)
+
+
+def _no_verdict(reason: str) -> str:
+    _, colon, why = reason.partition(": ")
+    return f"Closed before a verdict: {why.removeprefix('so far ')}" if colon else "It closed with no verdict."
 
 
 def closed_runs(runs: Sequence[history.Run], audit: Sequence[AuditEntry]) -> dict[str, ClosedRun]:

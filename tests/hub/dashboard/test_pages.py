@@ -61,9 +61,10 @@ async def test_the_overview_points_out_mistakes_and_asks_for_a_first_vote(tmp_pa
 
 async def test_a_report_that_has_stopped_being_renewed_says_so(tmp_path):
     async with local_hub(tmp_path) as hub:
-        assert "finished no pass" not in await text(hub, "/health")
+        assert "stopped renewing" not in await text(hub, "/health")
         hub.clock.time += 3 * 3600
         assert "3 hours old" in await text(hub, "/health")
+        assert "No alerts" not in await text(hub, "/health")
 
 
 async def test_an_invalid_experiment_calls_no_arm_better(tmp_path):

@@ -91,6 +91,7 @@ async def test_an_early_promotion_says_what_was_proven_and_what_was_not_waited_f
     assert reason.startswith("Closed before a verdict: candidate beats current")
     assert "7-day minimum" in reason
     assert "resume" not in reason
+    assert (await tone(ahead)).arms["candidate"].reason == reason
 
 
 async def test_an_experiment_that_leaves_the_config_keeps_its_verdict_prompts_and_audit_trail(ahead, tmp_path):
@@ -107,6 +108,7 @@ async def test_an_experiment_that_leaves_the_config_keeps_its_verdict_prompts_an
         assert "Be brief." in shown
         assert "Sales asked for it." in shown
         assert "/api/experiments/" not in shown
+    assert "Why the arms of tone differ" in await page(ahead, "/explain?experiment=tone")
 
     ahead.config_path.write_text(f'admin = "127.0.0.1:{ahead.client.port}"\n{NO_EXPERIMENT}')
     printed = json.loads(await splitvane(tmp_path, "report", "tone", "--json"))

@@ -104,6 +104,7 @@ document.addEventListener("click", async (event) => {
   if (opens) {
     const dialog = document.getElementById(opens);
     dialog.querySelector("form").reset();
+    dialog.querySelector("output").replaceChildren();
     dialog.showModal();
   }
   if (closes) document.getElementById(closes).close();
@@ -136,7 +137,7 @@ function showInPlace(page) {
   const states = stops().map((stop) => [stop === document.activeElement, stop.scrollLeft, stop.scrollTop]);
   show(page);
   // Where controls have come or gone, the same place would be another control.
-  if (stops().length !== states.length) return;
+  if (stops().length !== states.length) return states.some(([focused]) => focused) && focusHeading();
   stops().forEach((stop, place) => {
     const [focused, left, top] = states[place];
     stop.scrollTo(left, top);
@@ -150,7 +151,7 @@ async function refresh() {
     const page = inUse() ? null : await freshPage();
     if (page && !inUse()) showInPlace(page);
   } catch {
-    document.getElementById("offline").hidden = false;
+    document.getElementById("offline")?.removeAttribute("hidden");
   }
   setTimeout(refresh, REFRESH_MILLISECONDS);
 }
