@@ -35,6 +35,7 @@ from splitvane.store.keys import TASK_KEY, USER_KEY
 from splitvane.transcript import Message, Transcript, pack
 
 DAYS = 28
+PART = 2_000_000
 LABELS = 300
 MIXES = 4096
 SEGMENTS = ["billing", "search", "orders"]
@@ -95,49 +96,54 @@ def add_texts(db):
     )
 
 
-def fill(db, plan, versions, exchanges, sample, now):
+def fill(db, plan, versions, numbers, options, now):
     """Ten exchanges a user, three a task. 5% get a vote and two scores, and 30% of tasks an outcome."""
+    exchanges, new = options.exchanges, f"(FROM exchanges WHERE rowid >= {numbers.start})"
     # Users share these assignments, as building a map for each row would take most of the time.
-    mixes = [assignment(plan, number) for number in range(MIXES)]
-    columns = {"mix": list(range(MIXES))} | {name: [each[name] for each in mixes] for name in mixes[0]}
+    mixes = [*(assignment(plan, number) for number in range(MIXES)), {"arms": {}, "runs": {}, "versions": ()}]
+    columns = {"mix": list(range(MIXES + 1))} | {name: [each[name] for each in mixes] for name in mixes[0]}
     query, parameters = as_table(columns, {"mix": "BIGINT"} | column_types(db, "exchanges"))
-    db.execute(f"CREATE TEMP TABLE mixes AS {query}", parameters)
+    db.execute(f"CREATE OR REPLACE TEMP TABLE mixes AS {query}", parameters)
     db.execute(
         f"""INSERT INTO exchanges BY NAME SELECT *, {USER_KEY} AS user_key, {TASK_KEY} AS task_key FROM (SELECT
-            printf('%011x', (started_at * 1000)::BIGINT) || md5(n::VARCHAR)[:21] AS id, started_at,
+            printf('%011x%021x', (started_at * 1000)::BIGINT, hash(n)) AS id, started_at,
             if(hash(n, 'result') % 200 = 0, 'upstream_error', 'ok') AS result, 'user-' || person AS user_id,
             'task-' || n // 3 AS task, {SEGMENTS}[(1 + hash(n // 3, 'kind') % 3)::INT] AS segment,
             arms, runs, versions,
             hash(n // 3, 'draw') % 10000 / 10000 AS draw, 'chat' AS protocol, 'gpt-4o' AS model,
-            'chatcmpl-' || md5('r' || n)[:24] AS response_id, 200 AS status, exp(random() * 2) AS latency_seconds,
+            'chatcmpl-' || hex(hash(n, 'reply')) AS response_id, 200 AS status, exp(random() * 2) AS latency_seconds,
             random() AS first_token_seconds, 1000 + hash(n, 'in') % 9000 AS input_tokens,
             hash(n, 'out') % 500 AS output_tokens, random() / 50 AS cost_usd, 'stop' AS finish_reason, 0 AS tool_calls,
-            hash(n, 'chars') % 2000 AS answer_chars, result = 'ok' AS final, draw < {sample} AS had_transcript
+            hash(n, 'chars') % 2000 AS answer_chars, result = 'ok' AS final,
+            draw < {options.sample} AS had_transcript
         FROM (SELECT range AS n, (hash(n // 3) % {exchanges // 10})::BIGINT AS person,
-            {now} - {DAYS * 86_400} * (1 - n / {exchanges}) AS started_at FROM range({exchanges}))
-        LEFT JOIN mixes ON mix = person % {MIXES})"""
+            {now} - {DAYS * 86_400} * (1 - n / {exchanges}) AS started_at FROM range({numbers.start}, {numbers.stop}))
+        LEFT JOIN mixes ON mix = if(started_at >= {now - options.run_days * 86_400}, person % {MIXES}, {MIXES}))"""
     )
     db.execute(
-        """INSERT INTO observations BY NAME
+        f"""INSERT INTO observations BY NAME
         SELECT md5(id || metric) AS id, metric, target_kind, target, (hash(id, metric) % 100 < 84)::INT AS value,
             started_at + 5 AS observed_at, started_at + 5 AS accepted_at, true AS has_value, false AS has_comment
-        FROM (SELECT id, started_at, 'thumbs' AS metric, 'id' AS target_kind, id AS target FROM exchanges
+        FROM (SELECT id, started_at, 'thumbs' AS metric, 'id' AS target_kind, id AS target FROM {new}
                 WHERE hash(id, 'vote') % 20 = 0
-            UNION ALL SELECT id, started_at, 'task_success', 'task', task FROM exchanges
+            UNION ALL SELECT id, started_at, 'task_success', 'task', task FROM {new}
                 WHERE hash(id, 'outcome') % 10 = 0)"""
     )
     db.execute(
-        """INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
+        f"""INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
         SELECT id, 'provenance', ?, 'provenance', (hash(id) % 20 > 0)::INT AS value, NULL, false,
-            if(value = 0, 'soft', NULL), started_at + 1 FROM exchanges WHERE draw < 0.05 AND final""",
+            if(value = 0, 'soft', NULL), started_at + 1 FROM {new} WHERE draw < 0.05 AND final""",
         [versions["provenance"]],
     )
     db.execute(
-        """INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
+        f"""INSERT INTO scores (exchange_id, scorer, version, metric, value, reason, failed, severity, scored_at)
         SELECT id, 'quality', ?, 'quality', hash(id, 'grade') % 5 / 4, NULL, false, NULL,
-            started_at + 1 FROM exchanges WHERE draw < 0.05 AND final""",
+            started_at + 1 FROM {new} WHERE draw < 0.05 AND final""",
         [versions["quality"]],
     )
+
+
+def finish(db):
     db.execute(
         f"""INSERT INTO labels SELECT exchange_id, scorer, 'simulated', value, scored_at FROM scores
         WHERE scorer = 'quality' ORDER BY hash(exchange_id) LIMIT {LABELS}"""
@@ -155,12 +161,14 @@ def timed(name):
     print(f"{name:44} {wall:8.3f} s {cpu:8.3f} CPU-s   peak so far {peak:5.0f} MB", flush=True)
 
 
-async def build(path, exchanges, sample):
+async def build(path, options):
     now, config = time.time(), load(path)
-    async with open_service(config, now=lambda: now - DAYS * 86_400) as service:
+    async with open_service(config, now=lambda: now - options.run_days * 86_400) as service:
         with timed("fill the store"):
-            versions = registry.versions(config.scorers)
-            await service.hub.store.write(fill, service.hub.control.plan, versions, exchanges, sample, now)
+            hub, versions, numbers = service.hub, registry.versions(config.scorers), range(options.exchanges)
+            for start in numbers[::PART]:
+                await hub.store.write(fill, hub.control.plan, versions, numbers[start : start + PART], options, now)
+            await hub.store.write(finish)
     with timed("join all feedback and count from nothing"):
         async with open_service(config) as service:
             await RunCounter(service.hub.store).run_data(config, service.hub.control.runs, now)
@@ -297,6 +305,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--exchanges", type=int, default=10_000_000)
     parser.add_argument("--experiments", type=int, default=20)
+    parser.add_argument("--run-days", type=float, default=DAYS, help="for how many of the days they have run")
     parser.add_argument("--seconds", type=float, default=30, help="of live traffic")
     parser.add_argument("--folder", type=Path, help="keep the store here, and use it again if it is there")
     parser.add_argument("--everything", action="store_true", help="also a burst, every page, export and backup")
@@ -310,7 +319,7 @@ def main():
         if options.only_build:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(config_text(options.experiments))
-            asyncio.run(build(path, options.exchanges, options.sample))
+            asyncio.run(build(path, options))
             return
         if not path.exists():
             # In another process, so that building does not count towards the peak memory.
