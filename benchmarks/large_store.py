@@ -5,6 +5,7 @@ python -m benchmarks.large_store [--exchanges 10000000] [--experiments 20] [--fo
 
 import argparse
 import asyncio
+import gc
 import logging
 import random
 import resource
@@ -314,6 +315,7 @@ def main():
     parser.add_argument("--only-build", action="store_true")
     options = parser.parse_args()
     logs.configure(logging.WARNING)
+    gc.freeze()  # As the hub's own process does.
     with tempfile.TemporaryDirectory() as scratch:
         path = (options.folder or Path(scratch)) / "splitvane.toml"
         if options.only_build:

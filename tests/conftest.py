@@ -15,6 +15,13 @@ for name in ("SPLITVANE_API_KEY", "SPLITVANE_ADMIN_TOKEN"):
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+@pytest.fixture
+def small_key_index(monkeypatch):
+    """A few rows are indexed as millions would be."""
+    for name, value in {"UNINDEXED_ROWS": 5, "CHECK_SECONDS": 0, "SECTION_ROWS": 128, "PAGE_ENTRIES": 4}.items():
+        monkeypatch.setattr(f"splitvane.store.key_index.{name}", value)
+
+
 def pytest_terminal_summary(terminalreporter):
     if _forbidden_skips(terminalreporter):
         terminalreporter.write_line("CI allows no skipped tests.", red=True)

@@ -16,6 +16,13 @@ from splitvane.store.database import Store
 
 log = structlog.get_logger()
 
+LARGE_STORE_EXCHANGES = 1_000_000
+
+
+def is_large(report: Report) -> bool:
+    """Whether a recount takes too long for a reader to wait. The hub then spaces out its work, to bound its CPU."""
+    return report.exchanges * max(1, len(report.experiments)) >= LARGE_STORE_EXCHANGES
+
 
 @dataclass
 class Hub:

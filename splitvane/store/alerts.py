@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from splitvane.store import state
-from splitvane.store.database import Connection
+from splitvane.store.database import Connection, as_table, column_types, columns_of
 
 T = TypeVar("T")
 
@@ -45,8 +45,9 @@ def load(db: Connection, shape: type[T]) -> list[T]:
 
 def save(db: Connection, rows: Sequence[AlertRow], messages: Sequence[OutboxMessage]) -> None:
     """Together, so that a crash can neither lose a message nor raise its alert a second time."""
-    for row in rows:
-        db.execute("INSERT OR REPLACE INTO alerts VALUES (?, ?, ?, ?, ?)", row)
+    latest = {row.id: row for row in rows}.values()
+    query, parameters = as_table(columns_of(latest, AlertRow._fields), column_types(db, "alerts"))
+    db.execute(f"INSERT OR REPLACE INTO alerts {query}", parameters)
     for message in messages:
         db.execute("INSERT INTO outbox (channel, body, created_at) VALUES (?, ?, ?)", message[:3])
 

@@ -11,6 +11,9 @@ from splitvane.store.database import Connection, scalar
 
 TrackedTable = Literal["exchanges", "feedback", "scores"]
 TABLES: tuple[TrackedTable, ...] = ("exchanges", "feedback", "scores")
+_DELETIONS = " UNION ALL ".join(
+    f"SELECT deletion FROM {table}" for table in ("deletion_hours", *(f"deleted_{each}" for each in TABLES))
+)
 
 
 def delete(db: Connection, table: TrackedTable, condition: str) -> int:
@@ -26,9 +29,16 @@ def delete(db: Connection, table: TrackedTable, condition: str) -> int:
 
 def latest(db: Connection, since: int = 0) -> int:
     """The revision of this snapshot. Giving an earlier one spares reading the older rows."""
-    since = max(since, last_deletion(db))
-    newer = [f"SELECT max(revision) FROM {table} WHERE revision > {since}" for table in TABLES]
-    return int(scalar(db, f"SELECT greatest({since}, {', '.join(f'({each})' for each in newer)})"))
+    newer = " UNION ALL ".join(f"SELECT revision FROM {table} WHERE revision > {since}" for table in TABLES)
+    return int(scalar(db, f"SELECT greatest({since}, max(revision)) FROM ({newer} UNION ALL {_DELETIONS})"))
+
+
+def signed(table: TrackedTable, since: int | None) -> str:
+    """SQL for a table's rows, or for those that have come and gone after a revision, with a `sign` of 1 or -1."""
+    if since is None:
+        return f"(SELECT *, 1 AS sign FROM {table})"
+    return f"""(SELECT *, 1 AS sign FROM {table} WHERE revision > {since} UNION ALL
+        SELECT * EXCLUDE (deletion), -1 FROM deleted_{table} WHERE deletion > {since} AND revision <= {since})"""
 
 
 def _touched(columns: str, added: str, deleted: str) -> str:
@@ -62,8 +72,7 @@ def purged_through(db: Connection) -> int:
 
 
 def last_deletion(db: Connection) -> int:
-    each = ", ".join(f"(SELECT max(deletion) FROM deleted_{table})" for table in TABLES)
-    return int(scalar(db, f"SELECT greatest({each}, {purged_through(db)})"))
+    return int(scalar(db, f"SELECT coalesce(max(deletion), 0) FROM ({_DELETIONS})"))
 
 
 def purge(db: Connection, through: int) -> None:

@@ -18,7 +18,7 @@ import msgspec
 import structlog
 
 from splitvane.errors import UserError
-from splitvane.store import salvage, upgrade
+from splitvane.store import key_index, salvage, upgrade
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
 Step: TypeAlias = Callable[[Connection], object]
@@ -123,6 +123,7 @@ class Store:
         self._reading = threading.Semaphore(READERS)
         self._turnstile = threading.Lock()
         self._salvages = 0
+        self._index = key_index.KeyIndex(self.scratch)
         try:
             try:
                 self._open()
@@ -216,6 +217,7 @@ class Store:
 
     def _attach(self) -> None:
         """Commands that read soon let go of the file, so they are waited for. Another hub is not."""
+        self._index.clear()
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self._attaches("READ_ONLY" if self.read_only else _FILE_FORMAT):
             if self.read_only or time.monotonic() > deadline or not self._attaches("READ_ONLY"):
@@ -255,6 +257,7 @@ class Store:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
+        key_index.CURRENT.set(self._index)
         # Closing a cursor rolls back whatever it has not committed.
         with self._db.cursor() as db:
             db.execute("USE store; BEGIN")
@@ -349,6 +352,7 @@ class Store:
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown()
+        self._index.clear()
         self._db.close()
 
 

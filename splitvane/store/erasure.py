@@ -9,6 +9,7 @@ from splitvane.clock import HOUR
 from splitvane.records import Exchange
 from splitvane.store import changes, expiry, feedback_join, state, traffic
 from splitvane.store.database import Connection, as_table, columns_of, scalar
+from splitvane.store.key_index import rows_with
 from splitvane.store.keys import USER_KEY
 from splitvane.transcript import pack, unpack
 
@@ -22,11 +23,11 @@ _TOMBSTONE = "md5_number_lower(name)"
 
 def forget(db: Connection, user: str, now: float) -> dict[str, int]:
     """Delete the rows, and return how many went from each table. Their bytes stay until `Store.rewrite`."""
+    key = scalar(db, f"SELECT {USER_KEY} FROM (SELECT ? AS user_id)", [user])
     db.execute(
-        f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, trace_id, task FROM exchanges
-        WHERE rowid IN (SELECT rowid FROM exchanges WHERE user_key = (SELECT {USER_KEY} FROM (SELECT $user AS user_id)))
-            AND user_id = $user""",
-        {"user": user},
+        f"""CREATE TEMP TABLE theirs AS SELECT id, response_id, trace_id, task
+        FROM {rows_with(db, "exchanges", "user_key", f"SELECT {key}::UBIGINT")} WHERE user_id = ?""",
+        [user],
     )
     # An agent's inner calls may name the task alone, and they hold the same conversation.
     db.execute(
@@ -78,7 +79,7 @@ def _erase_theirs(db: Connection, now: float, user: str | None = None) -> dict[s
     erased["observations"] = scalar(
         db, "DELETE FROM observations WHERE arrival IN (SELECT arrival FROM their_feedback)"
     )
-    feedback_join.rejoin(db, "SELECT arrival FROM their_feedback")
+    feedback_join.withdraw(db, "SELECT arrival FROM their_feedback")
     comments = "kind IN ('comment', 'search') AND ref IN (SELECT id FROM their_feedback)"
     erased["texts"] = scalar(db, f"DELETE FROM texts WHERE {comments}")
     for table in _tables_by_exchange(db):

@@ -14,6 +14,7 @@ from splitvane.config.metrics import MetricConfig
 from splitvane.records import Exchange
 from splitvane.store import changes, state
 from splitvane.store.database import Connection, as_table, literal, scalar
+from splitvane.store.key_index import rows_with
 from splitvane.store.keys import TASK_KEY, USER_KEY
 
 PART_ROWS = 100_000
@@ -65,40 +66,49 @@ def follow(db: Connection, metrics: Mapping[str, MetricConfig]) -> None:
     first, last = db.execute(f"SELECT min(arrival), max(arrival) FROM observations WHERE {changed}").fetchall()[0]
     for start in range(first or 0, (last or -1) + 1, PART_ROWS):
         part = f"{changed} AND arrival >= {start} AND arrival < {start + PART_ROWS}"
-        rejoin(db, f"SELECT arrival FROM observations WHERE {part}")
+        _rejoin(db, f"FROM observations WHERE {part}")
 
 
 def admit(db: Connection, exchanges: Sequence[Exchange], new_observations: int) -> None:
     """Join the observations that have just been stored, and earlier ones that name these new exchanges."""
-    stored = scalar(db, "SELECT count(*) FROM observations")
     last_before = scalar(db, "SELECT currval('arrivals')") - new_observations if new_observations else 2**62
-    affected = f"SELECT arrival FROM observations WHERE arrival > {last_before}"
-    if exchanges and stored > new_observations:
+    affected = [f"FROM observations WHERE arrival > {last_before}"] if new_observations else []
+    if exchanges and scalar(db, "SELECT count(*) FROM observations") > new_observations:
         names = {name for e in exchanges for name in (e.id, e.response_id, e.trace_id, e.task, e.user_id) if name}
         query, parameters = as_table({"name": list(names)}, {"name": "VARCHAR"})
-        rejoin(db, f"{affected} UNION SELECT arrival FROM observations WHERE target IN ({query})", parameters)
-    elif new_observations:
-        rejoin(db, affected)
+        db.execute(f"CREATE OR REPLACE TEMP TABLE names AS {query}", parameters)
+        affected.append(f"FROM {rows_with(db, 'observations', 'target', 'FROM names')} WHERE arrival <= {last_before}")
+    if affected:
+        _rejoin(db, " UNION ALL ".join(affected), last_before)
 
 
-def rejoin(db: Connection, arrivals: str, parameters: object = None) -> None:
-    """Join anew the observations whose `arrival` a query gives. Those that have been deleted lose their rows."""
-    if not scalar(db, f"CREATE OR REPLACE TEMP TABLE affected AS {arrivals}", parameters):
+def withdraw(db: Connection, arrivals: str) -> None:
+    """Take out the deleted observations whose `arrival` a query gives."""
+    _rejoin(db, f"{arrivals} UNION ALL BY NAME FROM observations WHERE false")
+
+
+def _rejoin(db: Connection, observations: str, last_joined: int = 2**62) -> None:
+    """Join anew the observations that a query gives. None that arrived after `last_joined` has been joined before."""
+    if not scalar(
+        db, f"CREATE OR REPLACE TEMP TABLE affected AS SELECT *, {_ADDRESS} AS address FROM ({observations})"
+    ):
         return
-    _find_anchors(db)
-    db.execute(
-        """DELETE FROM ambiguous_observations WHERE arrival IN (FROM affected);
-        INSERT INTO ambiguous_observations SELECT arrival FROM anchors WHERE is_ambiguous"""
-    )
+    addresses, first = db.execute("SELECT list(DISTINCT address), min(arrival) FROM affected").fetchall()[0]
+    _find_anchors(db, [name for name in addresses if name])
     _place(db, state.load(db, _LEVELS, dict[str, str], {}))
+    targets = "SELECT target_key FROM placed"
+    if first <= last_joined:
+        earlier = "SELECT target_key FROM feedback WHERE arrival IN (SELECT arrival FROM affected)"
+        db.execute(
+            f"""DELETE FROM ambiguous_observations WHERE arrival IN (SELECT arrival FROM affected);
+            CREATE OR REPLACE TEMP TABLE targets AS {targets} UNION {earlier}"""
+        )
+        targets = "FROM targets"
+    db.execute("INSERT INTO ambiguous_observations SELECT arrival FROM anchors WHERE is_ambiguous")
     # Which value stands is settled among all that is said of a target, whether it was affected or not.
-    db.execute(
-        """CREATE OR REPLACE TEMP TABLE targets AS
-            SELECT target_key FROM placed UNION SELECT target_key FROM feedback WHERE arrival IN (FROM affected);
-        CREATE OR REPLACE TEMP TABLE replaced AS SELECT * EXCLUDE (standing, overruled) FROM feedback
-            WHERE rowid IN (SELECT rowid FROM feedback WHERE target_key IN (FROM targets))"""
-    )
-    changes.delete(db, "feedback", "revision IN (SELECT revision FROM replaced)")
+    said = rows_with(db, "feedback", "target_key", targets)
+    if scalar(db, f"CREATE OR REPLACE TEMP TABLE replaced AS SELECT * EXCLUDE (standing, overruled) FROM {said}"):
+        changes.delete(db, "feedback", "revision IN (SELECT revision FROM replaced)")
     db.execute(
         """INSERT INTO feedback BY NAME
         WITH said AS (
@@ -115,27 +125,21 @@ def rejoin(db: Connection, arrivals: str, parameters: object = None) -> None:
     )
 
 
-def _find_anchors(db: Connection) -> None:
-    """Fill `anchors` with the row number of each affected observation's anchor."""
-    db.execute(
-        f"""CREATE OR REPLACE TEMP TABLE asked AS
-            SELECT *, {_ADDRESS} AS address FROM observations WHERE arrival IN (FROM affected);
-        CREATE OR REPLACE TEMP TABLE anchors (arrival BIGINT, anchor BIGINT, is_ambiguous BOOLEAN)"""
-    )
-    for (name,) in db.execute("SELECT DISTINCT address FROM asked").fetchall():
+def _find_anchors(db: Connection, addresses: Sequence[str]) -> None:
+    """Fill `anchors` with the revision of each affected observation's anchor."""
+    queries = ["SELECT 0::BIGINT AS arrival, 0::BIGINT AS anchor, false AS is_ambiguous WHERE false"]
+    for name in addresses:
         theirs, ours, is_ambiguous = _ADDRESSES[name]
-        # Finding the row numbers first reads one column of the whole table, and the others only where it matched.
+        asked = f"FROM affected WHERE address = '{name}'"
         # Exchanges are grouped before the join, or a key that many share would multiply the two sides.
-        db.execute(
-            f"""INSERT INTO anchors
-            WITH keys AS (SELECT arrival, {theirs} AS key FROM asked WHERE address = '{name}')
-            SELECT arrival, anchor, is_ambiguous FROM keys JOIN (
+        queries.append(
+            f"""SELECT arrival, anchor, is_ambiguous FROM (SELECT arrival, {theirs} AS key {asked}) JOIN (
                 SELECT {ours} AS key, {is_ambiguous} AS is_ambiguous,
-                    arg_max(rowid, (user_key IS NOT NULL, cardinality(arms) > 0, started_at, revision)) AS anchor
-                FROM exchanges WHERE rowid IN (SELECT rowid FROM exchanges WHERE {ours} IN (SELECT key FROM keys))
-                GROUP BY ALL
+                    arg_max(revision, (user_key IS NOT NULL, cardinality(arms) > 0, started_at, revision)) AS anchor
+                FROM {rows_with(db, "exchanges", ours, f"SELECT {theirs} {asked}")} GROUP BY ALL
             ) USING (key)"""
         )
+    db.execute(f"CREATE OR REPLACE TEMP TABLE anchors AS {' UNION ALL '.join(queries)}")
 
 
 def _place(db: Connection, levels: Mapping[str, str]) -> None:
@@ -150,8 +154,8 @@ def _place(db: Connection, levels: Mapping[str, str]) -> None:
             CASE level WHEN 'user' THEN user_key WHEN 'task' THEN task_key
                 ELSE md5_number_lower(e.id) END AS target_key,
             e.id AS exchange_id, started_at, user_key, task_key, segment, runs, versions
-        FROM (SELECT rowid AS anchor, * FROM exchanges WHERE rowid IN (SELECT anchor FROM anchors)) e
-            JOIN anchors USING (anchor) JOIN asked USING (arrival) WHERE NOT is_ambiguous"""
+        FROM (FROM exchanges WHERE revision IN (SELECT anchor FROM anchors)) e
+            JOIN anchors ON anchor = revision JOIN affected USING (arrival) WHERE NOT is_ambiguous"""
     )
 
 

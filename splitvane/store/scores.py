@@ -1,9 +1,10 @@
 """Scorers' final results: storing them, reading them back and counting them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from splitvane.store import changes
 from splitvane.store.database import Connection, columns_of, insert, literal
 from splitvane.store.texts import one_of
 
@@ -36,6 +37,31 @@ def of_exchanges(db: Connection, exchange_ids: Sequence[str], versions: Mapping[
         ScoreRow(*row)
         for row in db.execute(f"SELECT {', '.join(ScoreRow._fields)} FROM scores WHERE {which}").fetchall()
     ]
+
+
+class ResultCounts(NamedTuple):
+    """How many exchanges each version of each scorer has gone through, as of a revision of the store."""
+
+    revision: int = -1
+    by_reason: Mapping[tuple[str, str, str | None], int] = {}
+    """By scorer, version and the reason why they went unscored, which is None for those that were scored."""
+
+    def of(self, scorer: str, version: str) -> dict[str | None, int]:
+        return {key[2]: count for key, count in self.by_reason.items() if key[:2] == (scorer, version) and count}
+
+
+def count_results(db: Connection, known: ResultCounts) -> ResultCounts:
+    """`known`, brought up to date."""
+    if (revision := changes.latest(db, max(known.revision, 0))) == known.revision:
+        return known
+    since, before = known if changes.purged_through(db) <= known.revision else ResultCounts()
+    found = db.execute(
+        f"""SELECT scorer, version, reason, sum(sign) FROM {changes.signed("scores", since)}
+        WHERE metric = scorer GROUP BY ALL"""
+    )
+    counts = Counter(before)
+    counts.update({(scorer, version, reason): count for scorer, version, reason, count in found.fetchall()})
+    return ResultCounts(revision, counts)
 
 
 def count_by_reason(db: Connection, versions: Mapping[str, str]) -> dict[str, dict[str | None, int]]:

@@ -11,13 +11,15 @@ T = TypeVar("T")
 
 
 def load(db: Connection, key: str, shape: type[T], default: T) -> T:
-    # Asking by row number spares reading the other values, of which some are large.
-    stored = scalar(db, "SELECT value FROM state WHERE rowid IN (SELECT rowid FROM state WHERE key = ?)", [key])
+    stored = scalar(db, "SELECT value FROM state WHERE key = ?", [key])
     return default if stored is None else msgspec.json.decode(stored, type=shape)
 
 
 def save(db: Connection, key: str, value: object) -> None:
-    db.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", [key, msgspec.json.encode(value).decode()])
+    row = [key, msgspec.json.encode(value).decode()]
+    # An upsert takes three times as long.
+    if not scalar(db, "UPDATE state SET value = $2 WHERE key = $1", row):
+        db.execute("INSERT INTO state VALUES (?, ?)", row)
 
 
 def count(db: Connection, increments: Mapping[str, int]) -> None:

@@ -4,7 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from splitvane.records import Result
+from splitvane.store.changes import signed
 from splitvane.store.database import Connection, literal, scalar
 from splitvane.store.scores import current
 
@@ -18,19 +21,10 @@ class RunStart(NamedTuple):
     started_at: float
 
 
-def _signed(since: int | None) -> str:
-    """The exchanges, or those that have come and gone after a revision, with a `sign` of 1 or -1."""
-    columns = "started_at, user_id, segment, arms, runs"
-    if since is None:
-        return f"(SELECT {columns}, 1 AS sign FROM exchanges)"
-    return f"""(SELECT {columns}, 1 AS sign FROM exchanges WHERE revision > {since} UNION ALL
-        SELECT {columns}, -1 FROM deleted_exchanges WHERE deletion > {since} AND revision <= {since})"""
-
-
 def since_start(db: Connection, runs: Sequence[RunStart], since: int | None) -> dict[str, Counter[str]]:
     """By run, in all or after a revision: the exchanges `SEEN`, and by cause those that matched and are in no arm."""
     starts = ", ".join(f"({literal(run)}, {literal(name)}, {start!r}::DOUBLE)" for run, name, start in runs)
-    recent = f"(FROM {_signed(since)} WHERE started_at >= {min(each.started_at for each in runs)!r})"
+    recent = f"(FROM {signed('exchanges', since)} WHERE started_at >= {min(each.started_at for each in runs)!r})"
     cause = " ".join(f"WHEN {condition} THEN '{name}'" for name, condition in OUTSIDE_CAUSES.items())
     # Most exchanges are in every run, which is far quicker to see than whether they are in each.
     outside = db.execute(
@@ -58,7 +52,8 @@ def busiest_segments(db: Connection, runs: Sequence[str], most: int, since: int 
     """By run, of all its exchanges or of those that have come after a revision."""
     found = db.execute(
         f"""SELECT run, segment FROM (
-            SELECT unnest(map_keys(runs)) AS run, segment FROM {_signed(since)} WHERE segment IS NOT NULL AND sign > 0
+            SELECT unnest(map_keys(runs)) AS run, segment FROM {signed("exchanges", since)}
+            WHERE segment IS NOT NULL AND sign > 0
         ) GROUP BY run, segment HAVING list_contains(?, run)
         QUALIFY row_number() OVER (PARTITION BY run ORDER BY count(*) DESC, segment) <= ?
         ORDER BY count(*) DESC, segment""",
@@ -103,13 +98,14 @@ class Recent(NamedTuple):
     result: Result
     status: int | None
     has_user: bool
-    arms: dict[str, str]
+    experiments: list[str]
     unapplied: dict[str, str] | None
 
 
 def recent(db: Connection, stored: int, count: int) -> list[Recent]:
     """The last few of the `stored` exchanges, newest first."""
-    columns = "rowid, result, status, user_id IS NOT NULL, arms, unapplied"
     numbers = f"SELECT rowid FROM exchanges WHERE rowid >= {stored - count} ORDER BY rowid DESC LIMIT {count}"
-    found = db.execute(f"SELECT {columns} FROM exchanges WHERE rowid IN ({numbers}) ORDER BY rowid DESC").fetchall()
-    return [Recent(*row[1:]) for row in found]
+    # DuckDB is slow to turn lists and maps into Python's, and quick to write JSON.
+    row = "json_array(result, status, user_id IS NOT NULL, map_keys(arms), unapplied)"
+    found = db.execute(f"SELECT {row} FROM exchanges WHERE rowid IN ({numbers}) ORDER BY rowid DESC").fetchall()
+    return [Recent(*msgspec.json.decode(each)) for (each,) in found]

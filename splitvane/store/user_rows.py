@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from splitvane.arrays import Floats, Integers, Mask
 from splitvane.store.database import Connection, literal, scalar
+from splitvane.store.key_index import IndexedTable, rows_with
 from splitvane.store.scores import current
 
 PART_ROWS = 200_000
@@ -150,18 +151,17 @@ def _parts(db: Connection, wanted: Wanted, users: str, since: int | None) -> Ite
 def _gather(db: Connection, wanted: Wanted, since: int | None) -> int:
     """Copy the chosen users' rows into tables that are ordered by user, and return the number of exchanges."""
 
-    def theirs(table: str, columns: str, condition: str) -> str:
+    def theirs(table: IndexedTable, columns: str, key: str = "user_key", keys: str = "FROM chosen") -> str:
         if since is None:
+            condition = "true" if table == "scores" else f"{key} IN ({keys})"
             return f"SELECT {columns}, revision, false AS deleted FROM {table} WHERE {condition}"
-        # Finding the row numbers first reads one column of the whole table, and the others only where it matched.
-        return f"""SELECT {columns}, revision, false AS deleted FROM {table}
-                WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition})
-            UNION ALL SELECT {columns}, revision, true FROM deleted_{table} WHERE deletion > {since} AND {condition}"""
+        present = f"SELECT {columns}, revision, false AS deleted FROM {rows_with(db, table, key, keys)}"
+        deleted = f"SELECT {columns}, revision, true FROM deleted_{table} WHERE deletion > {since}"
+        return f"{present} UNION ALL {deleted} AND {key} IN ({keys})"
 
     def create(name: str, query: str) -> int:
         return int(scalar(db, f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"))
 
-    is_chosen = "user_key IN (FROM chosen)"
     arms = (
         f"{_place(f'runs[{literal(run)}]', names)} AS arm_{n}" for n, (run, names) in enumerate(wanted.arms.items())
     )
@@ -172,22 +172,22 @@ def _gather(db: Connection, wanted: Wanted, since: int | None) -> int:
         {", ".join((*arms, *measured))}"""
     count = create(
         "their_exchanges",
-        f"{theirs('exchanges', exchange_columns, is_chosen)} ORDER BY user_key, started_at, final, revision",
+        f"{theirs('exchanges', exchange_columns)} ORDER BY user_key, started_at, final, revision",
     )
     feedback_columns = f"""user_key, hash(exchange_id) AS exchange, {_place("metric", wanted.metrics)} AS metric_place,
         coalesce(value, 'nan') AS value, observed_at, accepted_at, level = 'exchange' AS on_exchange,
         level = 'task' AS on_task, standing, overruled, arrival, has_value"""
     create(
         "their_feedback",
-        f"""FROM ({theirs("feedback", feedback_columns, is_chosen)})
+        f"""FROM ({theirs("feedback", feedback_columns)})
         WHERE standing OR (has_value AND NOT on_exchange AND NOT on_task)
         ORDER BY user_key, overruled DESC, observed_at, arrival""",
     )
-    is_theirs = "true" if since is None else "exchange_id IN (SELECT exchange_id FROM their_exchanges)"
     score_columns = "hash(exchange_id) AS exchange, scorer, version, metric, coalesce(value, 'nan') AS value"
+    scores = theirs("scores", score_columns, "exchange_id", "SELECT exchange_id FROM their_exchanges")
     create(
         "their_scores",
-        f"""SELECT * EXCLUDE (scorer, version) FROM ({theirs("scores", score_columns, is_theirs)})
+        f"""SELECT * EXCLUDE (scorer, version) FROM ({scores})
         JOIN (SELECT {"" if since is None else "DISTINCT"} exchange, user_key FROM their_exchanges) USING (exchange)
         WHERE {current(wanted.versions)} ORDER BY user_key, revision""",
     )

@@ -31,9 +31,8 @@ REFRESH_SECONDS = 600
 _EXCHANGES_AT_ONCE = 1_000_000
 _MOST_SPANS = 24
 _FREE_ROWS = 300_000
-"""Work on more observations than this earns a rest, at one of the two rates below, so that a large store's detectors
-take a bounded share of a core."""
-_REPLAYED_A_SECOND, _REREAD_A_SECOND = 100_000, 2_000
+"""Reading more exchanges than this again earns a rest, at the rate below, before the next such rewind."""
+_REREAD_A_SECOND = 2_000
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class DriftMonitor:
     def __init__(self) -> None:
         self._feeds: dict[str, _Feed] = {}
         self.stored, self._revision = Inventory(), -1
-        self._state, self._as_of, self._rests_until = DriftState(), object(), -math.inf
+        self._state, self._as_of = DriftState(), object()
 
     def source(self, metric: str) -> SeriesSource | None:
         return self._feeds[metric].source if metric in self._feeds else None
@@ -116,17 +115,13 @@ class DriftMonitor:
         revision = changes.latest(db, max(self._revision, 0))
         as_of = (inputs.config, inputs.plan, inputs.scorer_versions, inputs.acceptances, now // REFRESH_SECONDS)
         has_work = revision != self._revision or any(feed.monitor.is_waiting for feed in self._feeds.values())
-        if as_of != self._as_of or (has_work and now >= self._rests_until):
+        if as_of != self._as_of or has_work:
             try:
                 self._state = self._look(db, inputs, now)
             except BaseException:
                 self._feeds = {}  # Some may have taken only a part of the changes.
                 raise
             self._as_of, self._revision = as_of, revision
-            replayed = sum(status.count for status in self._state.series)
-            self._rests_until = (
-                now + (replayed - _FREE_ROWS) / _REPLAYED_A_SECOND if replayed > _FREE_ROWS else -math.inf
-            )
         return self._state
 
     def _look(self, db: Connection, inputs: MonitorInputs, now: float) -> DriftState:

@@ -18,14 +18,15 @@ from splitvane.hub.alerting.alert_store import AlertStore
 from splitvane.hub.alerting.conditions import AlertInputs, Losses
 from splitvane.hub.alerting.context import described
 from splitvane.hub.alerting.drift import REFRESH_SECONDS, DriftMonitor, MonitorInputs
+from splitvane.hub.alerting.paced_read import PacedRead
 from splitvane.hub.alerting.webhooks import Webhooks
 from splitvane.hub.api.web import actor, route
-from splitvane.hub.context import Hub
+from splitvane.hub.context import Hub, is_large
 from splitvane.hub.explaining.service import Explainer
 from splitvane.store import alerts, history, state
 from splitvane.store.alerts import Acceptance
 from splitvane.store.database import Connection
-from splitvane.store.traffic_gaps import TrafficGap, abandoned_calls, traffic_gap
+from splitvane.store.traffic_gaps import AbandonedCalls, TrafficGap, abandoned_calls, traffic_gap
 
 CATCH_UP_SECONDS = 120
 """After a start, the journals may still hold the records that would end a silence."""
@@ -37,6 +38,8 @@ class Monitor:
         self.webhooks = Webhooks(hub, explainer.top_finding)
         self._drift, self._explainer, self._alert_store = drift, explainer, AlertStore(hub, self.webhooks)
         self._last_pass: datetime | None = None
+        self._drift_read = PacedRead[DriftState](hub.store)
+        self._traffic_read = PacedRead[tuple[dict[str | None, TrafficGap], AbandonedCalls]](hub.store)
 
     async def run(self) -> None:
         """Work until cancelled."""
@@ -45,7 +48,7 @@ class Monitor:
     async def review(self, report: Report) -> Report:
         """The report with its alerts, and the state of each monitored series."""
         async with self._lock:
-            report = await self._review(report)
+            report = await self._review(report, fresh=self._hub.store.read_only or not is_large(report))
         report = await self._explainer.annotate(report)
         if self._hub.store.read_only:
             # A command that reads the store sends nothing, and its environment is not the hub's.
@@ -60,11 +63,12 @@ class Monitor:
             were_open = {alert.id for alert in hub.report.alerts if not alert.resolved_at}
             names = await acceptance.accept(hub, body.metrics, actor(request))
             if hub.report.generated_at:
-                after = await self._review(hub.report)
+                after = await self._review(hub.report, fresh=True)
                 hub.report = replace(hub.report, alerts=after.alerts, series=after.series)
         return Accepted(names, sum(alert.id in were_open for alert in hub.report.alerts if alert.resolved_at))
 
-    async def _review(self, report: Report) -> Report:
+    async def _review(self, report: Report, *, fresh: bool) -> Report:
+        """Unless it must be `fresh`, it goes by the latest that the slow reads have found."""
         hub, now, replicas = self._hub, self._hub.now(), list(self._hub.replicas.values())
         known, accepted = await self._alert_store.known(), await hub.store.read(alerts.acceptances)
         inputs = MonitorInputs(
@@ -74,8 +78,18 @@ class Monitor:
             acceptances=accepted,
             backlog_seconds=max((each.oldest_waiting_seconds for each in replicas), default=0.0),
         )
-        found, falls = await hub.store.read(self._degradations, inputs, [each for each in known if each.drops], now)
-        report = replace(report, series=tuple(found.series))
+        watched = self._may_be_silent(known, now)
+
+        def read_traffic(db: Connection) -> tuple[dict[str | None, TrafficGap], AbandonedCalls]:
+            return _silences(db, watched, accepted, now), abandoned_calls(db, now, conditions.LEAST_ABANDONED_SHARE / 2)
+
+        traffic = await self._traffic_read.latest(read_traffic, accepted, fresh=fresh)
+        silences, abandoned = traffic or await hub.store.read(read_traffic)
+        settings = (inputs.config, inputs.plan, inputs.scorer_versions, accepted)
+        falls, series = [each for each in known if each.drops], hub.report.series
+        if found := await self._drift_read.latest(lambda db: self._drift.look(db, inputs, now), settings, fresh=fresh):
+            falls, series = await hub.store.read(self._degradations, found, inputs, falls, now), tuple(found.series)
+        report = replace(report, series=series)
         alert_inputs = AlertInputs(
             report=report,
             config=inputs.config.monitor,
@@ -84,8 +98,8 @@ class Monitor:
             rolled_back=await hub.store.read(_rolled_back_by_hub, report),
             losses=await self._losses(report, now),
             shedding=sorted({each.shedding for each in replicas} - {"nothing"}),
-            silences=await hub.store.read(_silences, self._may_be_silent(known, now), accepted, now),
-            abandoned=await hub.store.read(abandoned_calls, now, conditions.LEAST_ABANDONED_SHARE / 2),
+            silences=silences,
+            abandoned=abandoned,
             metric=self._drift.metric,
             now=now,
         )
@@ -93,9 +107,8 @@ class Monitor:
         return replace(report, alerts=await self._alert_store.record([*falls, *others]))
 
     def _degradations(
-        self, db: Connection, inputs: MonitorInputs, known: Sequence[Alert], now: float
-    ) -> tuple[DriftState, list[Alert]]:
-        found = self._drift.look(db, inputs, now)
+        self, db: Connection, found: DriftState, inputs: MonitorInputs, known: Sequence[Alert], now: float
+    ) -> list[Alert]:
         accepted = {name: utc(each.at) for name, each in inputs.acceptances.items()}
         falls = incidents.follow(known, found, accepted, utc(now), self._last_pass)
         refresh = not self._last_pass or self._last_pass.timestamp() // REFRESH_SECONDS != now // REFRESH_SECONDS
@@ -104,7 +117,7 @@ class Monitor:
             if not alert.summary or (not alert.resolved_at and alert not in known):
                 grown = len(alert.drops) != sizes.get(alert.id)
                 falls[index] = described(db, alert, self._drift, find_examples=refresh or grown)
-        return found, falls
+        return falls
 
     async def _losses(self, report: Report, now: float) -> Losses:
         store = self._hub.store

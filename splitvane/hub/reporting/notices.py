@@ -112,7 +112,9 @@ def _of_unapplied(name: str, result: ExperimentResult, recent: Sequence[Recent])
     if result.state == "promoted":
         # Newest first. A request that still needed the change ends the count.
         latest = [
-            reason for reason, each in zip(reasons, recent, strict=True) if reason == ADOPTED or name in each.arms
+            reason
+            for reason, each in zip(reasons, recent, strict=True)
+            if reason == ADOPTED or name in each.experiments
         ]
         if len(latest) >= _ENOUGH_REQUESTS and set(latest[:_FAILING_OF]) == {ADOPTED}:
             yield Notice(

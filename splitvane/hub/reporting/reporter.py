@@ -18,7 +18,7 @@ from splitvane.config.root import Config
 from splitvane.errors import UserError
 from splitvane.hub.alerting.daily_probes import Probing
 from splitvane.hub.alerting.monitor import Monitor
-from splitvane.hub.context import Hub
+from splitvane.hub.context import Hub, is_large
 from splitvane.hub.control.runs import RunState
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting import archive
@@ -32,9 +32,10 @@ from splitvane.store import feedback_join, history, state, traffic
 from splitvane.store.database import Connection
 from splitvane.waiting import at_most
 
-CORE_SHARE = 0.1
-LARGE_STORE_EXCHANGES = 1_000_000
-SAVE_SECONDS = 60
+CORE_SHARE = 0.03
+VERDICT_SECONDS = 9
+"""In a large store, passes are spaced out to take that share of a core, but so that a vote counts within this time."""
+SAVE_SECONDS = 300
 """In a large store, how often the report and results that decide nothing new are saved."""
 FRESH_SECONDS = 10
 """In a large store, how long a reader waits for a fresh report. Only a recount takes so long."""
@@ -67,7 +68,7 @@ class Reporter:
         self._pairing = pairing
         self._runs: dict[str, _Run] = {}
         self._counter = RunCounter(hub.store)
-        self._last_cost = self._report_saved_at = 0.0
+        self._last_took = self._report_saved_at = 0.0
         self._passing, self._plan_changed = asyncio.Lock(), asyncio.Event()
         hub.control.listeners.append(self._follow_plan)
 
@@ -76,13 +77,14 @@ class Reporter:
 
     async def _step(self) -> float:
         self._plan_changed.clear()
-        began = time.process_time()
+        began = time.monotonic()
+        await self._ingest.catch_up()
         await self.look()
         # One slow pass, such as a recount, says nothing of the next.
-        cost, self._last_cost = min(spent := time.process_time() - began, self._last_cost), spent
-        # A small store is looked at as often as the config asks, whatever share of a core that takes.
-        saving_seconds = cost / CORE_SHARE - cost if cost > 1 or _is_large(self._hub.report) else 0
-        rest_seconds = max(self._hub.config.monitor.interval_seconds, saving_seconds)
+        took, self._last_took = min(spent := time.monotonic() - began, self._last_took), spent
+        # A vote that just misses a pass waits for it to end, for the rest and for the next pass.
+        saving_seconds = max(took, min(took / CORE_SHARE, VERDICT_SECONDS - spent - took))
+        rest_seconds = max(self._hub.config.monitor.interval_seconds, saving_seconds * is_large(self._hub.report))
         await at_most(rest_seconds, self._plan_changed.wait())
         return 0
 
@@ -92,7 +94,7 @@ class Reporter:
             await self._recall()
         if hub.report.revision is None or fresh:
             await self._ingest.catch_up()
-            await (at_most(FRESH_SECONDS, asyncio.shield(self.look())) if _is_large(hub.report) else self.look())
+            await (at_most(FRESH_SECONDS, asyncio.shield(self.look())) if is_large(hub.report) else self.look())
         return hub.report
 
     async def _recall(self) -> None:
@@ -101,7 +103,7 @@ class Reporter:
         # A report of another version is not worth a migration.
         with suppress(msgspec.ValidationError):
             last = await hub.store.read(state.load, "report", Report, Report())
-            if _is_large(last) and hub.report.revision is None:
+            if is_large(last) and hub.report.revision is None:
                 hub.report = replace(last, experiments=self._as_planned(last.experiments))
 
     async def look(self) -> None:
@@ -146,7 +148,7 @@ class Reporter:
             hub.report = replace(
                 report, experiments=self._as_planned(report.experiments), revision=hub.control.plan.revision
             )
-            if _is_large(report) and not hub.store.read_only and abs(now - self._report_saved_at) >= SAVE_SECONDS:
+            if is_large(report) and not hub.store.read_only and abs(now - self._report_saved_at) >= SAVE_SECONDS:
                 self._report_saved_at = now
                 await hub.store.write(state.save, "report", with_findings(report, {}))
 
@@ -170,12 +172,13 @@ class Reporter:
             # Saved with the run, replay and shadow results outlive the experiment's place in the config.
             result = self._pairing.attach(run_state.planned.name, result)
         is_same_verdict = run.saved is not None and run.saved.verdict == result.verdict
-        can_wait = is_same_verdict and _is_large(self._hub.report) and abs(now - run.saved_at) < SAVE_SECONDS
+        can_wait = is_same_verdict and is_large(self._hub.report) and abs(now - run.saved_at) < SAVE_SECONDS
         has_news = (not can_wait or run_state.closed_at) and result.arms != (run.saved and run.saved.arms)
         rules = archive.rules_of(config, run_state.planned.name)
         if not store.read_only and (memory != run.memory or has_news or run.saved_under != (rules, run_state)):
             looks = _new_looks(run, result, min(now, run_state.closed_at or now))
-            await store.write(_save, replace(result, **_state_of(run_state)), rules, memory, looks)
+            new_memory = None if memory == run.memory else memory
+            await store.write(_save, replace(result, **_state_of(run_state)), rules, new_memory, looks)
             run.saved, run.saved_at, run.saved_under = result, now, (rules, run_state)
         run.memory, run.reason = memory, result.reason
         return result
@@ -211,11 +214,6 @@ class Reporter:
             experiments = self._as_planned(hub.report.experiments)
             hub.report = replace(hub.report, experiments=experiments, revision=hub.control.plan.revision)
         self._plan_changed.set()
-
-
-def _is_large(report: Report) -> bool:
-    """Whether a recount takes too long for a reader to wait."""
-    return report.exchanges * max(1, len(report.experiments)) >= LARGE_STORE_EXCHANGES
 
 
 def _decide(
@@ -268,7 +266,10 @@ def _new_looks(run: _Run, result: ExperimentResult, now: float) -> list[history.
     return looks
 
 
-def _save(db: Connection, result: ExperimentResult, rules: str, memory: RunMemory, looks: list[history.Look]) -> None:
-    state.save(db, f"memory/{result.run}", memory)
+def _save(
+    db: Connection, result: ExperimentResult, rules: str, memory: RunMemory | None, looks: list[history.Look]
+) -> None:
+    if memory is not None:
+        state.save(db, f"memory/{result.run}", memory)
     archive.save(db, result, rules)
     history.add_looks(db, result.run, looks)

@@ -1,6 +1,7 @@
 """What a run's users add up to, and what the analysis is given from those totals."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from splitvane.analysis.abtest import covariates, user_sums
 from splitvane.analysis.abtest.arrival import Arrival
 from splitvane.analysis.abtest.covariates import HISTORY_DAYS, Column, CovariateKind
 from splitvane.analysis.abtest.design import NOVELTY_SECONDS, ArmData, Design
-from splitvane.analysis.abtest.estimates import Moments, Summary
+from splitvane.analysis.abtest.estimates import Groups, Moments, Summary
 from splitvane.analysis.abtest.totals import ArmTotals, PlaceTotals, Totals, count_delays
 from splitvane.analysis.metrics import DERIVED, MEASURED, RATE, Metric, MetricSource, inferred_bounds
 from splitvane.analysis.wording import label
@@ -25,6 +26,8 @@ from splitvane.hub.reporting.aggregates import Due, RunAggregates, UserSums
 from splitvane.records import LAST_TIME
 from splitvane.scorers import registry
 from splitvane.store.user_rows import UserRows
+
+_FEW_ENTRIES = 4000
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,7 @@ def add_up(rows: UserRows, numbers: Mapping[str, int], config: Config, run_state
     sums = {name: run.feedback(name, tables[name], values[name], rules.due[name], rules.closed_at) for name in tables}
     scores = {name: run.scores(name) for name in (*config.scorers, *rows.scores)}
     sums |= scores | run.measured()
-    summaries = {
-        name: user_sums.summarise_metric(MEASURED.get(name) or Metric(name), *each, run.tasks, rho, run.groups)
-        for name, each in sums.items()
-    }
+    summaries = _summarise(sums, run, rho)
     for name in scores:
         summaries[name] = [replace(each, unscored=round(each.targets - each.count)) for each in summaries[name]]
     sizes = zip(run.groups.sizes.tolist(), run.groups.sums(run.exchanges).astype(int).tolist(), strict=True)
@@ -125,6 +125,22 @@ def add_up(rows: UserRows, numbers: Mapping[str, int], config: Config, run_state
         run.in_other_segments,
         {name: run.beyond_unit_interval(name) for name in config.metrics},
     )
+
+
+def _summarise(sums: Mapping[str, UserSums], run: RunAggregates, rho: float) -> dict[str, list[Summary]]:
+    """Each metric in each place. With few users the cost is in the calls, so like metrics are laid end to end."""
+    kinds, found = defaultdict[object, list[Metric]](list), dict[str, list[Summary]]()
+    size, places = len(run.tasks), len(run.places)
+    for name in sums:
+        metric = MEASURED.get(name) or Metric(name)
+        kinds[name if size > _FEW_ENTRIES else (metric.summed_over_calls, metric.ratio_of_sums)].append(metric)
+    for metrics in kinds.values():
+        counts, amounts, targets = map(np.concatenate, zip(*(sums[each.name] for each in metrics), strict=True))
+        groups = Groups(np.add.outer(size * np.arange(len(metrics)), run.groups.ends).ravel())
+        tasks = np.tile(run.tasks, len(metrics))
+        together = user_sums.summarise_metric(metrics[0], counts, amounts, targets, tasks, rho, groups)
+        found |= {each.name: together[n * places : (n + 1) * places] for n, each in enumerate(metrics)}
+    return {name: found[name] for name in sums}
 
 
 def _covariates(config: Config, run_state: RunState, rules: Rules) -> dict[str, CovariateKind]:

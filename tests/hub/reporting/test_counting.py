@@ -219,7 +219,9 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_the_report_counts_what_the_rules_say(tmp_path, seed, monkeypatch):
+async def test_the_report_counts_what_the_rules_say(tmp_path, seed, monkeypatch, request):
+    if seed:
+        request.getfixturevalue("small_key_index")
     monkeypatch.setattr(arrival, "PROMPT_SECONDS", math.inf)
     monkeypatch.setattr(archive, "final_results", lambda *_: {})  # So that closed runs are counted too.
     edits = {"tone": 0, "one": 0}

@@ -88,7 +88,9 @@ def recounts(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts):
+async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts, request):
+    if seed < 2:
+        request.getfixturevalue("small_key_index")
     monkeypatch.setattr(counting, "MAX_EXPLORATORY_SEGMENTS", 3 if seed % 2 else 12)
     monkeypatch.setattr(user_rows, "PART_ROWS", 60)
     # It only centres a covariate, and stays as it was when the run was last counted.
@@ -96,7 +98,7 @@ async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts
     edits, goal = {"tone": 0, "one": 0}, GOALS[seed % len(GOALS)]
     async with local_hub(tmp_path, config(edits, goal) + SCORERS) as local:
         history, hub, kept_passes = EventfulHistory(local, seed, edits, goal), local.hub, 0
-        counter = counting.RunCounter(hub.store)
+        counter, results = counting.RunCounter(hub.store), scores.ResultCounts()
         for number in range(7):
             await history.step()
             if number == 4:
@@ -108,6 +110,10 @@ async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts
             states = list(hub.control.runs.values())
             fresh = await hub.store.read(counting.update, counting.Counts(), hub.config, states, local.clock())
             assert_alike(kept, {each.planned.name: counting.data_of(fresh, hub.config, each) for each in states})
+
+            results = await hub.store.read(scores.count_results, results)
+            query = "SELECT count(*) FROM scores WHERE metric = scorer"
+            assert sum(results.by_reason.values()) == await hub.store.read(scalar, query)
         assert kept_passes >= 3
 
 

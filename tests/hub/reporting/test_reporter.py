@@ -241,7 +241,7 @@ async def test_one_user_with_ten_thousand_thumbs_down_changes_no_verdict(tmp_pat
 
 
 async def test_a_large_store_shows_its_last_report_straight_after_a_restart(tmp_path, monkeypatch):
-    monkeypatch.setattr("splitvane.hub.reporting.reporter.LARGE_STORE_EXCHANGES", 10)
+    monkeypatch.setattr("splitvane.hub.context.LARGE_STORE_EXCHANGES", 10)
     async with local_hub(tmp_path) as local:
         await vote(local, {"current": 0.8, "candidate": 0.8}, users=50)
         before = await local.look()
