@@ -113,7 +113,11 @@ def main() -> None:
             signal.alarm(math.ceil(job.timeout_seconds) + 5)
             try:
                 returned = scorer(msgspec.json.decode(line, type=Transcript))
-                send(checked(runner.run(returned) if inspect.iscoroutine(returned) else returned))
+                send(
+                    checked(
+                        runner.get_loop().run_until_complete(returned) if inspect.iscoroutine(returned) else returned
+                    )
+                )
             except Exception as error:
                 send(_crash("exception", error, job))
             signal.alarm(0)

@@ -5,15 +5,16 @@ so a long conversation costs little more than its newest tool result.
 """
 
 import re
+from array import array
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cached_property
-from itertools import chain, count, islice, pairwise, product
+from itertools import chain, count, islice, pairwise, product, starmap
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -31,6 +32,8 @@ BARE, FACE = units.COUNT, "face"
 
 MAX_MENTIONS = 200
 """Looked at for one value, so that a long answer and a long context do not multiply."""
+SEARCHES_BEFORE_MERGING = 30
+"""A short answer searches each text's own index. For a long one, it is cheaper to merge them."""
 MAX_CACHED_CHARS = 2_000_000
 """Their indexes take up to 40 bytes a character."""
 
@@ -50,7 +53,9 @@ def sources(transcript: Transcript) -> Iterator[tuple[str, str]]:
     for message in reversed(transcript.messages):
         if message.role == "tool":
             yield "tool", message.text
-        yield from ((f"tool:{call.name}", call.result) for call in message.tool_calls if call.result is not None)
+        for call in message.tool_calls:
+            if call.result is not None:
+                yield f"tool:{call.name}", call.result
     for source in transcript.sources:
         yield f"source:{source.id}" if source.id else "source", source.text
     yield from (("user", message.text) for message in reversed(transcript.messages) if message.role == "user")
@@ -66,22 +71,33 @@ class ParseCache:
     """What was made of the most recently used texts."""
 
     def __init__(self) -> None:
-        self.records = count()
+        self._numbers = count()
         self._made: dict[tuple[object, ...], tuple[Any, int]] = {}
         self._chars = 0
 
     def get(self, make: Callable[..., T], *texts: str) -> T:
-        if (entry := self._made.pop((make, *texts), None)) is None:
+        key = make, *texts
+        if (entry := self._made.pop(key, None)) is None:
             entry = make(*texts), sum(map(len, texts)) + 200  # Even an empty index takes room.
             self._chars += entry[1]
-        self._made[make, *texts] = entry
+        self._made[key] = entry
         while self._chars > MAX_CACHED_CHARS:
             self._chars -= self._made.pop(next(iter(self._made)))[1]
         made: T = entry[0]
         return made
 
     def index(self, source: str, text: str) -> "IndexedText":
-        return IndexedText(source, text, self.records)
+        return IndexedText(source, text, next(self._numbers))
+
+
+class _BySize(NamedTuple):
+    sizes: "array[float]"
+    mentions: tuple[Mention, ...]
+
+    @classmethod
+    def of(cls, sized: Iterable[tuple[float, Mention]]) -> "_BySize":
+        sizes, mentions = zip(*sorted(sized, key=itemgetter(0)), strict=True)
+        return cls(array("d", sizes), mentions)
 
 
 class IndexedText(Mentions):
@@ -121,14 +137,21 @@ class IndexedText(Mentions):
         ]
 
     @cached_property
-    def sizes(self) -> dict[str, list[tuple[float, Mention]]]:
-        """The quantities of each dimension, sorted by size in its base unit."""
+    def sizes(self) -> dict[str, _BySize]:
+        """The quantities of each dimension, by size in its base unit."""
         sizes = defaultdict(list)
         for quantity, mention in self.quantities:
             sizes[FACE if quantity.unit else BARE].append((quantity.amount, mention))
             for dimension, size in quantity.unit:
                 sizes[dimension].append((quantity.amount * size, mention))
-        return {dimension: sorted(found, key=itemgetter(0)) for dimension, found in sizes.items()}
+        return {dimension: _BySize.of(found) for dimension, found in sizes.items()}
+
+    @cached_property
+    def by_record(self) -> dict[int, list[Mention]]:
+        mentions = defaultdict(list)
+        for mention in self.mentions:
+            mentions[mention.record].append(mention)
+        return mentions
 
     @cached_property
     def range_ends(self) -> set[tuple[str, str, float]]:
@@ -216,7 +239,8 @@ class EvidenceIndex:
     def __init__(self, texts: Iterable[tuple[str, str]], cache: ParseCache) -> None:
         self.cache = cache
         self.texts = [cache.get(cache.index, *named) for named in dict.fromkeys(texts)]
-        self._sizes: dict[str, list[tuple[float, Mention]]] = {}
+        self._sizes: dict[str, list[_BySize]] = {}
+        self._searches = Counter[str]()
 
     def each(self, derive: Callable[[IndexedText], T]) -> Iterator[T]:
         """What a function makes of each text, which it is given only once."""
@@ -226,18 +250,24 @@ class EvidenceIndex:
             yield text.derived[derive]
 
     def between(self, dimension: str, low: float, high: float) -> list[Mention]:
-        size = itemgetter(0)
-        if dimension not in self._sizes:
-            self._sizes[dimension] = sorted(chain(*(text.sizes.get(dimension, ()) for text in self.texts)), key=size)
-        sizes = self._sizes[dimension]
-        first, last = bisect_left(sizes, low, key=size), bisect_left(sizes, high, key=size)
-        return [mention for _, mention in sizes[first : min(last, first + MAX_MENTIONS)]]
+        """The smallest first."""
+        if (indexes := self._sizes.get(dimension)) is None:
+            indexes = self._sizes[dimension] = [text.sizes[dimension] for text in self.texts if dimension in text.sizes]
+        self._searches[dimension] += 1
+        if self._searches[dimension] == SEARCHES_BEFORE_MERGING and indexes:
+            indexes[:] = [_BySize.of(chain(*starmap(zip, indexes)))]
+        found: list[tuple[float, Mention]] = []
+        for sizes, mentions in indexes:
+            if (first := bisect_left(sizes, low)) < len(sizes) and sizes[first] < high:
+                kept = slice(first, min(bisect_left(sizes, high, first), first + MAX_MENTIONS))
+                found += zip(sizes[kept], mentions[kept], strict=True)
+        return [mention for _, mention in sorted(found, key=itemgetter(0))[:MAX_MENTIONS]]
 
     def clocks(self, minute: int, second: int | None) -> list[Mention]:
         return list(islice(chain(*(text.clocks.get((minute, second), ()) for text in self.texts)), MAX_MENTIONS))
 
     def identifiers(self, run: tuple[str, ...]) -> list[Mention]:
-        return list(islice(chain(*(text.identifiers.get(run, ()) for text in self.texts)), MAX_MENTIONS))
+        return list(islice(chain(*[found[run] for found in self._identifiers if run in found]), MAX_MENTIONS))
 
     def source_of(self, run: tuple[str, ...], *, in_identifier: bool = False) -> str | None:
         """The text in which these runs of letters and digits follow each other, whatever separates them."""
@@ -247,6 +277,14 @@ class EvidenceIndex:
 
     def source_of_shortened(self, written: str) -> str | None:
         return next((text.source for text in self.texts if written.lower() in text.shortened), None)
+
+    @cached_property
+    def _identifiers(self) -> list[dict[tuple[str, ...], list[Mention]]]:
+        return [text.identifiers for text in self.texts]
+
+    @cached_property
+    def quantity_count(self) -> int:
+        return sum(len(text.quantities) for text in self.texts)
 
     @cached_property
     def amounts(self) -> list[tuple[Quantity, Mention]]:

@@ -47,7 +47,7 @@ class Placement:
         if not isinstance(value, Quantity):
             return False
         digits = len(f"{value.number:g}".replace(".", "").strip("0"))
-        crowded = sum(len(text.quantities) for text in self._evidence.texts) >= CROWDS.get(digits, inf)
+        crowded = self._evidence.quantity_count >= CROWDS.get(digits, inf)
         return (
             self._of_another_field(stated, found)
             or self._in_another_phrase(stated, found)
@@ -82,12 +82,13 @@ class Placement:
         """As in "CPU is at 62%", where 62 is the field `memory` and the same result has a field `cpu`."""
         if not all(mention.field and isinstance(mention.value, Quantity) for mention in found):
             return False
-        said = stems(lead(stated)) + labels(stated)
+        named = labels(stated)
+        said = stems(lead(stated)) + named
         own = {stem for description in set(map(_description, found)) for stem in stems(description)}
         # A field's name may be cut shorter still.
         if not own or any(label.startswith(stem) or stem.startswith(label) for label in said for stem in own):
             return False
-        rivals = {(label, mention.source, _dimension(mention)) for label in labels(stated) for mention in found}
+        rivals = {(label, mention.source, _dimension(mention)) for label in named for mention in found}
         return any(not rivals.isdisjoint(fields) for fields in self._evidence.each(_fields))
 
 
@@ -125,6 +126,8 @@ def _coincides(stated: AnswerValue, figure: Quantity, mention: Mention) -> bool:
 
 def _description(mention: Mention) -> str:
     """The words that the evidence has for a value: its field's name, and its text unless that is a whole row."""
+    if not mention.line:
+        return f"{mention.parent} {mention.field} "
     is_row = mention.field and len(re.findall(r"[^\s|]+", mention.line[:NEAR_CHARS])) > 3
     return f"{mention.parent} {mention.field} {'' if is_row else _around(mention)}"
 
@@ -151,7 +154,9 @@ def _dimension(mention: Mention) -> str:
 
 def is_reversed(stated: AnswerValue, found: list[Mention]) -> bool:
     """Whether the answer reports a rise or a fall, and each mention has the other direction."""
-    ours = _direction(stated.value, stated.before) if isinstance(stated.value, Quantity) else 0
+    if not isinstance(stated.value, Quantity) or not _direction_of(found[0]):
+        return False
+    ours = _direction(stated.value, stated.before)
     return bool(ours) and all(_direction_of(mention) == -ours for mention in found)
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain
 
 from splitvane.scorers.provenance.match.evidence import EvidenceIndex, IndexedText
-from splitvane.scorers.provenance.parse.mentions import Mention
+from splitvane.scorers.provenance.parse.mentions import RECORDS_A_TEXT, Mention
 from splitvane.scorers.provenance.parse.prose import AnswerValue
 from splitvane.scorers.provenance.parse.subjects import VAGUE_WORD
 from splitvane.scorers.provenance.parse.units import field_words
@@ -29,6 +29,7 @@ Trait = tuple[str, ...]
 _WORD = re.compile(rf"[a-z]+|\d+(?:\.\d+)*|[{HAN}]")
 _IDLE = re.compile(r",(?<=\d,)(?=\d{3})|\.0+\b|0(?<=\.\d0)\b|s(?<=[a-z]s)(?![a-z])")
 """Separators, trailing zeros and plurals, which two spellings of one trait may differ in."""
+_PLAIN_NUMBER = re.compile(r"\d+(?:\.\d*[1-9])?")
 _COMPARES = re.compile(
     r"(?i)\b(?:than|others?|rest|versus|vs|compared|instead|not|all|both|respectively|differen\w+)\b|n't|其[他余]|比|分别"
 )
@@ -42,28 +43,30 @@ class Records:
     def __init__(self, evidence: EvidenceIndex, answer: str) -> None:
         self._evidence = evidence
         self._answer = answer
+        self._texts = {text.number: text for text in evidence.texts}
 
     def has_rival(self, stated: AnswerValue, found: list[Mention]) -> bool:
         """Whether the answer describes, better than any record with this value, a record with another in its place."""
-        places = [mention for mention in found if _slot(mention) and mention.record >= 0]
-        is_loose = any(not _slot(mention) and mention.source != "prompt" for mention in found)
+        slotted = [(mention, _slot(mention)) for mention in found]
+        places = [mention for mention, slot in slotted if slot and mention.record >= 0]
+        is_loose = any(not slot and mention.source != "prompt" for mention, slot in slotted)
         if not places or is_loose or not _can_be_placed(stated):
             return False
         passage = _passage(stated, self._answer)
         if _COMPARES.search(passage):
             return False
         words = _words(passage)
-        said = {words[at:end] for end in range(len(words) + 1) for at in range(max(end - MAX_TRAIT_WORDS, 0), end)}
-        distinctive = said - {_words(stated.written)}
+        distinctive = {words[at : at + n] for n in self._trait_lengths for at in range(len(words) - n + 1)}
+        distinctive.discard(_words(stated.written))
         if isinstance(stated.value, Identifier) and not stated.caption:
             # Where a name and a figure disagree, it is the figure that is reported.
             distinctive = {trait for trait in distinctive if not trait[0][0].isdigit()}
         described = self._described(distinctive)
         _, proper_names = self._holders
-        slots = {_slot(mention) for mention in places}
+        slots = {slot for mention, slot in slotted if slot and mention.record >= 0}
         for record in described:
-            rivals = [other for other in self._mentions.get(record, [])[:MAX_PLACES] if _slot(other) in slots]
-            if rivals and not any(_words(_written(other)) in said for other in rivals):
+            rivals = [other for other in self._mentions(record) if _slot(other) in slots]
+            if rivals and not any(_is_in(_words(_written(other)), words) for other in rivals):
                 theirs = self._traits(record, described)
                 # A record of another kind, or one that only a passing word points to, needs a clearer lead.
                 alike = any(self._fields(record) == self._fields(mention.record) for mention in places)
@@ -81,13 +84,18 @@ class Records:
             for m in found
         )
 
-    @cached_property
-    def _mentions(self) -> dict[int, list[Mention]]:
-        return dict(chain(*map(dict.items, self._evidence.each(_by_record))))
+    def _mentions(self, record: int) -> list[Mention]:
+        """A JSON object's keys are in no record, and are all filed under -1."""
+        text = self._texts[record // RECORDS_A_TEXT] if record >= 0 else self._last_with_keys
+        return text.by_record.get(record, [])[:MAX_PLACES]
 
     @cached_property
-    def _enclosing(self) -> dict[int, int]:
-        return dict(chain(*(text.enclosing.items() for text in self._evidence.texts)))
+    def _last_with_keys(self) -> IndexedText:
+        return max(reversed(self._evidence.texts), key=lambda text: -1 in text.by_record)
+
+    @cached_property
+    def _trait_lengths(self) -> set[int]:
+        return {len(trait) for trait in self._holders[0] if len(trait) <= MAX_TRAIT_WORDS}
 
     @cached_property
     def _holders(self) -> tuple[dict[Trait, list[int]], set[Trait]]:
@@ -96,20 +104,22 @@ class Records:
         holders: dict[Trait, list[int]] = defaultdict(list)
         proper_names = set()
         for names in self._evidence.each(_names_by_last_word):
-            for trait, name, records in chain(*(names[word] for word in sorted(said & names.keys()))):
-                if said.issuperset(trait):
-                    holders[trait] += records[:MAX_PLACES]
-                    if not _COMMON_WORDS.fullmatch(name):
-                        proper_names.add(trait)
+            for word in names.keys() & said:
+                for trait, name, records in names[word]:
+                    if said.issuperset(trait):
+                        holders[trait] += records[:MAX_PLACES]
+                        if not _COMMON_WORDS.fullmatch(name):
+                            proper_names.add(trait)
         return holders, proper_names
 
     def _fields(self, record: int) -> set[str]:
-        return {mention.field for mention in self._mentions.get(record, [])[:MAX_PLACES] if mention.field}
+        return {mention.field for mention in self._mentions(record) if mention.field}
 
     def _lineage(self, record: int) -> Iterator[int]:
+        enclosing = self._texts[record // RECORDS_A_TEXT].enclosing if record >= 0 else {}
         for _ in range(MAX_DEPTH):
             yield record
-            if (record := self._enclosing.get(record, -1)) < 0:
+            if (record := enclosing.get(record, -1)) < 0:
                 break
 
     def _described(self, said: set[Trait]) -> dict[int, tuple[set[Trait], set[Trait]]]:
@@ -128,11 +138,8 @@ class Records:
         return set().union(*above, described[record][1] if record in described else ())
 
 
-def _by_record(text: IndexedText) -> dict[int, list[Mention]]:
-    mentions = defaultdict(list)
-    for mention in text.mentions:
-        mentions[mention.record].append(mention)
-    return mentions
+def _is_in(trait: Trait, words: Trait) -> bool:
+    return 0 < len(trait) <= MAX_TRAIT_WORDS and f" {' '.join(trait)} " in f" {' '.join(words)} "
 
 
 def _names_by_last_word(text: IndexedText) -> dict[str, list[tuple[Trait, str, list[int]]]]:
@@ -187,7 +194,7 @@ def _details(lines: list[str], indent: str) -> list[str]:
 
 
 def _words(text: str) -> Trait:
-    return tuple(_WORD.findall(_IDLE.sub("", text.lower())))
+    return (text,) if _PLAIN_NUMBER.fullmatch(text) else tuple(_WORD.findall(_IDLE.sub("", text.lower())))
 
 
 def _written(mention: Mention) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -13,6 +13,7 @@ from splitvane.scorers.provenance.parse.values import Identifier, ParsedValue, Q
 from splitvane.scorers.turns import parsed
 
 MAX_NAME_CHARS = 60
+RECORDS_A_TEXT = 2**32
 
 _NUMBERS = (int, float)
 _KEY_BACKWARDS = re.compile(r"""[-+]?["'$]? ?[:=] ?["']?((?:\)\w{1,8}\( ?|%)?[\w-]*[^\W\d][\w-]*)""")
@@ -39,17 +40,17 @@ class Mention(msgspec.Struct, frozen=True, gc=False):
 
 
 class Mentions:
-    """The values in one named text. `records` numbers its records apart from those of other texts."""
+    """The values in one named text. Its records are numbered from `number * RECORDS_A_TEXT`."""
 
-    def __init__(self, source: str, text: str, records: Iterator[int]) -> None:
-        self.source, self.text = source, text
+    def __init__(self, source: str, text: str, number: int) -> None:
+        self.source, self.text, self.number = source, text, number
         self.mentions: list[Mention] = []
         self.longest_list = 0
         self.names: dict[str, list[int]] = defaultdict(list)
         """The short texts and the figures that tell records apart, each with its records."""
         self.enclosing: dict[int, int] = {}
         """The record that each JSON object is part of."""
-        self._records = records
+        self._records = count(number * RECORDS_A_TEXT)
         self._add_json(parsed(text))
 
     def _add_json(self, document: object) -> None:

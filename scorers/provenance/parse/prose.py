@@ -103,7 +103,7 @@ class AnswerValue:
     @property
     def caption(self) -> str:
         """The name that the answer files it under: a column's heading, or the "Price" of "Price: $5"."""
-        caption = _CAPTION.search(self.before[-40:])
+        caption = self.before.rstrip("* #`").endswith((":", "是", "为")) and _CAPTION.search(self.before[-40:])
         return self.heading or (caption[1] if caption else "")
 
     @property
