@@ -45,6 +45,12 @@ STOP_ASKING_AFTER = 16
 """A judge's timeouts in a row, each of which costs the whole wait."""
 
 
+def _size_bytes(transcript: Transcript) -> int:
+    # MessagePack is ten times as fast, but cannot hold the very large integers that some tools' schemas have.
+    texts = msgspec.msgpack.encode(msgspec.structs.replace(transcript, tools=(), tool_changes=()))
+    return len(texts) + len(msgspec.json.encode(transcript.tools + transcript.tool_changes))
+
+
 class ScorerRunner:
     """With `retry`, for a batch that somebody waits for, it asks a failing judge again and gives up on a dead one."""
 
@@ -147,7 +153,7 @@ class ScorerRunner:
         table = self.tables[name]
         if isinstance(table, JudgeConfig) and (reason := inapplicable(transcript, rubric or table.rubric)):
             return Unscored(reason)
-        if len(msgspec.msgpack.encode(transcript)) > MAX_TRANSCRIPT_BYTES:
+        if _size_bytes(transcript) > MAX_TRANSCRIPT_BYTES:
             return TOO_LARGE
         may_give_up = self._is_batch and table.kind == "judge"
         for attempt in range(1, MAX_ATTEMPTS + 1):

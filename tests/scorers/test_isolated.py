@@ -6,7 +6,7 @@ from splitvane.config.loading import load
 from splitvane.scorers.child import checked
 from splitvane.scorers.contract import Score, Unscored
 from splitvane.scorers.runner import ScorerRunner
-from splitvane.transcript import Source, Transcript
+from splitvane.transcript import Source, Tool, Transcript
 
 
 def bench_for(folder, source, more=""):
@@ -50,6 +50,14 @@ def check(transcript):
     assert [each.reason for each in (raised, hung, died) if each.failed] == ["exception", "timeout", "crashed"]
     assert "checks.py, line 3: ZeroDivisionError" in raised.detail
     assert fine == Score(0.5)
+
+
+async def test_a_tool_s_schema_may_hold_an_integer_of_over_64_bits(tmp_path):
+    async with bench_for(
+        tmp_path, "def check(transcript): return transcript.tools[0].parameters['maximum'] % 2"
+    ) as runner:
+        result = await runner.score("mine", Transcript("Hi", tools=(Tool("count", parameters={"maximum": 2**64 + 1}),)))
+    assert result == Score(1.0)
 
 
 async def test_a_file_that_cannot_be_imported_says_why(tmp_path):
