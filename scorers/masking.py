@@ -8,6 +8,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -24,6 +25,7 @@ MIN_REPEATED_CHARS = 4
 MAX_SHAPES = 32
 """Look-ups for one token of a text, which keeps the time linear."""
 MAX_DEPTH = 100
+SHORT_TEXT_CHARS = 12
 
 _IS = r"""[\\"'*`]{0,3}(?:\s{0,3}[:=]|>| is:?| ?[是为]:?)[ *`\t]{0,4}"""
 _QUOTED = r"""\\?"((?:[^"\\\n]|\\[^"]|\\"(?![,}])){1,4000}+)\\?"|'([^'\n]{1,4000})'"""
@@ -76,12 +78,18 @@ _FIELDS: tuple[tuple[SensitiveKind, str, str], ...] = (
     ("address", "address", rf"(?={_IS}[\"']?\d{{1,5}} [A-Z]){_TEXT_VALUE}"),
 )
 """Each kind, the names of its fields, and what follows the name. `_` in a name also stands for a space or a dash."""
-_NAMES = "|".join(f"({name.replace('_', '[ _-]')})" for _, name, _ in _FIELDS)
+_NAMES = [name.replace("_", "[ _-]") for _, name, _ in _FIELDS]
 _FIELD = re.compile(
     rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?=[^\s\d])"
-    rf"(?i:(?:{_NAMES})(?:[ _-]?(?:number|num|no\b\.?|号码?))?s?)(?![a-z])"
+    rf"(?i:(?:({')|('.join(_NAMES)}))(?:[ _-]?(?:number|num|no\b\.?|号码?))?s?)(?![a-z])"
 )
+# Where `_FIELD` may match. With no groups and one letter case, the search is five times as fast.
+_NAME_IN_LOWER_CASE = re.compile(rf"(?<![a-z])(?=[^\s\d])(?={'|'.join(_NAMES)})")
+_CAMEL_HUMP = re.compile("[A-Z](?<=[a-z].)")
+_CASE_OF_AN_ASCII_LETTER = re.compile("[İıſ\u212a]")
 _VALUES = [re.compile(value, re.ASCII | re.IGNORECASE) for _, _, value in _FIELDS]
+_NAMED_ELSEWHERE = frozenset(("value", "number", "home", "work"))
+"""As are `value` in {"name": "DB_PASSWORD", "value": …} and `number` in {"card": {"number": …}}."""
 _NOT_TEXT = ("role", "name", "finish_reason", "continues")
 _NO_VALUE = re.compile(
     r"(?i:null|none|true|false|n/a|unknown|required|string|str|redacted"
@@ -94,9 +102,21 @@ _DIGITS = re.compile(r"(?<![\w.])(?:\((?=\d{1,5}\)))?\d(?:[ ().-]{0,2}\d){6,18}(
 _HALF_WIDTH = {wide: wide - 0xFEE0 for wide in map(ord, "０１２３４５６７８９＋－（）＠．：")} | {0xA0: 32, 0x2011: 45}
 
 
+def _field_names(text: str) -> Iterator[re.Match[str]]:
+    """As `_FIELD.finditer`, but faster."""
+    if len(text) < SHORT_TEXT_CHARS or _CASE_OF_AN_ASCII_LETTER.search(text):
+        return _FIELD.finditer(text)
+    starts = [*_NAME_IN_LOWER_CASE.finditer(text.lower()), *_CAMEL_HUMP.finditer(text)]
+    found: list[re.Match[str]] = []
+    for start in sorted(map(re.Match.start, starts)):
+        if (not found or start >= found[-1].end()) and (field := _FIELD.match(text, start)):
+            found.append(field)
+    return iter(found)
+
+
 def _named(text: str) -> Iterator[Sensitive]:
     """Values that follow the name of a sensitive field."""
-    for field in _FIELD.finditer(text):
+    for field in _field_names(text):
         row = (field.lastindex or 1) - 1
         if value := _VALUES[row].match(text, field.end()):
             group = value.lastindex or 1
@@ -104,9 +124,13 @@ def _named(text: str) -> Iterator[Sensitive]:
                 yield Sensitive(_FIELDS[row][0], *value.span(group))
 
 
+def _may_be_sensitive(field: str) -> bool:
+    return bool(_FIELD.search(f'{field}: "'))
+
+
 def _in_field(field: str, value: str) -> SensitiveKind | None:
     """The kind of a value that fills a JSON field or a table's cell."""
-    found = _named(f"{field}: {json.dumps(value, ensure_ascii=False)}") if _FIELD.search(f'{field}: "') else ()
+    found = _named(f"{field}: {json.dumps(value, ensure_ascii=False)}") if _may_be_sensitive(field) else ()
     return next((item.kind for item in found if item.start <= len(field) + 3 < item.end), None)
 
 
@@ -140,6 +164,7 @@ class Masker:
         """For the longest token of each value met so far: where in the value it starts, and the value's length."""
         self._values: dict[str, SensitiveKind] = {}
         self._numbers: dict[str, SensitiveKind] = {}
+        self._may_be_sensitive = cache(_may_be_sensitive)
         for user in filter(None, users):
             self._remember("user", user)
 
@@ -150,28 +175,37 @@ class Masker:
 
     def __call__(self, value: T) -> T:
         """A masked copy of a text, or of any JSON value. A number that is masked becomes text."""
-        # The first pass learns the values, so that the second also masks them where they come before their field.
-        _walk(value, self._learn)
-        masked: T = _walk(value, self._replace)
+        masked: T = self._mask([value])[0]
         return masked
 
     def transcript(self, transcript: Transcript) -> Transcript:
         """A masked copy of all its text. Roles and the names of tools stay."""
         texts: list[Any] = []
         _with_texts(transcript, texts.append)
-        masked = iter(self(texts))
+        masked = iter(self._mask(texts))
         return _with_texts(transcript, lambda _: next(masked))
 
-    def _learn(self, text: str, field: str) -> str:
+    def _mask(self, values: list[Any]) -> list[Any]:
+        copies = list(map(_with_leaves, values))
+        leaves = dict.fromkeys(leaf for _, own in copies for leaf in own)
+        # All values are learned first, so that they are also masked where they come before their field.
+        for leaf in leaves:
+            self._learn(*leaf)
+        changed = {leaf: masked for leaf in leaves if (masked := self._replace(*leaf)) != leaf[0]}
+        return [
+            copy if changed.keys().isdisjoint(own) else _walk(value, lambda *leaf: changed.get(leaf, leaf[0]))
+            for value, (copy, own) in zip(values, copies, strict=True)
+        ]
+
+    def _learn(self, text: str, field: str) -> None:
         if (text, field) not in self._spans:
             narrow = text if text.isascii() else text.translate(_HALF_WIDTH)
             found = [*(_in_tables(narrow) if "\n" in text else ()), *_named(narrow), *find(narrow, loosely=True)]
-            if kind := _in_field(field, narrow):
+            if self._may_be_sensitive(field) and (kind := _in_field(field, narrow)):
                 found = [Sensitive(kind, 0, len(text))]
             self._spans[text, field] = found
             for item in found:
                 self._remember(item.kind, narrow[item.start : item.end])
-        return text
 
     def _remember(self, kind: SensitiveKind, value: str) -> None:
         long_enough = len(value) >= MIN_REPEATED_CHARS or (kind == "name" and len(value.encode()) > 2)
@@ -184,8 +218,9 @@ class Masker:
 
     def _repeats(self, text: str) -> Iterator[Sensitive]:
         """Where the values met so far appear."""
-        for token in _TOKEN.finditer(text) if self._by_token else ():
-            for offset, length in sorted(self._by_token.get(token[0], ()), reverse=True):
+        known_tokens = self._by_token and self._by_token.keys() & _TOKEN.findall(text)
+        for token in _TOKEN.finditer(text) if known_tokens else ():
+            for offset, length in sorted(self._by_token[token[0]], reverse=True) if token[0] in known_tokens else ():
                 start = token.start() - offset
                 if start >= 0 and (kind := self._values.get(text[start : start + length])):
                     yield Sensitive(kind, start, start + length)
@@ -195,9 +230,11 @@ class Masker:
 
     def _replace(self, text: str, field: str) -> str:
         narrow = text if text.isascii() else text.translate(_HALF_WIDTH)
+        if not (found := [*self._spans[text, field], *self._repeats(narrow)]):
+            return text
         pieces: list[str] = []
         end = 0
-        for item in without_overlaps([*self._spans[text, field], *self._repeats(narrow)]):
+        for item in without_overlaps(found):
             key = _key(item.kind, narrow[item.start : item.end])
             if key not in self._placeholders:
                 self._counts[item.kind] += 1
@@ -222,27 +259,35 @@ def _with_texts(value: T, change: Callable[[Any], Any]) -> T:
     return cast(T, change(value))
 
 
+def _with_leaves(value: Any) -> tuple[Any, dict[tuple[str, str], str]]:
+    """A copy of a JSON value, and each distinct text in it with its field."""
+    leaves: dict[tuple[str, str], str] = {}
+    return _walk(value, lambda text, field: leaves.setdefault((text, field), text)), leaves
+
+
 def _walk(value: Any, change: Callable[[str, str], str], field: str = "", depth: int = 0) -> Any:
     """Change each text and long number, given its field. JSON in a text is decoded, so that escapes hide nothing."""
     if depth > MAX_DEPTH:
         return "[nested too deeply]"
-    if isinstance(value, dict):
-        # The field of `value` in {"name": "DB_PASSWORD", "value": …} and of `number` in {"card": {"number": …}}.
-        named = next((item for key, item in value.items() if str(key).lower() in ("name", "key")), None)
-        outer = named if isinstance(named, str) else field
-        return {
-            change(key, "") if isinstance(key, str) else key: _walk(
-                item, change, outer if str(key).lower() in ("value", "number", "home", "work") else str(key), depth + 1
-            )
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return type(value)(_walk(item, change, field, depth + 1) for item in value)
     if isinstance(value, str):
         if value.lstrip()[:1] in ("{", "[") and isinstance(inner := parsed(value), dict | list):
             changed = _walk(inner, change, field, depth + 1)
             return value if changed == inner else json.dumps(changed, ensure_ascii=False)
         return change(value, field)
-    if isinstance(value, int) and value >= 100:
-        return value if (text := change(str(value), field)) == str(value) else text
+    if isinstance(value, int):
+        return value if value < 100 or (text := change(str(value), field)) == str(value) else text
+    if isinstance(value, dict):
+        return {
+            change(key, "") if isinstance(key, str) else key: _walk(
+                item, change, _name_in(value, field) if str(key).lower() in _NAMED_ELSEWHERE else str(key), depth + 1
+            )
+            for key, item in value.items()
+        }
+    if isinstance(value, (list, tuple)):
+        return type(value)([_walk(item, change, field, depth + 1) for item in value])
     return value
+
+
+def _name_in(record: dict[Any, Any], field: str) -> str:
+    named = next((item for key, item in record.items() if str(key).lower() in ("name", "key")), None)
+    return named if isinstance(named, str) else field

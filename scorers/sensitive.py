@@ -34,6 +34,8 @@ class Sensitive:
 class _Rule:
     kind: SensitiveKind
     name: str
+    clue: re.Pattern[str]
+    """Every match holds it, and it is much quicker to search for."""
     pattern: re.Pattern[str]
     """Its first group is the value."""
     valid: Callable[[str], bool] = bool
@@ -98,34 +100,51 @@ _API_KEY = "|".join(
     )
 )
 _NAMED_SECRET = (
-    r"(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|(?:secret|access|api|private)[ _-]?key"
+    r"(?=[_apst密口令])(?:pass(?:word|wd|phrase)|_pass|_pwd|secret|(?:secret|access|api|private)[ _-]?key"
     r"|(?<!page)(?<!page[ _])(?<!next)(?<!next_)token|密码|口令|密钥|令牌)"
     r"""(?: (?:for|of) [^\n:=]{1,40}?)?["'*`]{0,3}(?: ?[:=：]| is:?| ?[是为]：?)[\s"'*`“]{0,6}"""
     r"""([!#-&(-+\--:<-_a-~]{5,249}[\w!=#$%@/+])"""
 )
+_AT = re.compile("@")
+_EIGHT_DIGITS = re.compile(r"[0-9](?:[ ().+-]{0,2}[0-9]){7}")
 _RULES = (
     _Rule(
         "secret",
         "a private key",
+        re.compile("-----BEGIN"),
         re.compile(
             r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[\w\s+/=\\:,.]|-(?!-)){16,}+"
             r"(?:-----END [A-Z ]{1,40}-----)?)",
             re.ASCII,
         ),
     ),
-    _Rule("secret", "an API key", _token(_API_KEY), _is_filled_in),
-    _Rule("secret", "a signed token", _token(r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+")),
-    _Rule("secret", "a bearer token", re.compile(r"\bBearer ([\w.~+/=-]{16,}+)", re.ASCII), _is_password),
+    _Rule("secret", "an API key", re.compile(_API_KEY), _token(_API_KEY), _is_filled_in),
+    _Rule("secret", "a signed token", re.compile("eyJ"), _token(r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}+")),
+    _Rule(
+        "secret",
+        "a bearer token",
+        re.compile("Bearer "),
+        re.compile(r"\bBearer ([\w.~+/=-]{16,}+)", re.ASCII),
+        _is_password,
+    ),
     _Rule(
         "secret",
         "a password in a URL",
+        _AT,
         re.compile(r"://[^\s:/@]{0,64}+:(?!(?i:pass|password|pwd)@)([^\s/@]{3,128}+)@"),
         _is_filled_in,
     ),
-    _Rule("secret", "a password or key", re.compile(_NAMED_SECRET, re.ASCII | re.IGNORECASE), _is_password),
+    _Rule(
+        "secret",
+        "a password or key",
+        re.compile("[PpSsKkTt](?i:ass|wd|ecret|ey|oken)|[密令]"),
+        re.compile(_NAMED_SECRET, re.ASCII | re.IGNORECASE),
+        _is_password,
+    ),
     _Rule(
         "email",
         "an email address",
+        _AT,
         # Not the user and host of `ssh deploy@db.internal` or `git@host.org:team/app`, nor `logo@2x.png`.
         re.compile(
             r"(?<![\w.%+/-])(?<!ssh )([\w.%+-]{1,64}+@(?!\dx\.)(?:[A-Za-z0-9-]{1,63}+\.){1,5}"
@@ -134,12 +153,35 @@ _RULES = (
         ),
     ),
     _Rule(
-        "national_id", "an identity number", _digits(r"[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]"), _is_resident_id
+        "national_id",
+        "an identity number",
+        _EIGHT_DIGITS,
+        _digits(r"[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]"),
+        _is_resident_id,
     ),
-    _Rule("national_id", "a social security number", _digits(r"(?!000|666)[0-8]\d\d-(?!00)\d\d-(?!0000)\d{4}")),
-    _Rule("iban", "a bank account", _token(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?\d{1,3})?"), _is_iban),
-    _Rule("card", "a card number", _digits(r"\d{4}(?:[ -]?\d{4}){3}(?:\d{3})?|\d{4}[ -]?\d{6}[ -]?\d{5}"), _is_card),
+    _Rule(
+        "national_id",
+        "a social security number",
+        _EIGHT_DIGITS,
+        _digits(r"(?!000|666)[0-8]\d\d-(?!00)\d\d-(?!0000)\d{4}"),
+    ),
+    _Rule(
+        "iban",
+        "a bank account",
+        re.compile("[A-Z][A-Z][0-9][0-9]"),
+        _token(r"[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?\d{1,3})?"),
+        _is_iban,
+    ),
+    _Rule(
+        "card",
+        "a card number",
+        _EIGHT_DIGITS,
+        _digits(r"\d{4}(?:[ -]?\d{4}){3}(?:\d{3})?|\d{4}[ -]?\d{6}[ -]?\d{5}"),
+        _is_card,
+    ),
 )
+_ANY_CLUE = re.compile("|".join(dict.fromkeys(rule.clue.pattern for rule in _RULES)))
+"""It spares the many short texts in a JSON document a search for each rule."""
 _DIGIT_GROUPS = re.compile(
     r"(?=[\d+(])(?<![\w#/+-])(?<!\d[.:,])(?=(?:[ ().+-]{0,2}\d){8})"
     r"(?=((?:\(?\+)?\(?\d{1,15}+(?:(?:[ .-]|\)[ -]?| ?\()\d{1,12}+){0,6}))",
@@ -197,7 +239,7 @@ def _is_phone(written: str, loosely: bool) -> bool:
 
 def _phones(text: str, loosely: bool) -> Iterator[Sensitive]:
     end = 0
-    for run in _DIGIT_GROUPS.finditer(text):
+    for run in _DIGIT_GROUPS.finditer(text) if _EIGHT_DIGITS.search(text) else ():
         if (start := run.start()) < end:
             continue
         # The last groups may belong to the sentence, as in "415-555-0123 24 hours a day".
@@ -220,9 +262,12 @@ def without_overlaps(found: Iterable[Sensitive]) -> Iterator[Sensitive]:
 
 def find(text: str, *, loosely: bool = False) -> Iterator[Sensitive]:
     """What is sensitive in `text`, in order. `loosely` also takes numbers that only may be phone numbers."""
+    if not _ANY_CLUE.search(text):
+        return iter(())
     found = [
         Sensitive(rule.kind, *match.span(1), rule.name)
         for rule in _RULES
+        if rule.clue.search(text)
         for match in rule.pattern.finditer(text)
         if rule.valid(match[1])
     ]

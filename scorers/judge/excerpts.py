@@ -10,7 +10,8 @@ PASSAGE_CHARS = 300
 # What a kept passage costs beside its own text: a gap mark, and the keys of the turn that holds it.
 _OVERHEAD_CHARS = 60
 _PASSAGE = re.compile(rf".{{1,{PASSAGE_CHARS}}}(?:\Z|[\s。，；]|,(?!\d))|.{{1,{PASSAGE_CHARS}}}", re.DOTALL)
-_TERM = re.compile(r"\d[\d,.]*\d|\d|[\u3400-\u9fff](?=([\u3400-\u9fff]))|[^\W\d\u3400-\u9fff]{3,}")
+_TERM = re.compile(r"\d(?:[\d,.]*\d)?|[^\W\d\u3400-\u9fff]{3,}")
+_HAN_PAIR = re.compile(r"(?=([\u3400-\u9fff]{2}))")
 
 PassagePosition = tuple[int, int]
 """A text's position, and a passage's position in it."""
@@ -18,7 +19,8 @@ PassagePosition = tuple[int, int]
 
 def _terms(text: str) -> set[str]:
     """Numbers, words, and pairs of Chinese characters."""
-    return {found[0].replace(",", "") + (found[1] or "") for found in _TERM.finditer(text.casefold())}
+    pairs = () if text.isascii() else _HAN_PAIR.findall(text)
+    return {*" ".join(_TERM.findall(text.casefold())).replace(",", "").split(), *pairs}
 
 
 def ends(text: str, limit: int) -> str:

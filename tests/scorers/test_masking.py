@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from splitvane.scorers.masking import Masker, mask
+from splitvane.scorers.masking import _FIELD, Masker, _field_names, mask
 from splitvane.scorers.sensitive import find
 from splitvane.transcript import Message, Source, Tool, ToolCall, Transcript
 
@@ -103,6 +103,14 @@ def test_what_is_found_is_in_order_and_never_overlaps(pieces):
     edges = [edge for item in find("".join(pieces)) for edge in (item.start, item.end)]
 
     assert edges == sorted(edges)
+
+
+@given(
+    st.lists(st.sampled_from(["user", "Pass", "word", "API", "_", "key", "İ", "e", "Mail", " ", "卡", "next", "Token"]))
+)
+def test_the_quick_search_for_field_names_misses_none(pieces):
+    text = "It is as follows: " + "".join(pieces)
+    assert [found.span() for found in _field_names(text)] == [found.span() for found in _FIELD.finditer(text)]
 
 
 def test_a_value_has_one_placeholder_however_it_is_spelled_and_wherever_it_comes_first():

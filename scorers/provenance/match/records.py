@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
 
 from splitvane.scorers.provenance.match.evidence import EvidenceIndex, IndexedText
 from splitvane.scorers.provenance.parse.mentions import RECORDS_A_TEXT, Mention
