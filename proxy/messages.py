@@ -14,6 +14,7 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from splitvane.plan import Change
@@ -22,7 +23,7 @@ from splitvane.protocols.reading import ReplyReader, read_prompts
 from splitvane.protocols.request import Request
 from splitvane.protocols.values import decode, table
 from splitvane.records import Exchange
-from splitvane.transcript import HistoryItem, Part, SplitTranscript, compress, pack, read_split
+from splitvane.transcript import ANSWER_NEXT, HistoryItem, Part, SplitTranscript, compress, pack, read_split
 
 MAX_REMEMBERED = 100_000
 """Parts, at about 250 bytes each."""
@@ -30,6 +31,8 @@ REMEMBER_SECONDS = 300
 """Sending everything again now and then repairs what was lost on the way, whatever the cause."""
 GROUP_KEYS = 16
 """The mean size of a group of parts. Without groups, the keys of a long conversation would outweigh its text."""
+SHORT_ANSWER_CHARS = 100
+"""Up to this, a part of its own would take more room than a second copy."""
 
 _encode = msgspec.json.Encoder().encode
 _encode_split = msgspec.msgpack.Encoder().encode
@@ -93,11 +96,16 @@ class MessageCache:
         tools = parts.find([request.tools()], _SHARED, seed, lambda fields: HistoryItem(tools=api.tools(table(fields))))
         kept = _latest(items, limit)
         is_cut = len(kept) < len(items) or prompts[0].size > limit
-        body = pack(reading.without_request(changes, api.continues(request.body), is_cut=is_cut))
+        rest = reading.without_request(changes, api.continues(request.body), is_cut=is_cut)
         keys = parts.send(prompts + tools) + parts.group(parts.send(kept), owner)
         size = sum(map(_SIZE, prompts + tools + kept))
+        if len(rest.answer) > SHORT_ANSWER_CHARS and not rest.tool_calls:
+            # The conversation's next call brings it back as a message, which will have this same key.
+            answer = parts.add(owner, HistoryItem("assistant", rest.answer))
+            keys += [ANSWER_NEXT, *parts.send([answer])]
+            rest, size = replace(rest, answer=""), size + answer.size
         return _encode_split(
-            SplitTranscript(body, keys, size, list(parts.new.values()), losses if parts.has_omitted else None)
+            SplitTranscript(pack(rest), keys, size, list(parts.new.values()), losses if parts.has_omitted else None)
         )
 
 
@@ -118,13 +126,16 @@ class _Parts:
         for raw in raws:
             parsed = known(digest := xxh3_128_digest(raw, seed))
             if parsed is None or (parsed.key not in sent and parsed.size):
-                # The key comes from what is kept, so that a cache marker that moves along makes no second copy.
-                text = _encode(read(value := decode(raw)))
-                self._unsent[key := _key(scope, text)] = text
-                size = 0 if text == b"{}" else len(text)
-                parsed = self._parsed[digest] = _Parsed(key, size, table(value).get("role") in SYSTEM_ROLES)
+                parsed = self.add(scope, read(value := decode(raw)), table(value).get("role") in SYSTEM_ROLES)
+                self._parsed[digest] = parsed
             found.append(parsed)
         return found
+
+    def add(self, scope: bytes, item: HistoryItem, is_system: bool = False) -> _Parsed:
+        # The key comes from what is kept, so that a cache marker that moves along makes no second copy.
+        text = _encode(item)
+        self._unsent[key := _key(scope, text)] = text
+        return _Parsed(key, 0 if text == b"{}" else len(text), is_system)
 
     def send(self, parts: list[_Parsed]) -> list[int]:
         """The keys of those that hold anything. The new ones go into `new`."""

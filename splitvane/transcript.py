@@ -170,7 +170,7 @@ class Part(msgspec.Struct, array_like=True, gc=False):
 
 
 class SplitTranscript(msgspec.Struct, array_like=True, gc=False):
-    """A transcript as a worker sends it: its reply, and the keys of its system prompt, tools and messages."""
+    """A transcript as a worker sends it, with the keys of its prompts, tools, messages and answer."""
 
     body: bytes
     """A packed `Transcript` that lacks the parts."""
@@ -181,6 +181,9 @@ class SplitTranscript(msgspec.Struct, array_like=True, gc=False):
     losses_seen: int | None = None
     """Where it relies on parts that were sent before: how often the worker had lost some by then."""
 
+
+ANSWER_NEXT = 0
+"""Among a transcript's part keys, it says that the last part is the answer."""
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _decode_split = msgspec.msgpack.Decoder(SplitTranscript).decode

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from splitvane.store import salvage
 from splitvane.store.database import Connection, as_table, scalar
-from splitvane.transcript import UNREADABLE, HistoryItem, Part, unpack
+from splitvane.transcript import ANSWER_NEXT, UNREADABLE, HistoryItem, Part, Transcript, join_parts, unpack
 
 ROW_BYTES = 16
 """About what a part takes beside its body and members."""
@@ -59,11 +60,21 @@ def read(db: Connection, keys: Collection[int]) -> StoredParts:
     return found
 
 
-def in_order(keys: Sequence[int], stored: StoredParts) -> Iterator[HistoryItem | None]:
+def whole(own: Transcript, keys: Sequence[int], stored: StoredParts) -> Transcript | None:
+    """A split transcript with its parts. None if its answer has been lost, as it would be scored as an empty one."""
+    if len(keys) > 1 and keys[-2] == ANSWER_NEXT:
+        keys, (answer,) = keys[:-2], _in_order(keys[-1:], stored)
+        if answer is None:
+            return None
+        own = replace(own, answer=answer.text)
+    return join_parts(own, _in_order(keys, stored))
+
+
+def _in_order(keys: Sequence[int], stored: StoredParts) -> Iterator[HistoryItem | None]:
     """The parts that a transcript lists, with None for each that is missing."""
     for key in keys:
         part = stored.get(key)
-        yield from in_order(part, stored) if isinstance(part, list) else [part]
+        yield from _in_order(part, stored) if isinstance(part, list) else [part]
 
 
 def needed_by(listed: str) -> str:

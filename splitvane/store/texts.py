@@ -11,7 +11,7 @@ import numpy as np
 from splitvane.records import Evidence
 from splitvane.store import message_parts, salvage
 from splitvane.store.database import Connection, literal
-from splitvane.transcript import UNREADABLE, Message, Transcript, join_parts, read_split, unpack, unpacked_bytes
+from splitvane.transcript import UNREADABLE, Message, Transcript, read_split, unpack, unpacked_bytes
 
 TextKind = Literal["transcript", "evidence", "comment", "score", "probe", "pair"]
 
@@ -87,7 +87,8 @@ def transcripts(db: Connection, exchange_ids: Sequence[str]) -> dict[str, Transc
         try:
             if kind == "transcript":
                 own = msgspec.json.decode(unpack(body), type=Transcript)
-                found[exchange_id] = join_parts(own, message_parts.in_order(keys, parts)) if keys else own
+                if whole := message_parts.whole(own, keys, parts) if keys else own:
+                    found[exchange_id] = whole
             else:
                 evidence[exchange_id].append(msgspec.json.decode(unpack(body), type=Evidence))
         except UNREADABLE as error:

@@ -121,7 +121,18 @@ async def test_200_calls_through_several_workers_are_stored_in_about_their_own_s
 
     stored = "SELECT sum(size) FROM (SELECT size FROM texts UNION ALL SELECT size FROM message_parts)"
     assert await talk.stored() == talk.expected
-    assert await local.hub.store.read(scalar, stored) < (1.0 if size > 1000 else 1.8) * len(talk.body)
+    assert await local.hub.store.read(scalar, stored) < (0.7 if size > 1000 else 1.8) * len(talk.body)
+
+
+async def test_a_transcript_whose_answer_is_lost_is_missing_and_not_empty(local):
+    talk = Conversation(local, "ada", 400)
+    first, second = (talk.call(MessageCache()) for _ in range(2))
+    await local.add(first, second)
+    answer_key = read_split(second.transcript).part_keys[-1]
+
+    await local.hub.store.write(scalar, f"DELETE FROM message_parts WHERE key = {answer_key}")
+
+    assert await talk.stored() == {first.id: talk.expected[first.id]}
 
 
 async def test_users_share_only_the_prompt_and_the_tools(local):
@@ -239,7 +250,7 @@ async def test_a_message_expires_with_the_last_transcript_that_has_it(local):
 
 
 async def test_the_size_cap_counts_messages_once_and_keeps_whole_transcripts(local):
-    cache, talks = following(local), [Conversation(local, f"user-{n}", 20_000) for n in range(6)]
+    cache, talks = following(local), [Conversation(local, f"user-{n}", 30_000) for n in range(6)]
     await local.add(*(talk.call(cache) for talk in talks for _ in range(8)))
 
     await local.service.retention.expire()

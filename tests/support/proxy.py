@@ -16,8 +16,8 @@ from splitvane.proxy.messages import MessageCache
 from splitvane.proxy.relay import GROUP_SECONDS
 from splitvane.proxy.server import ProxyServer
 from splitvane.records import Exchange
-from splitvane.store.message_parts import in_order
-from splitvane.transcript import HistoryItem, Transcript, join_parts, read_split, unpack
+from splitvane.store.message_parts import whole
+from splitvane.transcript import HistoryItem, Transcript, read_split, unpack
 from tests.support.needs import eventually
 from tests.support.upstream import mock_upstream
 
@@ -50,7 +50,7 @@ def transcript_in(record):
     split = read_split(record.transcript)
     parts = {p.key: p.members or msgspec.json.decode(unpack(p.body), type=HistoryItem) for p in split.new_parts}
     own = msgspec.json.decode(unpack(split.body), type=Transcript)
-    return join_parts(own, in_order(split.part_keys, parts)) if split.part_keys else own
+    return whole(own, split.part_keys, parts) if split.part_keys else own
 
 
 @dataclass
