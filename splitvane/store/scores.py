@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from splitvane.store import changes
-from splitvane.store.database import Connection, columns_of, insert, literal
+from splitvane.store.database import Connection, columns_of, insert, literal, scalar
 from splitvane.store.texts import one_of
 
 
@@ -37,6 +37,12 @@ def of_exchanges(db: Connection, exchange_ids: Sequence[str], versions: Mapping[
         ScoreRow(*row)
         for row in db.execute(f"SELECT {', '.join(ScoreRow._fields)} FROM scores WHERE {which}").fetchall()
     ]
+
+
+def had_results(db: Connection, versions: Mapping[str, str], revision: int) -> bool:
+    """Whether any of these versions had stored one by then."""
+    stored = "FROM scores UNION ALL BY NAME FROM deleted_scores"
+    return bool(scalar(db, f"SELECT true FROM ({stored}) WHERE {current(versions)} AND revision <= {revision} LIMIT 1"))
 
 
 class ResultCounts(NamedTuple):

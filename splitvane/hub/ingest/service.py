@@ -11,7 +11,7 @@ import structlog
 
 from splitvane.bus.journal import ROW_BYTES, Journal
 from splitvane.errors import UserError
-from splitvane.hub.context import Hub
+from splitvane.hub.context import Hub, is_large
 from splitvane.hub.control.publisher import PlanPublisher
 from splitvane.pricing import Prices
 from splitvane.records import Delivery
@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 GATHER_SECONDS = 1.0
 """A transaction costs the same for one delivery as for many, so they are left to gather."""
+LARGE_STORE_GATHER_SECONDS = 5.0
+"""Verdicts are no later for it, since each pass first takes what has gathered."""
 GATHER_BYTES = 8 * 2**20
 GATHER_ENTRIES = 24
 BACKLOG_BYTES = 2 * 2**20
@@ -89,7 +91,9 @@ class Ingest:
     async def _ingest_folder(self) -> float:
         deliveries, _ = await self._journal.run(self._journal.pending, GATHER_BYTES)
         await self._journal.run(self._journal.release, await self._store(deliveries))
-        return 0 if _size(deliveries) >= GATHER_BYTES else GATHER_SECONDS
+        if _size(deliveries) >= GATHER_BYTES:
+            return 0
+        return LARGE_STORE_GATHER_SECONDS if is_large(self._hub.report) else GATHER_SECONDS
 
     async def _ingest_stream(self) -> float:
         if not (stream := self._publisher.leased_stream):

@@ -24,10 +24,10 @@ from splitvane.config.experiments import digest
 from splitvane.config.root import Config
 from splitvane.hub.control.runs import RunState
 from splitvane.hub.reporting.aggregates import Due
-from splitvane.hub.reporting.summaries import Rules, RunData, add_up, run_data
+from splitvane.hub.reporting.summaries import Rules, RunData, add_up, run_data, without_scores
 from splitvane.records import LAST_TIME
 from splitvane.scorers import registry
-from splitvane.store import changes, erasure, state, traffic, user_rows
+from splitvane.store import changes, erasure, scores, state, traffic, user_rows
 from splitvane.store.database import Connection, Store
 from splitvane.store.user_rows import UserRows, Wanted
 
@@ -51,6 +51,8 @@ class RunCount(msgspec.Struct, frozen=True):
     """From `traffic.since_start`."""
     reviewed_at: int = 0
     """The run's number of exchanges when its segments were chosen."""
+    scorers: dict[str, str] | None = None
+    """The versions that it was counted under."""
 
     @property
     def exchanges(self) -> int:
@@ -97,20 +99,31 @@ class _Update:
         self._states = {each.planned.run: each for each in run_states}
         self._versions = registry.versions(config.scorers)
         self._since, self._revision = before.revision, changes.latest(db, before.revision)
-        tables = {name: each.model_dump() for name, each in config.feedback_metrics.items()}
+        self._tables = {name: each.model_dump() for name, each in config.feedback_metrics.items()}
         # Rows that damage took leave no copy from which to correct the totals.
-        rows_lost = state.counters(db).get("rows_lost", 0)
-        self._shared_definition = digest([_VERSION, tables, list(self._versions.items()), rows_lost])
+        self._rows_lost = state.counters(db).get("rows_lost", 0)
         usable = before.runs if changes.purged_through(db) <= before.revision else {}
-        self._counts = {run: count for run in self._states if (count := usable.get(run)) and self._fits(run, count)}
+        self._counts = {run: count for run in self._states if run in usable and (count := self._kept(run, usable[run]))}
 
-    def _definition(self, run: str) -> str:
+    def _definition(self, run: str, scorers: Mapping[str, str]) -> str:
         each = self._states[run]
         arms = [arm.name for arm in each.planned.compared]
-        return digest([self._shared_definition, each.started_at, each.test, arms, self._declared(run)])
+        shared = digest([_VERSION, self._tables, list(scorers.items()), self._rows_lost])
+        return digest([shared, each.started_at, each.test, arms, self._declared(run)])
 
-    def _fits(self, run: str, count: RunCount) -> bool:
-        return count.definition == self._definition(run)
+    def _kept(self, run: str, count: RunCount) -> RunCount | None:
+        """The count under the present settings, or None where that takes a recount."""
+        versions, definition = self._versions, self._definition(run, self._versions)
+        if count.definition == definition:
+            return replace(count, scorers=versions)
+        if count.scorers is None or count.definition != self._definition(run, count.scorers):
+            return None
+        # Only scorers have been edited. A new version has no results yet, unless it is an old one that has come back.
+        edited = {name for name, _ in versions.items() ^ count.scorers.items()}
+        if scores.had_results(self._db, {name: versions[name] for name in edited & versions.keys()}, self._since):
+            return None
+        totals = without_scores(count.totals, self._config, self._states[run], count.rules, count.scorers, edited)
+        return totals and replace(count, definition=definition, totals=totals, scorers=versions)
 
     def _declared(self, run: str) -> tuple[str, ...]:
         return tuple(self._config.experiments[self._states[run].planned.name].segments)
@@ -186,7 +199,8 @@ class _Update:
             is_rate = traffic.is_rate(self._db, self._start(run), self._states[run].test.goal)
             waits = arrivals.get(run, {})
             rules = self._timed(run, Rules(segments[run], is_rate, self._history_mean(run)), waits)
-            self._counts[run] = RunCount(self._definition(run), rules, arrivals=waits, traffic=dict(seen[run]))
+            count = RunCount(self._definition(run, self._versions), rules, arrivals=waits, scorers=self._versions)
+            self._counts[run] = replace(count, traffic=dict(seen[run]))
         wanted, numbers = self._wanted({run: self._counts[run].rules for run in runs})
         for rows in user_rows.of_runs(self._db, wanted):
             for run in runs:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -86,7 +86,7 @@ def add_up(rows: UserRows, numbers: Mapping[str, int], config: Config, run_state
     }
 
     table, due, columns, returning = tables.get(goal), rules.due.get(goal, Due()), list[Column](), None
-    for name, kind in _covariates(config, run_state, rules).items():
+    for name, kind in _covariates(config, run_state, rules, config.scorers).items():
         if kind == "score":
             columns += run.scores_beside(name, values[goal], due)
         elif goal in sums and rules.history_mean is not None:
@@ -143,14 +143,50 @@ def _summarise(sums: Mapping[str, UserSums], run: RunAggregates, rho: float) -> 
     return {name: found[name] for name in sums}
 
 
-def _covariates(config: Config, run_state: RunState, rules: Rules) -> dict[str, CovariateKind]:
+def _covariates(config: Config, run_state: RunState, rules: Rules, scorers: Iterable[str]) -> dict[str, CovariateKind]:
     """What may adjust a goal that is feedback or a score."""
     goal, table = run_state.test.goal, config.feedback_metrics.get(run_state.test.goal)
     found: dict[str, CovariateKind] = {} if rules.history_mean is None else {f"{goal} before the run": "history"}
     # A score stands in for the outcomes that are missing, so it has nothing to add where none can be.
     if table and table.missing is None and table.per != "user":
-        found |= dict.fromkeys(config.scorers, "score")
+        found |= dict.fromkeys(scorers, "score")
     return found
+
+
+def without_scores(
+    totals: Totals, config: Config, run_state: RunState, rules: Rules, before: Iterable[str], edited: Collection[str]
+) -> Totals | None:
+    """Totals that were counted with the scorers `before`, as they are if the `edited` ones have no results.
+
+    None where only a recount can tell.
+    """
+
+    def is_kept(metric: str) -> bool:
+        return metric.partition(".")[0] not in edited
+
+    def terms(scorers: Iterable[str]) -> list[tuple[str, int]]:
+        """Of `cross_sums`, less the first, which is 1."""
+        kinds = {"": "goal", **_covariates(config, run_state, rules, scorers)}
+        columns = [(name, n) for name, kind in kinds.items() for n in range(2 if kind == "score" else 1)]
+        return [(name, 2 * n + half) for half in (0, 1) for name, n in columns] if len(kinds) > 1 else []
+
+    old, new = terms(before), terms(config.scorers)
+    if not is_kept(run_state.test.goal) or (new and not old):
+        return None
+    # A row and a column of zeros are added at the end, for the terms that start from nothing.
+    sources = [0, *(1 + old.index(term) if is_kept(term[0]) else -1 for term in new)]
+
+    def place(given: PlaceTotals) -> PlaceTotals:
+        return replace(given, metrics={name: each for name, each in given.metrics.items() if is_kept(name)})
+
+    def arm(given: ArmTotals) -> ArmTotals:
+        side = math.isqrt(len(given.cross_sums))
+        padded = np.pad(np.reshape(given.cross_sums, (side, side)), (0, 1))
+        cross_sums = tuple(padded[np.ix_(sources, sources)].ravel().tolist()) if new and side else ()
+        segments = {name: place(each) for name, each in given.segments.items()}
+        return replace(given, whole=place(given.whole), segments=segments, cross_sums=cross_sums)
+
+    return replace(totals, arms={name: arm(each) for name, each in totals.arms.items()})
 
 
 def run_data(config: Config, run_state: RunState, rules: Rules, totals: Totals) -> RunData:
@@ -182,7 +218,7 @@ def run_data(config: Config, run_state: RunState, rules: Rules, totals: Totals) 
             cross_sums=np.reshape(arm.cross_sums, (side, side)) if side else None,
         )
 
-    adjusted = _covariates(config, run_state, rules) if any(arm.cross_sums for arm in arms) else {}
+    adjusted = _covariates(config, run_state, rules, config.scorers) if any(arm.cross_sums for arm in arms) else {}
     return RunData({name: arm_data(arm) for name, arm in totals.arms.items()}, metrics, covariates=adjusted)
 
 

@@ -1,6 +1,7 @@
 """Totals that are kept up to date pass by pass equal a count from nothing, whatever has happened in between."""
 
 import dataclasses
+import random
 
 import msgspec
 import numpy as np
@@ -115,6 +116,49 @@ async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts
             query = "SELECT count(*) FROM scores WHERE metric = scorer"
             assert sum(results.by_reason.values()) == await hub.store.read(scalar, query)
         assert kept_passes >= 3
+
+
+SAFETY = '[scorers.safety]\nallow = "{}"\n'
+
+
+@pytest.mark.parametrize(
+    ("goal", "before", "after", "recounted"),
+    [
+        ("task_success", SAFETY.format("a") + "[scorers.signals]", SAFETY.format("b") + "[scorers.signals]", 0),
+        ("task_success", SAFETY.format("a") + "[scorers.signals]", "[scorers.signals]\n[scorers.provenance]", 0),
+        ("task_success", SAFETY.format("a"), "", 0),
+        ("task_success", "", SAFETY.format("a"), 1),
+        ("safety", SAFETY.format("a"), SAFETY.format("b"), 1),
+    ],
+)
+async def test_editing_a_scorer_needs_no_recount_unless_the_goal_depends_on_it(
+    tmp_path, recounts, goal, before, after, recounted
+):
+    chance, experiment = random.Random(1), f'{TWO_ARMS}[experiments.tone]\ngoal = "{goal}"'
+    async with local_hub(tmp_path, f"{experiment}\n{before}") as local:
+        hub, counter = local.hub, counting.RunCounter(local.hub.store)
+
+        async def recounts_under(scorers):
+            await local.reconfigure(f"{experiment}\n{scorers}")
+            new = [local.exchange(f"user-{chance.randrange(20)}", arm) for arm in ["candidate"] * 30]
+            await local.add(*new, *(local.feedback("task_success", chance.randrange(2), id=e.id) for e in new[::2]))
+            rows = [
+                scores.ScoreRow(e.id, scorer, version, name, chance.random(), None, False, None, 0)
+                for e in new
+                for scorer, version in registry.versions(hub.config.scorers).items()
+                for name in (scorer, f"{scorer}.part")
+            ]
+            await hub.store.write(scores.add, rows)
+            recounts.clear()
+            kept = await counter.run_data(hub.config, hub.control.runs, local.clock())
+            count, state = len(recounts), hub.control.runs["tone"]
+            assert_alike(kept["tone"], await hub.store.read(counting.summarise_run, hub.config, state, local.clock()))
+            return count
+
+        await recounts_under(before)
+        assert await recounts_under(after) == recounted
+        # The first version comes back, with its results.
+        assert await recounts_under(before) == bool(before)
 
 
 async def metric(local, name):
