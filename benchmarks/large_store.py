@@ -159,7 +159,7 @@ def timed(name):
     yield
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{name:44} {wall:8.3f} s {cpu:8.3f} CPU-s   peak so far {peak:5.0f} MB", flush=True)
+    print(f"{name:54} {wall:8.3f} s {cpu:8.3f} CPU-s   peak so far {peak:5.0f} MB", flush=True)
 
 
 async def build(path, options):
@@ -209,7 +209,9 @@ async def votes_to_verdicts(service, traffic, seconds):
     before, tasks_a_second = counted(), max(1, hub.report.exchanges / (DAYS * 86_400) / 3)
     with closing(Journal(hub.config.data, hub.config.journal.max_bytes)) as journal:
         journal.renew_id()
-        jobs = [asyncio.create_task(part.run()) for part in (service.ingest, service.reporter, service.retention)]
+        # All that need no worker, but for search: its backlog is there to be timed by itself.
+        parts = (service.ingest, service.scoring, service.probing, service.pairing, service.monitor, service.explainer)
+        jobs = [asyncio.create_task(part.run()) for part in (*parts, service.reporter, service.retention)]
         began, cpu, sent = time.monotonic(), time.process_time(), 0
         while (elapsed := time.monotonic() - began) < seconds or len(delays) < len(voted_at):
             if sent < min(elapsed, seconds) * tasks_a_second:
@@ -252,8 +254,10 @@ async def measure(path, seconds, everything, only_search):
             with timed(f"ingest {3 * tasks:,} exchanges"):
                 await store.write(ingest, deliveries, Prices({}), time.time())
 
-        with timed("first pass: drift detection reads its history"):
+        with timed("first pass"):
             await service.look()
+        with timed("beside the passes, drift detection reads its history"):
+            await service.monitor.review(service.hub.report, fresh=True)
         if only_search or everything:
             await measure_search(service, call)
         if only_search:
@@ -261,7 +265,8 @@ async def measure(path, seconds, everything, only_search):
         with timed("pass with nothing new"):
             await service.look()
         traffic = LiveTraffic(service.hub, service.hub.report.exchanges // 10)
-        for tasks in (7, 7, 1000)[: 3 if everything else 2]:
+        # The first delivery and pass also make the index of keys.
+        for tasks in (20, 7, 7, 1000)[: 4 if everything else 3]:
             await deliver(tasks)
             with timed("the pass after that"):
                 await service.look()
@@ -307,7 +312,7 @@ def main():
     parser.add_argument("--exchanges", type=int, default=10_000_000)
     parser.add_argument("--experiments", type=int, default=20)
     parser.add_argument("--run-days", type=float, default=DAYS, help="for how many of the days they have run")
-    parser.add_argument("--seconds", type=float, default=30, help="of live traffic")
+    parser.add_argument("--seconds", type=float, default=120, help="of live traffic")
     parser.add_argument("--folder", type=Path, help="keep the store here, and use it again if it is there")
     parser.add_argument("--everything", action="store_true", help="also a burst, every page, export and backup")
     parser.add_argument("--sample", type=float, default=0.05, help="the share of exchanges that have text")

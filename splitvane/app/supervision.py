@@ -24,6 +24,8 @@ DRAIN_SECONDS = 25.0
 FLUSH_SECONDS = 15.0
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
 """Has glibc give a worker's large blocks back at once, and keep small ones. It would otherwise hoard the large ones."""
+HUB_ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
+"""Has the hub's threads share what they free. Each would otherwise come to keep as much as its largest query took."""
 
 
 class Supervision:
@@ -61,7 +63,9 @@ class Supervision:
     async def _with_hub(self, tasks: asyncio.TaskGroup) -> None:
         # With a plan to serve, a hub that cannot start is tried again, and traffic flows meanwhile.
         required = not (self._has_plan or self._is_restart)
-        self._hub = hub = Child("hub", ("hub", str(self._path)), self._config, required=required)
+        self._hub = hub = Child(
+            "hub", ("hub", str(self._path)), self._config, required=required, defaults=HUB_ALLOCATOR
+        )
         hub.may_begin.set()
         tasks.create_task(hub.keep())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hub.send, signal.SIGHUP)

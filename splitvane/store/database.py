@@ -290,15 +290,27 @@ class Store:
         return await self._despite_damage(self._writer, run)
 
     async def checkpoint(self) -> None:
-        """Fold the log into the file. Until then DuckDB holds its rows in memory, uncompressed."""
+        """Fold the log into the file, and free memory. Until then DuckDB holds the log's rows there, uncompressed."""
 
         def run(db: Connection) -> None:
             if _size(_log_of(self.path)) >= CHECKPOINT_BYTES:
                 db.execute("CHECKPOINT store")
+                self._empty_cache()
 
         # A long read may be in the way. Forcing it would make ingest wait for that read.
         with suppress(duckdb.TransactionException):
             await self.write(run)
+
+    def _empty_cache(self) -> None:
+        """Short of its memory limit, DuckDB keeps every block that it has read, and a note of each use of one.
+
+        Asking for a limit that it cannot meet has it drop both. The system's own cache still holds the file.
+        """
+        with self._without_readers(wait=False) as is_alone, self._db.cursor() as db:
+            if is_alone:
+                with suppress(duckdb.Error):
+                    db.execute("SET memory_limit = '1B'")
+                db.execute(f"SET memory_limit = {literal(self._settings['memory_limit'])}")
 
     async def reopen(self) -> None:
         """Start DuckDB afresh."""
@@ -340,14 +352,15 @@ class Store:
                 step(db)
 
     @contextmanager
-    def _without_readers(self) -> Iterator[None]:
+    def _without_readers(self, *, wait: bool = True) -> Iterator[bool]:
+        """Gives whether there are none, which is always so after waiting."""
         with self._turnstile:
-            for _ in range(READERS):
-                self._reading.acquire()
+            held = sum(self._reading.acquire(blocking=wait) for _ in range(READERS))
             try:
-                yield
+                yield held == READERS
             finally:
-                self._reading.release(READERS)
+                for _ in range(held):
+                    self._reading.release()
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from splitvane.store import database
-from splitvane.store.database import Store, StoreBusyError, as_table
+from splitvane.store.database import Store, StoreBusyError, as_table, scalar
 
 HOLD = """
 import pathlib, sys
@@ -53,3 +53,19 @@ def test_a_second_hub_is_refused_and_what_a_killed_one_left_is_cleared(tmp_path)
 def test_columns_arrive_as_they_were_whether_or_not_their_values_are_alike(values):
     query, parameters = as_table({"a": values, "b": values}, {"a": "VARCHAR", "b": "VARCHAR"})
     assert duckdb.connect().execute(query, parameters).fetchall() == list(zip(values, values, strict=True))
+
+
+async def test_a_checkpoint_frees_the_cache_and_leaves_the_memory_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "CHECKPOINT_BYTES", 0)
+    cached = "SELECT memory_usage_bytes FROM duckdb_memory() WHERE tag = 'BASE_TABLE'"
+    with closing(Store(tmp_path)) as store:
+        limit = await store.read(scalar, "SELECT current_setting('memory_limit')")
+        await store.write(scalar, "INSERT INTO forgotten SELECT hash(range), 0 FROM range(500_000)")
+        await store.checkpoint()
+        await store.read(scalar, "SELECT bit_xor(digest) FROM forgotten")
+        assert await store.read(scalar, cached) > 2**21
+
+        await store.checkpoint()
+
+        assert await store.read(scalar, cached) < 2**19
+        assert await store.read(scalar, "SELECT current_setting('memory_limit')") == limit

@@ -45,10 +45,10 @@ class Monitor:
         """Work until cancelled."""
         await self.webhooks.run()
 
-    async def review(self, report: Report) -> Report:
+    async def review(self, report: Report, *, fresh: bool = False) -> Report:
         """The report with its alerts, and the state of each monitored series."""
         async with self._lock:
-            report = await self._review(report, fresh=self._hub.store.read_only or not is_large(report))
+            report = await self._review(report, fresh=fresh or self._hub.store.read_only or not is_large(report))
         report = await self._explainer.annotate(report)
         if self._hub.store.read_only:
             # A command that reads the store sends nothing, and its environment is not the hub's.

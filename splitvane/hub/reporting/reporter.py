@@ -78,7 +78,8 @@ class Reporter:
     async def _step(self) -> float:
         self._plan_changed.clear()
         began = time.monotonic()
-        await self._ingest.catch_up()
+        if is_large(self._hub.report):
+            await self._ingest.catch_up()
         await self.look()
         # One slow pass, such as a recount, says nothing of the next.
         took, self._last_took = min(spent := time.monotonic() - began, self._last_took), spent

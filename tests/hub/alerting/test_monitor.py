@@ -1,14 +1,18 @@
 """Silent degradation, from records in the store to the alert in the report."""
 
+import threading
+
 import msgspec
 import pytest
 
+from splitvane.hub.alerting.drift import DriftMonitor
 from splitvane.hub.service import open_service
 from splitvane.scorers import registry
 from splitvane.store import scores, series
 from splitvane.transcript import Transcript, pack
 from tests.support.history import DAY, NO_EXPERIMENT, History, firing, named
 from tests.support.hub import TWO_ARMS, Clock, local_hub
+from tests.support.needs import eventually
 
 ARMS = ("current", "candidate")
 REFUNDS = NO_EXPERIMENT + '[metrics.refund]\nbetter = "lower"\nmissing = 0\nwindow_hours = 6\n'
@@ -79,6 +83,28 @@ async def test_an_alert_survives_a_restart_and_is_read_with_no_hub(tmp_path):
     assert firing(before) == ["degradation"]
     assert before.alerts == after.alerts == service.hub.report.alerts
     assert before.series == after.series
+
+
+async def test_in_a_large_store_no_pass_waits_for_drift_detection_and_its_alert_stands_meanwhile(past, monkeypatch):
+    local, may_look, look = past.local, threading.Event(), DriftMonitor.look
+    await past.live(1, task_success=0.4)
+    before = await local.look()
+    monkeypatch.setattr("splitvane.hub.context.LARGE_STORE_EXCHANGES", 10)
+    monkeypatch.setattr("splitvane.hub.alerting.paced_read.LONGEST_REST_SECONDS", 0)
+    monkeypatch.setattr(DriftMonitor, "look", lambda *given: may_look.wait(60) and look(*given))
+    await local.reconfigure(NO_EXPERIMENT + "[metrics.spend]")
+    await past.live(1, 800, task_success=0.95)
+
+    meanwhile = await local.look()
+    may_look.set()
+
+    async def has_resolved():
+        return not firing(await local.look())
+
+    assert meanwhile.exchanges > before.exchanges
+    assert firing(meanwhile) == ["degradation"]
+    assert meanwhile.series == before.series
+    await eventually(has_resolved, 60)
 
 
 async def test_history_carries_across_the_start_of_an_experiment_and_a_promotion(past):
