@@ -12,7 +12,7 @@ class MonitorConfig(ConfigTable):
     """Drift detection: monitoring for silent drops in quality."""
 
     interval_seconds: Positive = 5
-    """The time between passes, stretched where passes would take over a tenth of a core."""
+    """The time between passes. A large store stretches it by a few seconds, to save CPU."""
     segments: tuple[str, ...] = ()
     """Segments to monitor, beside those that experiments declare."""
     ignore: tuple[str, ...] = ()

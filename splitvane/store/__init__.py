@@ -2,7 +2,8 @@
 
 `database` opens it and runs work on its threads, and `upgrade` applies `migrations/`. Every other file holds plain
 functions of a connection. `ingest` writes records, and has `feedback_join` join feedback to what it is about.
-`changes` tells readers what is new since they last looked. The rest have one subject each:
+`changes` tells readers what is new since they last looked, and `key_index` finds rows by user, task or target.
+The rest have one subject each:
 
 - Records: `background`, `keys`, `texts`, `message_parts` and `state`.
 - Results: `user_rows`, `traffic`, `history`, `rated_tasks` and `traces`.

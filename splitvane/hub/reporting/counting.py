@@ -123,7 +123,7 @@ class _Update:
         if scores.had_results(self._db, {name: versions[name] for name in edited & versions.keys()}, self._since):
             return None
         totals = without_scores(count.totals, self._config, self._states[run], count.rules, count.scorers, edited)
-        return totals and replace(count, definition=definition, totals=totals, scorers=versions)
+        return None if totals is None else replace(count, definition=definition, totals=totals, scorers=versions)
 
     def _declared(self, run: str) -> tuple[str, ...]:
         return tuple(self._config.experiments[self._states[run].planned.name].segments)
