@@ -21,7 +21,11 @@ WINDOWS = (100, 200, 400, 800, 1600, 3200, 6400, 12800)
 
 def delay(detector: Detector, series: Series, onset: float) -> float:
     """Observations from the onset to the alert. NaN where a false alarm was already open."""
-    for incident in detector.after(series).incidents:
+    return _delay_in(detector.after(series), series, onset)
+
+
+def _delay_in(detector: Detector, series: Series, onset: float) -> float:
+    for incident in detector.incidents:
         if incident.fired_at >= onset:
             return float(np.count_nonzero((series.times >= onset) & (series.times <= incident.fired_at)))
         if incident.resolved_at is None or incident.resolved_at >= onset:
@@ -41,19 +45,21 @@ class Study:
 
     def add(self, traffic: Traffic, series: Series, rng: np.random.Generator, among: int = 1) -> None:
         detector, frozen_at = Detector(LossScale(), int(series.strata.max()) + 1, among=among), learned_by(series)
-        fired = [each.fired_at for each in detector.after(series).incidents]
+        days = list(detector.day_by_day(series))
+        fired = [each.fired_at for each in days[-1].incidents]
         self.runs += 1
         self.learning_alarms += sum(time < frozen_at for time in fired)
         self.alarms += sum(time >= frozen_at for time in fired)
 
         onset = frozen_at + rng.uniform(0, 7) * DAY
-        detector = [day for day in detector.day_by_day(series.before(onset)) if day.until <= onset][-1]
+        detector = [day for day in days if day.until <= onset][-1]
         around = series.since(onset - DAY).before(onset + horizon(traffic))
         for share, delays in self.delays.items():
             worse = degraded(around, onset, share, rng, evenly=traffic.continuous)
-            delays.append(delay(detector, worse, onset))
+            after = detector.after(worse)
+            delays.append(_delay_in(after, worse, onset))
             if share == SLIDE:
-                self.resolved_early += any(each.fired_at >= onset for each in detector.after(worse).resolved)
+                self.resolved_early += any(each.fired_at >= onset for each in after.resolved)
 
     def row(self, name: str) -> str:
         rate, error = self.alarms / self.runs, math.sqrt(self.alarms) / self.runs
