@@ -18,7 +18,7 @@ from splitvane.config.root import Config
 from splitvane.plan import ShadowLimits
 
 FILE_NAME = "shadow-spend.json"
-MAX_UNCOUNTED_SECONDS = 5
+MAX_UNCOUNTED_SECONDS = 15
 
 
 class DailySpend(msgspec.Struct):
