@@ -20,7 +20,7 @@ MEASURE_WORDS = "个名人位次条件台家笔份张项起例场届支只趟班
 """What follows a count in Chinese."""
 
 _KINDS = {Quantity: "number", Day: "date", Clock: "time", Identifier: "identifier"}
-_SENTENCE_END = re.compile(r"(?<!e\.g)(?<!vs)(?<!approx)[.!?;](?=\s|$)|[。！？；\n]")
+_SENTENCE_END = re.compile(r"[.!?;。！？；\n](?:(?<![.!?;])|(?<!e\.g.)(?<!vs.)(?<!approx.)(?=\s|$))")
 _REASON = re.compile(r"(?i)\b(?:because|since|as|but|given|which|that|currently|now|from)\b|因为|由于|目前|当前")
 _CLAUSE_END = re.compile(rf"{_REASON.pattern}|, |，| [-–—] ")
 _HEDGES = {
