@@ -134,12 +134,15 @@ def hard_cases(scale: float, rng: np.random.Generator) -> None:
         ("2,000 a day, continuous scores", Traffic(2000, continuous=True), 200, 1),
         ("2,000 a day, 99% success", Traffic(2000, 0.01, daily_sd=0.0003), 200, 1),
         ("30 a day", Traffic(30), 400, 1),
-        ("200 a day, no user named", Traffic(200, anonymous=True), 600, 1),
-        ("2,000 a day, no user named", Traffic(2000, anonymous=True), 400, 1),
-        ("20,000 a day, no user named", Traffic(20_000, anonymous=True), 100, 1),
         ("20,000 a day, 1.5-point daily standard deviation", Traffic(20_000, daily_sd=0.015), 100, 1),
     ):
         print(study(traffic, int(runs * scale), rng, among).row(name), flush=True)
+
+
+def anonymous(scale: float, rng: np.random.Generator) -> None:
+    heading("Observations a day, with no user named")
+    for daily, runs in RUNS.items():
+        print(study(Traffic(daily, anonymous=True), int(runs * scale), rng).row(f"{daily:,}"), flush=True)
 
 
 def by_record(series: Series, days: int) -> Series:
@@ -193,7 +196,7 @@ def rolling_windows(scale: float, rng: np.random.Generator) -> None:
         print(f"At {daily:,} a day the best window is {windows[delays.argmin()]:,}, and takes {delays.min():,.0f}.")
 
 
-PARTS = {part.__name__: part for part in (primary, first_days, install, hard_cases, ideas, rolling_windows)}
+PARTS = {part.__name__: part for part in (primary, anonymous, first_days, install, hard_cases, ideas, rolling_windows)}
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ _FALSE_ALARMS = 0.05
 _SESSION_TAILS = 4
 """False alarms come from the rare, very long session, so the average correlation is multiplied by this."""
 _ANONYMOUS_PRIOR = 1000
-"""The weight at which what was learned of traffic with no user counts for half, against a design effect of 2."""
+"""The least weight at which what was learned of traffic with no user counts for half, against a design effect of 2."""
 _SURGE = 1.5
 """Times the busiest day that was learned from. The margin for a surge begins here."""
 RISE_DAYS = (7, 14)
@@ -219,8 +219,10 @@ def _variances(days: Sequence[DailySums], mean: float) -> tuple[float, float]:
 def _anonymous_clustering(days: Sequence[DailySums], variance: float) -> tuple[float, float]:
     """What observations with no user add to the design effect, and the correlation of two in one half hour."""
     weight, pairs, products = map(float, np.sum([day.anonymous for day in days], axis=0))
-    excess = max(0.0, (products / max(variance, _LEAST_VARIANCE) + _ANONYMOUS_PRIOR) / (weight + _ANONYMOUS_PRIOR))
     neighbours = pairs / weight if weight else 0.0
+    # However busy a day is, its 48 half hours give only a rough estimate.
+    prior = max(_ANONYMOUS_PRIOR, min(weight, neighbours * DAY / SESSION_SECONDS))
+    excess = max(0.0, (products / max(variance, _LEAST_VARIANCE) + prior) / (weight + prior))
     return excess * weight / sum(day.weight for day in days), excess / max(neighbours, 1)
 
 
