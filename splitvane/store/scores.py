@@ -1,6 +1,6 @@
 """Scorers' final results: storing them, reading them back and counting them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -68,17 +68,3 @@ def count_results(db: Connection, known: ResultCounts) -> ResultCounts:
     counts = Counter(before)
     counts.update({(scorer, version, reason): count for scorer, version, reason, count in found.fetchall()})
     return ResultCounts(revision, counts)
-
-
-def count_by_reason(db: Connection, versions: Mapping[str, str]) -> dict[str, dict[str | None, int]]:
-    """For each scorer, how many exchanges went unscored for each reason. Under None, how many were scored."""
-    counts = defaultdict[str, dict[str | None, int]](dict)
-    query = f"SELECT scorer, reason, count(*) FROM scores WHERE metric = scorer AND {current(versions)} GROUP BY ALL"
-    for scorer, reason, count in db.execute(query).fetchall():
-        counts[scorer][reason] = count
-    return counts
-
-
-def stamp(db: Connection) -> object:
-    """A cheap value that changes when the results do."""
-    return db.execute("SELECT count(*), count(value), max(scored_at) FROM scores").fetchone()

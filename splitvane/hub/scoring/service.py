@@ -70,8 +70,7 @@ class Scoring:
         self._hub, self._worker = hub, ScoringWorker(hub)
         self._request_sizes: list[int] = []
         """Of the answers that `/api/score` is working on."""
-        self._counted_for: object = None
-        self._counts: dict[str, dict[str | None, int]] = {}
+        self._results = scores.ResultCounts()
 
     async def run(self) -> None:
         """Work until cancelled."""
@@ -105,11 +104,10 @@ class Scoring:
         await self._worker.follow_config()
         store, tables, now = self._hub.store, self._hub.config.scorers, self._hub.now()
         versions = registry.versions(tables)
-        if (latest := (await store.read(scores.stamp), versions)) != self._counted_for:
-            self._counts, self._counted_for = await store.read(scores.count_by_reason, versions), latest
+        self._results = await store.read(scores.count_results, self._results)
         backlogs, statuses = await store.read(score_queue.backlogs), {}
         for name, table in tables.items():
-            counts, backlog = self._counts.get(name, {}), backlogs.get(name, ScoringBacklog())
+            counts, backlog = self._results.of(name, versions[name]), backlogs.get(name, ScoringBacklog())
             spend = self._worker.runner.spends[name].today(now) if table.kind == "judge" else None
             statuses[name] = ScorerStatus(
                 kind=table.kind,
