@@ -254,6 +254,8 @@ async def measure(path, seconds, everything, only_search):
             with timed(f"ingest {3 * tasks:,} exchanges"):
                 await store.write(ingest, deliveries, Prices({}), time.time())
 
+        # An earlier run's `forget` has the file rewritten an hour later, which `--everything` times as a backup.
+        await store.write(scalar, "DELETE FROM state WHERE key = 'rewrite_due_at'")
         with timed("first pass"):
             await service.look()
         with timed("beside the passes, drift detection reads its history"):
