@@ -9,7 +9,7 @@ from splitvane.store.database import Connection, Store
 
 T = TypeVar("T")
 
-CORE_SHARE = 0.015
+CORE_SHARE = 0.01
 LONGEST_REST_SECONDS = 600
 PATIENCE_SECONDS = 0.1
 

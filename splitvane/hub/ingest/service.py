@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 GATHER_SECONDS = 1.0
 """A transaction costs the same for one delivery as for many, so they are left to gather."""
-LARGE_STORE_GATHER_SECONDS = 5.0
+LARGE_STORE_GATHER_SECONDS = 10.0
 """Verdicts are no later for it, since each pass first takes what has gathered."""
 GATHER_BYTES = 8 * 2**20
 GATHER_ENTRIES = 24
