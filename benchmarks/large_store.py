@@ -29,7 +29,7 @@ from splitvane.hub.service import open_service
 from splitvane.pricing import Prices
 from splitvane.records import Batch, Delivery, Exchange, Observation
 from splitvane.scorers import registry
-from splitvane.store import scores, search_index, state
+from splitvane.store import expiry, scores, search_index, state
 from splitvane.store.database import as_table, column_types, scalar
 from splitvane.store.ingest import ingest
 from splitvane.store.keys import TASK_KEY, USER_KEY
@@ -254,8 +254,8 @@ async def measure(path, seconds, everything, only_search):
             with timed(f"ingest {3 * tasks:,} exchanges"):
                 await store.write(ingest, deliveries, Prices({}), time.time())
 
-        # An earlier run's `forget` has the file rewritten an hour later, which `--everything` times as a backup.
-        await store.write(scalar, "DELETE FROM state WHERE key = 'rewrite_due_at'")
+        # The build's growth, or an earlier `forget`, would have the file rewritten. `--everything` times that apart.
+        await store.write(lambda db: expiry.rewritten(db, store.disk_bytes))
         with timed("first pass"):
             await service.look()
         with timed("beside the passes, drift detection reads its history"):
