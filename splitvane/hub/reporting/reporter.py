@@ -84,8 +84,8 @@ class Reporter:
         # One slow pass, such as a recount, says nothing of the next.
         took, self._last_took = min(spent := time.monotonic() - began, self._last_took), spent
         # A vote that just misses a pass waits for it to end, for the rest and for the next pass.
-        saving_seconds = max(took, min(took / CORE_SHARE, VERDICT_SECONDS - spent - took))
-        rest_seconds = max(self._hub.config.monitor.interval_seconds, saving_seconds * is_large(self._hub.report))
+        saving_seconds = min(took / CORE_SHARE, VERDICT_SECONDS - spent - took) if is_large(self._hub.report) else 0
+        rest_seconds = max(self._hub.config.monitor.interval_seconds - took, took / 2, saving_seconds)
         await at_most(rest_seconds, self._plan_changed.wait())
         return 0
 
