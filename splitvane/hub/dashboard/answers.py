@@ -15,7 +15,6 @@ from splitvane.errors import NotFoundError
 from splitvane.hub.api.search import Search, read_selection
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.marking import MarkedText, Span, pieces
-from splitvane.hub.scoring.pairs import offset_in
 from splitvane.protocols.values import identifier
 from splitvane.scorers.contract import Finding, Score
 from splitvane.store import answers, history, search_index, timeline
@@ -122,3 +121,8 @@ def answer_view(exchange: ExchangeDetail) -> AnswerView:
         for value in score.supported
     )
     return AnswerView(exchange, details, findings, list(pieces(exchange.answer or "", spans)))
+
+
+def offset_in(query: Mapping[str, str]) -> int:
+    given = query.get("offset", "")[:9]
+    return int(given) if given.isdecimal() else 0

@@ -9,17 +9,18 @@ from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.metrics import Metric
 from splitvane.analysis.probes.pairs import PairedResult
 from splitvane.errors import NotFoundError, require_experiment
+from splitvane.hub.dashboard.answers import offset_in
 from splitvane.hub.dashboard.changes import Changes, changes
 from splitvane.hub.dashboard.charts import Chart, ChartPoint, Event, time_chart
 from splitvane.hub.dashboard.status import Status, status_of
 from splitvane.hub.reporting.archive import ArchivedExperiment, closed_runs
-from splitvane.hub.scoring.pairs import PAGE_PAIRS, offset_in
 from splitvane.plan import PairSource
 from splitvane.probes.comparisons import Comparison, ShownPair, listed
 from splitvane.store import answers, history
 from splitvane.store.database import Connection
 from splitvane.store.history import AuditEntry, Look
 
+PAGE_PAIRS = 20
 _OUTCOMES = {"losses": -1, "ties": 0, "wins": 1}
 
 

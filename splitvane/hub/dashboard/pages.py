@@ -15,7 +15,7 @@ from splitvane.hub.api.search import Search
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
 from splitvane.hub.dashboard.answers import answer_view, search_view, timeline_view
-from splitvane.hub.dashboard.experiments import finished, pairs_view, run_view
+from splitvane.hub.dashboard.experiments import PAGE_PAIRS, PairsView, finished, pairs_view, run_view
 from splitvane.hub.dashboard.explaining import explain_view
 from splitvane.hub.dashboard.first_request import feedback_command, first_failure, request_command
 from splitvane.hub.dashboard.health import health_view
@@ -25,11 +25,17 @@ from splitvane.hub.explaining.service import Explainer
 from splitvane.hub.reporting.archive import archived
 from splitvane.hub.reporting.reporter import Reporter
 from splitvane.hub.reporting.summaries import metric_of
-from splitvane.hub.scoring.pairs import PAGE_PAIRS, Pairing
+from splitvane.hub.scoring.pairs import WHICH_PAIRS, Pairing
+from splitvane.probes.comparisons import ShownPair
 from splitvane.probes.drafts import draft
 from splitvane.store import exchanges
 
 LATE_SECONDS = 900
+_LISTED_PAIRS = WHICH_PAIRS | {
+    "run": "By default, the latest.",
+    "outcome": "Only the challenger's `losses`, `ties` or `wins`.",
+    "offset": "How many pairs to pass over.",
+}
 _UNNAMED_GROUP = "The dashboard names it. This file does not, as the name may quote users."
 
 
@@ -126,12 +132,19 @@ class Dashboard:
             case = await self._hub.store.read(draft, exchange.id, self._hub.config)
         return self._page("answer.html", view=answer_view(exchange), draft=case, trace_url=self._hub.config.trace_url)
 
-    async def _pairs(self, request: web.Request) -> web.Response:
+    async def _pairs_view(self, request: web.Request) -> PairsView:
         await self._pairing.refresh()  # A replay that has just ended is in no report yet.
         name = request.match_info["name"]
-        live = self._hub.report.experiments.get(name)
-        view = await self._hub.store.read(pairs_view, name, live and self._pairing.attach(name, live), request.query)
-        return self._page("pairs.html", view=view, page_size=PAGE_PAIRS)
+        live = (await self._reporter.latest()).experiments.get(name)
+        return await self._hub.store.read(pairs_view, name, live and self._pairing.attach(name, live), request.query)
+
+    async def _pairs(self, request: web.Request) -> web.Response:
+        return self._page("pairs.html", view=await self._pairs_view(request), page_size=PAGE_PAIRS)
+
+    @route("GET /api/experiments/{name}/pairs", query=_LISTED_PAIRS)
+    async def _listed_pairs(self, request: web.Request) -> list[ShownPair]:
+        """Twenty pairs of answers from replay or shadow, the challenger's largest losses first."""
+        return (await self._pairs_view(request)).pairs
 
     async def _label(self, request: web.Request) -> web.Response:
         if name := request.query.get("experiment"):

@@ -19,7 +19,7 @@ from splitvane.hub.context import Hub
 from splitvane.hub.scoring.service import Scoring
 from splitvane.plan import Experiment, PairSource
 from splitvane.probes import comparisons, samples
-from splitvane.probes.comparisons import BlindPair, Choice, Comparison, ShownPair
+from splitvane.probes.comparisons import BlindPair, Choice, Comparison
 from splitvane.probes.replay import ReplayedPair
 from splitvane.probes.samples import MAX_REQUESTS, ReplaySample
 from splitvane.records import EVENTS
@@ -28,9 +28,8 @@ from splitvane.store.pairs import NewPair
 from splitvane.transcript import pack
 
 POLL_SECONDS = 1
-PAGE_PAIRS = 20
 REST_SECONDS_PER_1000_PAIRS = 1
-_WHICH = {
+WHICH_PAIRS = {
     "arm": "The challenger. By default, the first that has pairs.",
     "source": "`shadow` or `replay`. By default, the first that has pairs.",
 }
@@ -170,13 +169,7 @@ class Pairing:
             raise NotFoundError(f"{name} has no such pairs yet. Run `splitvane replay {name}`, or set `shadow`.")
         return max(found, key=lambda each: each[1].pairs > 0)
 
-    @route("GET /api/experiments/{name}/pairs", query=_WHICH | {"offset": "How many pairs to pass over."})
-    async def listed(self, name: str, request: web.Request) -> list[ShownPair]:
-        """Twenty pairs of answers from replay or shadow, the challenger's largest losses first."""
-        comparison, _ = await self.chosen(name, request.query)
-        return await self._hub.store.read(comparisons.listed, comparison, offset_in(request.query), PAGE_PAIRS)
-
-    @route("GET /api/experiments/{name}/pairs/next", query=_WHICH | {"rater": "Who is rating."})
+    @route("GET /api/experiments/{name}/pairs/next", query=WHICH_PAIRS | {"rater": "Who is rating."})
     async def next_to_rate(self, name: str, request: web.Request) -> BlindPair | None:
         """A pair to rate, without its arms. Null when none is left."""
         comparison, store = (await self.chosen(name, request.query))[0], self._hub.store
@@ -210,8 +203,3 @@ class Pairing:
             for each in _converted(body.pairs, list[ReplayedPair], "pairs")
         ]
         return StoredCount(await hub.store.write(pairs.add_replayed, new))
-
-
-def offset_in(query: Mapping[str, str]) -> int:
-    given = query.get("offset", "")[:9]
-    return int(given) if given.isdecimal() else 0

@@ -89,6 +89,16 @@ async def test_the_largest_losses_come_first_and_stay_text(hub):
     assert "&lt;b&gt;Poor" in await (await hub.client.get("/experiments/tone/pairs")).text()
 
 
+async def test_pairs_are_listed_after_their_experiment_has_left_the_config(hub):
+    await shadow_result(hub, pair(hub, "ada", "Poor.", "So good."), pair(hub, "bo"))
+
+    await hub.reconfigure('upstream = "http://127.0.0.1:9"\n')
+    await hub.look()
+
+    assert len(await get(hub, PAIRS)) == 2
+    assert [each["challenger"]["answer"] for each in await get(hub, f"{PAIRS}?outcome=wins")] == ["So good."]
+
+
 async def test_blind_ratings_correct_the_judge(hub):
     changed = (Tool("refund", "The challenger's own prompt for it."),)
     await shadow_result(hub, *(pair(hub, f"u{n}", tool_changes=changed) for n in range(30)))
