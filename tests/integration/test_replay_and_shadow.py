@@ -21,13 +21,14 @@ arms = { current = {}, candidate = { append = "Answer in French." } }
 async def test_a_real_model_answers_for_both_arms(tmp_path):
     async with llama_server() as model, serving(tmp_path, model.url, TABLES) as served:
 
-        async def shadow_is_scored():
-            result = (await served.api("/api/report"))["experiments"]["tone"]["arms"]["candidate"]["shadow"]
-            return result and result["pairs"] >= 2 and result
+        async def is_stored_and_scored():
+            report = await served.api("/api/report")
+            result = report["experiments"]["tone"]["arms"]["candidate"]["shadow"]
+            return report["exchanges"] == 10 and result and result["pairs"] >= 2 and result
 
         for number in range(10):
             await served.chat(f"user-{number}", f"Name {number + 2} fruits.", max_tokens=3, stream=number == 0)
-        shadow = await eventually(shadow_is_scored, 120)
+        shadow = await eventually(is_stored_and_scored, 120)
         replayed = json.loads(await splitvane(tmp_path, "replay", "tone", "--json"))["arms"]["candidate"]
         pairs = await served.api("/api/experiments/tone/pairs?source=replay")
 
