@@ -92,7 +92,7 @@ class Analysis:
 
     def change(self) -> Explanation:
         """What differs since the onset and accounts for the fall, then where the fall is, and then its symptoms."""
-        self._sides = ("since the onset", "before")
+        self._sides = ("since the drop began", "before")
         self._prepare(get_args(GroupKind))
         inputs: set[GroupKind] = {*_SETUP, *_FIXED, *_TOOL_TROUBLE, "tool_result"}
         risen = self._significant(inputs, Association(self._treated.astype(float)), ALPHA / 2)

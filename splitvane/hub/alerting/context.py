@@ -37,9 +37,9 @@ def described(db: Connection, alert: Alert, drift: DriftMonitor, *, find_example
         if earliest < entry.at <= max(onset, fired_at) and entry.action not in _NOT_OF_THE_PLAN
     )[:_CHANGES_SHOWN]
     plan = (
-        f"The plan changed near the onset. {' '.join(changes)}"
+        f"The plan changed around when this began. {' '.join(changes)}"
         if changes
-        else "The plan did not change near the onset."
+        else "The plan did not change around when this began."
     )
     examples = alert.examples
     if (source := drift.source(drop.metric)) and (find_examples or len(examples) < EXAMPLES):

@@ -259,7 +259,7 @@ def _analyse(
     """`arms` are the challenger, control, and the number of challengers that are being explained."""
     found = [*untreated, *treated]
     if len(untreated) < LEAST_TASKS or (question != "failures" and len(treated) < LEAST_TASKS):
-        each = {"failures": "", "experiment": " in each arm", "change": " on each side of the onset"}[question]
+        each = {"failures": "", "experiment": " in each arm", "change": " before the drop and as many since"}[question]
         summary = (
             f"It takes {LEAST_TASKS} tasks with data on {metric.label}{each} to look for a pattern, and so far there "
             f"{'is' if len(found) == 1 else 'are'} {len(found) or 'none'}{' in all' * bool(each and found)}."

@@ -119,7 +119,8 @@ async def test_history_carries_across_the_start_of_an_experiment_and_a_promotion
     (alert,) = named(await local.look())
     assert alert.arms == ("tone=candidate",)
     assert alert.baseline == pytest.approx(0.84, abs=0.01)
-    assert "promote of tone" in alert.plan_changes[0] and "The plan changed near the onset" in alert.summary
+    assert "promote of tone" in alert.plan_changes[0]
+    assert "The plan changed around when this began" in alert.summary
 
 
 async def test_an_arm_that_was_always_worse_is_no_degradation(tmp_path):
