@@ -1,5 +1,6 @@
 """Free text: writing it, and reading transcripts back with their evidence."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +18,8 @@ TextKind = Literal["transcript", "evidence", "comment", "score", "probe", "pair"
 
 PART_BYTES = 4 * 2**20
 """Of uncompressed transcripts, read at once by whatever goes through many."""
+MOST_CONSTANTS = 100
+"""A longer list is far quicker for DuckDB to parse as JSON."""
 
 
 class TextRow(NamedTuple):
@@ -58,6 +61,8 @@ def one_of(column: str, values: Sequence[str]) -> str:
     if not values:
         return "false"
     span = f"{column} BETWEEN {literal(min(values))} AND {literal(max(values))}"
+    if len(values) > MOST_CONSTANTS:
+        return f"""({span} AND {column} IN (SELECT unnest(from_json({literal(json.dumps(values))}, '["VARCHAR"]'))))"""
     return f"({span} AND {column} IN ({', '.join(map(literal, values))}))"
 
 
