@@ -1,6 +1,8 @@
 """A real hub in this process, on a real store, with a clock that the test moves. Nothing runs in the background."""
 
+import asyncio
 import itertools
+import threading
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -66,6 +68,18 @@ class LocalHub:
     async def look(self):
         await self.service.look()
         return self.hub.report
+
+    @asynccontextmanager
+    async def busy_store(self):
+        """Every write waits meanwhile, as it does while the file is rewritten."""
+        finished = threading.Event()
+        long_write = asyncio.create_task(self.hub.store.write(lambda _: finished.wait()))
+        await asyncio.sleep(0)
+        try:
+            yield
+        finally:
+            finished.set()
+            await long_write
 
     async def reconfigure(self, text):
         self.config_path.write_text(text)

@@ -88,9 +88,9 @@ class ExperimentRoutes:
         """Answer while the hub's process runs."""
         return web.Response(text="ok\n")
 
-    @route("GET /api/report", query={"fresh": "Any value: look again first, if the store is small."})
+    @route("GET /api/report", query={"fresh": "Any value: look again first."})
     async def _report(self, request: web.Request) -> Report:
-        """The report of the last pass. With `fresh=1`, a small store is looked at again first."""
+        """The report of the last pass. With `fresh=1`, the store is looked at again first."""
         return await self._reporter.latest(fresh="fresh" in request.query)
 
     @route("GET /api/exchanges/{id}")

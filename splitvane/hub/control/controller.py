@@ -22,11 +22,14 @@ from splitvane.plan import Plan
 from splitvane.store import history, state
 from splitvane.store.database import Connection, Store
 from splitvane.store.history import AuditEntry
+from splitvane.waiting import at_most
 
 log = structlog.get_logger()
 
 Action = Literal["pause", "resume", "rollback", "promote", "ramp"]
 HUB_ACTOR = "splitvane"
+SAVE_WAIT_SECONDS = 3
+"""A rewrite can hold the store for minutes. Until a change is stored, `recover` would find it in the workers' plan."""
 _SHADOW_NEWS = {True: "The shadow reached its daily cap, and has stopped.", False: "The shadow is under its cap again."}
 
 
@@ -232,7 +235,7 @@ class Control:
             )
         if changed:
             self._unsaved.append((saved, entries or [AuditEntry(self._now(), "config", *_describe_read(saved))]))
-        await self.save()
+        await at_most(SAVE_WAIT_SECONDS, asyncio.shield(self.save()))
 
     async def save(self) -> None:
         """Store the changes that are in force and not yet stored, oldest first."""

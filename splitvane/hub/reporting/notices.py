@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from splitvane.analysis import wording
 from splitvane.analysis.abtest.results import ExperimentResult
 from splitvane.analysis.report import Notice, Report
 from splitvane.clock import DAY, HOUR
@@ -149,3 +150,12 @@ def _of_experiment(name: str, result: ExperimentResult, requests_seen: int, all_
     silent = not any(result.goal in arm.metrics and arm.metrics[result.goal].count for arm in arms)
     if goal and goal.source == "people" and silent and sum(arm.users for arm in arms) >= _ENOUGH_USERS:
         yield Notice("no_feedback", f"{name} has users but no {result.goal} yet. Post it to /splitvane/feedback.")
+
+
+def outdated(report: Report) -> Notice:
+    """For a reader who asked for a fresh report, and gets this one."""
+    return Notice(
+        "report_outdated",
+        f"This report is from {wording.moment(report.generated_at)}, as the hub is busy recounting or rewriting its "
+        "store. Ask again in a few minutes for a newer one.",
+    )

@@ -23,7 +23,7 @@ from splitvane.hub.control.runs import RunState
 from splitvane.hub.ingest.service import Ingest
 from splitvane.hub.reporting import archive
 from splitvane.hub.reporting.counting import RunCounter
-from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, totals
+from splitvane.hub.reporting.notices import MONITOR_FAILING, RECENT, CountHistory, advance, notices, outdated, totals
 from splitvane.hub.reporting.summaries import RunData, design_of
 from splitvane.hub.scoring.pairs import Pairing
 from splitvane.hub.scoring.service import Scoring
@@ -38,7 +38,7 @@ VERDICT_SECONDS = 9
 SAVE_SECONDS = 300
 """In a large store, how often the report and results that decide nothing new are saved."""
 FRESH_SECONDS = 10
-"""In a large store, how long a reader waits for a fresh report. Only a recount takes so long."""
+"""In a large store, how long a reader waits for a fresh report. Only a recount or a rewrite takes so long."""
 LOOK_SECONDS = HOUR
 LOOK_GROWTH = 1.2
 """The goal's curve gains a point each hour, and whenever the users have grown by this factor."""
@@ -94,9 +94,16 @@ class Reporter:
         if hub.report.revision is None:
             await self._recall()
         if hub.report.revision is None or fresh:
-            await self._ingest.catch_up()
-            await (at_most(FRESH_SECONDS, asyncio.shield(self.look())) if is_large(hub.report) else self.look())
+            try:
+                async with asyncio.timeout(FRESH_SECONDS if is_large(hub.report) else None):
+                    await asyncio.shield(self._catch_up_and_look())
+            except TimeoutError:
+                return replace(hub.report, notices=(*hub.report.notices, outdated(hub.report)))
         return hub.report
+
+    async def _catch_up_and_look(self) -> None:
+        await self._ingest.catch_up()
+        await self.look()
 
     async def _recall(self) -> None:
         """After a restart on a large store, show the last report until the first pass ends."""

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 
 import pytest
 from msgspec.structs import replace
@@ -7,7 +6,6 @@ from msgspec.structs import replace
 from splitvane.hub.control.reload import Reloader
 from tests.support.history import NO_EXPERIMENT
 from tests.support.hub import TWO_ARMS, local_hub
-from tests.support.needs import eventually
 
 EDITED = TWO_ARMS.replace("Be brief.", "Be kind.")
 
@@ -117,16 +115,17 @@ async def test_the_report_and_audit_trail_show_an_action_at_once(local):
     )
 
 
-async def test_a_rollback_is_served_while_the_store_is_busy(local):
-    finished = threading.Event()
-    long_write = asyncio.create_task(local.hub.store.write(lambda _: finished.wait(30)))
-    ramp = asyncio.create_task(act(local, "ramp", share=0.5))
-    await eventually(lambda: planned(local).traffic == 0.5, 20)
-    rollback = asyncio.create_task(act(local, "rollback"))
-    await eventually(lambda: planned(local).held == "current", 20)
-    assert not rollback.done()
-    finished.set()
-    await asyncio.gather(long_write, ramp, rollback)
+async def test_a_rollback_is_confirmed_while_the_store_is_busy_and_is_stored_afterwards(local, monkeypatch):
+    monkeypatch.setattr("splitvane.hub.control.controller.SAVE_WAIT_SECONDS", 0.1)
+
+    async with local.busy_store(), asyncio.timeout(10):
+        await act(local, "ramp", share=0.5)
+        await act(local, "rollback")
+        assert planned(local).held == "current"
+    await local.hub.control.save()
+
+    audit = (await (await local.client.get("/api/audit")).json())["audit"]
+    assert [entry["action"] for entry in audit[:2]] == ["rollback", "ramp"]
 
 
 async def test_a_rollback_that_cannot_be_stored_says_so_and_is_stored_later(tmp_path):

@@ -1,8 +1,12 @@
+import asyncio
 import random
+from contextlib import closing
 
 import pytest
 
+from splitvane.bus.journal import Journal
 from splitvane.clock import DAY
+from splitvane.records import Batch
 from tests.support.hub import TWO_ARMS, local_hub
 
 
@@ -249,6 +253,25 @@ async def test_a_large_store_shows_its_last_report_straight_after_a_restart(tmp_
     async with local_hub(tmp_path) as local:
         assert await local.service.reporter.latest() == before
         assert (await local.look()).exchanges == 101
+
+
+async def test_a_large_store_that_is_busy_gives_its_last_report_and_says_so(local, monkeypatch):
+    monkeypatch.setattr("splitvane.hub.context.LARGE_STORE_EXCHANGES", 1)
+    monkeypatch.setattr("splitvane.hub.reporting.reporter.FRESH_SECONDS", 0.1)
+    await local.add(local.exchange("ada", "current"))
+    await local.look()
+    with closing(Journal(local.hub.config.data, local.hub.config.journal.max_bytes)) as journal:
+        journal.renew_id()
+        journal.append(Batch([local.exchange("bo", "current")]))
+
+    async with local.service.ingest:
+        async with local.busy_store(), asyncio.timeout(10):
+            report = await (await local.client.get("/api/report?fresh=1")).json()
+        later = await local.look()
+
+    assert report["exchanges"] == 1
+    assert "report_outdated" in [notice["name"] for notice in report["notices"]]
+    assert "report_outdated" not in [notice.name for notice in later.notices]
 
 
 async def test_segment_names_stay_text(local):
