@@ -1,7 +1,6 @@
 """What a supervised process executes: `python -m splitvane.app.child (hub CONFIG | worker LISTENER) CHANNEL`."""
 
 import asyncio
-import gc
 import os
 import pickle
 import signal
@@ -16,6 +15,7 @@ from pathlib import Path
 import uvloop
 
 from splitvane import logs
+from splitvane.app import memory
 from splitvane.app.supervisor import READY, RETIRE
 from splitvane.config.root import Config
 from splitvane.errors import UserError
@@ -53,6 +53,7 @@ ChildMain = Callable[[Config, asyncio.Event, SupervisorChannel], Awaitable[None]
 
 
 def _hub(path: str) -> ChildMain:
+    memory.use_one_arena()
     from splitvane.config.loading import load
     from splitvane.hub.control.reload import NEEDS_RESTART
     from splitvane.hub.service import run_hub
@@ -95,10 +96,7 @@ def main(kind: str, argument: str, channel_descriptor: str) -> None:
     channel = SupervisorChannel(int(channel_descriptor))
     logs.configure()
     job = {"hub": _hub, "worker": _worker}[kind](argument)
-    # What is loaded by now lasts as long as the process, so collections need not walk it.
-    gc.freeze()
-    # At the default of 700 allocations, collecting takes a few per cent of the relay's time, and a tenth of ingest's.
-    gc.set_threshold(20_000)
+    memory.collect_less_often()
     try:
         uvloop.run(_run(job, channel))
     except UserError as error:

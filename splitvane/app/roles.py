@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
-from splitvane.app import preflight, restart
+from splitvane.app import memory, preflight, restart
 from splitvane.app.restart import Handover
 from splitvane.app.supervision import Supervision
 from splitvane.app.supervisor import StartError
@@ -91,8 +91,10 @@ def _stop_on_signal() -> asyncio.Event:
 
 async def _run_hub_alone(path: Path, config: Config, ready: Callable[[], None]) -> None:
     stop = _stop_on_signal()
+    memory.use_one_arena()
     from splitvane.hub.service import run_hub
 
+    memory.collect_less_often()
     await run_hub(path, config, stop, ready=ready)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import structlog
 
 from splitvane.app import preflight, restart
+from splitvane.app.memory import WORKER_ALLOCATOR
 from splitvane.app.restart import Handover, RestartFiles
 from splitvane.app.supervisor import RETIRE, Child, Predecessor
 from splitvane.config.root import Config
@@ -22,10 +23,6 @@ CACHED_WAIT_SECONDS = 2.5
 """How long they wait while callers are waiting too, before they serve on the cached plan."""
 DRAIN_SECONDS = 25.0
 FLUSH_SECONDS = 15.0
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
-"""Has glibc give a worker's large blocks back at once, and keep small ones. It would otherwise hoard the large ones."""
-HUB_ALLOCATOR = {"MALLOC_ARENA_MAX": "1"}
-"""Has the hub's threads share what they free. Each would otherwise come to keep as much as its largest query took."""
 
 
 class Supervision:
@@ -49,7 +46,7 @@ class Supervision:
         self._predecessors = [Predecessor(*each) for each in (handover.workers if handover else ())]
         arguments, inherited = ("worker", str(listener.fileno())), [listener.fileno()]
         self._workers = [
-            Child("worker", arguments, config, inherited, required=not handover, defaults=ALLOCATOR)
+            Child("worker", arguments, config, inherited, required=not handover, defaults=WORKER_ALLOCATOR)
             for _ in range(workers)
         ]
         self._hub: Child | None = None
@@ -63,9 +60,7 @@ class Supervision:
     async def _with_hub(self, tasks: asyncio.TaskGroup) -> None:
         # With a plan to serve, a hub that cannot start is tried again, and traffic flows meanwhile.
         required = not (self._has_plan or self._is_restart)
-        self._hub = hub = Child(
-            "hub", ("hub", str(self._path)), self._config, required=required, defaults=HUB_ALLOCATOR
-        )
+        self._hub = hub = Child("hub", ("hub", str(self._path)), self._config, required=required)
         hub.may_begin.set()
         tasks.create_task(hub.keep())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hub.send, signal.SIGHUP)
