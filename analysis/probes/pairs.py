@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from splitvane.analysis import wording
 from splitvane.analysis.abtest.boundaries import mixture
@@ -22,6 +23,7 @@ ERRORS_ALPHA_SHARE = 0.1
 ONE_SIDED_SHARE = 0.05
 PREFERENCE = Metric("preference", "judge", label="preference")
 _COSTS = ("cost_usd", "latency_seconds", "output_tokens", "answer_chars")
+_AFFECTED_BY_CACHE = ("cost_usd", "latency_seconds")
 MEASURES = ("errors", *_COSTS)
 """What is measured of each answer, beside its scores."""
 
@@ -219,6 +221,20 @@ def compare_pairs(
     return _concluded(result, *arms, notes=[*_notes(result), *_one_sided(rows, versions, arms)])
 
 
+def as_shadow(result: PairedResult) -> PairedResult:
+    """The challenger's call always came second, so its cost and time are only higher or lower, not better or worse."""
+    moved = {
+        name: replace(figure, movement="higher" if figure.difference > 0 else "lower")
+        for name in _AFFECTED_BY_CACHE
+        if (figure := result.metrics.get(name)) and figure.significant
+    }
+    note = (
+        "A shadow call follows the served one, so the provider's prompt cache and load can change its cost and time. "
+        "Only the live test shows what the challenger's would be."
+    )
+    return replace(result, metrics=result.metrics | moved, notes=(*result.notes, note)) if moved else result
+
+
 def _concluded(result: PairedResult, control: str, arm: str, notes: Sequence[str]) -> PairedResult:
     overruled = result.preference if result.corrected_preference else None
     quality = {
@@ -246,7 +262,7 @@ def _concluded(result: PairedResult, control: str, arm: str, notes: Sequence[str
         finding, summary = "too_little_data", f"{arm} has too few scored answers to compare their quality."
     else:
         finding, summary = "no_difference", f"{arm} is not shown to be better or worse than {control}, in {size}."
-    return msgspec.structs.replace(result, finding=finding, summary=summary, notes=tuple(notes))
+    return replace(result, finding=finding, summary=summary, notes=tuple(notes))
 
 
 def _one_sided(rows: Sequence[UserPair], scorers: Iterable[str], arms: tuple[str, str]) -> Iterator[str]:

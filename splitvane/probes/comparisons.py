@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from splitvane.analysis.probes.pairs import Pair, PairedResult, UserPair, compare_pairs
+from splitvane.analysis.probes.pairs import Pair, PairedResult, UserPair, as_shadow, compare_pairs
 from splitvane.clock import DAY
 from splitvane.config.experiments import digest
 from splitvane.config.root import Config
@@ -119,10 +119,11 @@ def _rows(db: Connection, comparison: Comparison) -> dict[str, UserPair]:
 
 
 def result(db: Connection, config: Config, comparison: Comparison) -> PairedResult:
-    experiment, arm, _ = comparison
+    experiment, arm, source = comparison
     table, rows = config.experiments[experiment.name], list(_rows(db, comparison).values())
     alpha, names = table.alpha / len(experiment.mirrored), (experiment.control, arm.name)
-    return compare_pairs(rows, active_scorers(config.scorers), names, alpha=alpha, rho=table.rho)
+    compared = compare_pairs(rows, active_scorers(config.scorers), names, alpha=alpha, rho=table.rho)
+    return as_shadow(compared) if source == "shadow" else compared
 
 
 def listed(

@@ -69,6 +69,19 @@ async def test_a_worse_shadow_is_found_and_enters_no_live_result(hub):
     assert live.state == "running"
 
 
+async def test_a_shadow_that_meets_a_warm_cache_is_not_called_better_on_cost_or_time(hub):
+    pairs = [pair(hub, f"u{n}", "Same.", "Same.") for n in range(40)]
+    for n, (served, shadow) in enumerate(pairs):
+        served.cost_usd, shadow.cost_usd = 0.01 + n / 1e4, 0.002
+        served.latency_seconds, shadow.latency_seconds = 2 + n / 100, 1.0
+
+    result = await shadow_result(hub, *pairs)
+
+    assert result.metrics["cost_usd"].movement == "lower"
+    assert result.metrics["latency_seconds"].movement == "lower"
+    assert any("prompt cache" in note for note in result.notes)
+
+
 async def test_a_judge_that_always_picks_the_first_gives_ties_and_sees_no_prompt(hub, judge):
     judge.answer = lambda body: 1
 
