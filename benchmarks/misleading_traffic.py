@@ -24,7 +24,7 @@ class Tasks:
     time: np.ndarray
     chance: np.ndarray
     """Of success."""
-    luck: np.ndarray
+    uniform: np.ndarray
     """Uniform. A task succeeds where this is below its chance."""
     reported: np.ndarray
     """Whether its outcome is ever reported."""
@@ -43,7 +43,7 @@ class Tasks:
 
     @property
     def success(self):
-        return self.luck < self.chance
+        return self.uniform < self.chance
 
     def so_far(self, counted):
         """For each task, how many of its user's earlier ones are `counted`."""
@@ -116,7 +116,7 @@ def retry_failures(tasks, rng):
     """A user asks once more after a failure."""
     rows = np.repeat(np.arange(len(tasks)), 2 - tasks.success)
     again, tasks = np.diff(rows, prepend=-1) == 0, tasks[rows]
-    return replace(tasks, luck=np.where(again, rng.random(len(rows)), tasks.luck), time=tasks.time + again)
+    return replace(tasks, uniform=np.where(again, rng.random(len(rows)), tasks.uniform), time=tasks.time + again)
 
 
 def hangs(share):

@@ -215,7 +215,7 @@ def conclude(experiments: Mapping[str, ExperimentProbe], floor: float) -> tuple[
         return 1, f"Failed: {', and '.join(faults)}."
     if unknown := sum(arm.unknown for arm in arms.values()):
         attempts = count(sum(arm.attempts for arm in arms.values()), "attempt")
-        return 2, f"Incomplete: {unknown:,} of {attempts} gave no result. Mend that, and run it again."
+        return 2, f"Incomplete: {unknown:,} of {attempts} gave no result. Fix that, and run it again."
     held = [
         *(["no arm is shown to be worse than control"] if any(arm.comparison for arm in arms.values()) else []),
         *([f"every pass rate is at least {percent(floor)}"] if floor else []),

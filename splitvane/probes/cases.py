@@ -263,11 +263,11 @@ def sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
     """
     if not 0 < size < len(cases):
         return list(cases)
-    luck = {case.id: digest([seed, case.id]) for case in cases}
+    shuffle_key = {case.id: digest([seed, case.id]) for case in cases}
     strata = defaultdict[tuple[str, str], list[Case]](list)
-    for case in sorted(cases, key=lambda case: luck[case.id]):
+    for case in sorted(cases, key=lambda case: shuffle_key[case.id]):
         strata[case.category.casefold(), case.difficulty.casefold()].append(case)
     # Adams's method of apportionment: a stratum's next case is due once the others have had their share.
     turns = {case.id: place / len(stratum) for stratum in strata.values() for place, case in enumerate(stratum)}
-    picked = set(sorted(turns, key=lambda key: (turns[key], luck[key]))[:size])
+    picked = set(sorted(turns, key=lambda key: (turns[key], shuffle_key[key]))[:size])
     return [case for case in cases if case.id in picked]

@@ -211,7 +211,7 @@ class Replay:
         elif unfinished > MOST_FAILED * len(requests):
             status = 2
             reason = (
-                f"Incomplete: {unfinished:,} of {count(len(requests), 'request')} met a failure. Mend it, and resume."
+                f"Incomplete: {unfinished:,} of {count(len(requests), 'request')} met a failure. Fix it, and resume."
             )
         elif any(result.finding == "too_little_data" for result in arms.values()):
             status, reason = 2, "Incomplete: there is too little to compare."

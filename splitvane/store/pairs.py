@@ -201,13 +201,13 @@ def stored_requests(
     """
     found = db.execute(
         f"""SELECT id, {_USER}, protocol, model, arms, input_tokens, output_tokens FROM (
-            SELECT *, md5_number_lower($seed::VARCHAR || id) AS luck FROM exchanges
+            SELECT *, md5_number_lower($seed::VARCHAR || id) AS shuffled FROM exchanges
             WHERE started_at >= $since AND result = 'ok'
                 AND (len($segments::VARCHAR[]) = 0 OR list_contains($segments::VARCHAR[], segment))
                 AND ($served::VARCHAR IS NULL OR arms[$served::VARCHAR] IS NOT NULL)
                 AND id IN (SELECT exchange_id FROM texts WHERE kind = 'transcript'))
-        ORDER BY id IN (SELECT unnest($first::VARCHAR[])) DESC, row_number() OVER (PARTITION BY {_USER} ORDER BY luck),
-            hash({_USER}, $seed::VARCHAR) LIMIT $limit""",
+        ORDER BY id IN (SELECT unnest($first::VARCHAR[])) DESC,
+            row_number() OVER (PARTITION BY {_USER} ORDER BY shuffled), hash({_USER}, $seed::VARCHAR) LIMIT $limit""",
         {
             "since": since,
             "seed": seed,

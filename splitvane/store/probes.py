@@ -73,8 +73,8 @@ def candidates(db: Connection, sources: Sequence[CaseSource], since: float, seed
     parameters: dict[str, float] = {"since": since, "limit": limit}
     if "sample" in sources:
         parameters["seed"] = seed
-        query = f"""WITH kept AS (SELECT id, segment, md5_number_lower($seed::VARCHAR || id) AS luck {kept}),
-            drawn AS (SELECT count(*) AS size, arg_min(id, luck, $limit) AS ids FROM kept GROUP BY segment),
+        query = f"""WITH kept AS (SELECT id, segment, md5_number_lower($seed::VARCHAR || id) AS shuffled {kept}),
+            drawn AS (SELECT count(*) AS size, arg_min(id, shuffled, $limit) AS ids FROM kept GROUP BY segment),
             placed AS (SELECT size, unnest(ids) AS id, generate_subscripts(ids, 1) - 1 AS place FROM drawn)
             SELECT id FROM placed ORDER BY place / size, size DESC, id LIMIT $limit"""
     else:

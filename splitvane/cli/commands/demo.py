@@ -23,7 +23,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @click.command()
 @click.option("--users", type=click.IntRange(1, 100_000), default=1200, show_default=True, help="Simulated users.")
-@click.option("--seed", type=int, default=6, show_default=True, help="Another seed simulates other luck.")
+@click.option("--seed", type=int, default=6, show_default=True, help="The random seed.")
 @click.option(
     "--dir",
     "folder",

@@ -82,7 +82,7 @@ def _incident(outcome: Outcome) -> Iterator[Line]:
     yield Line("A silent incident", "heading")
     caught = [alert for alert in outcome.report.alerts if alert.name == "degradation"]
     if not caught:
-        yield Line(f"{story} With this seed's luck, the detector has not caught it yet.")
+        yield Line(f"{story} With this random seed, the detector has not caught it yet.")
         return
     delay = (caught[0].fired_at - started).total_seconds()
     yield Line(f"{story} The detector raised this {duration(abs(delay))} {'later' if delay > 0 else 'before'}:")
