@@ -62,6 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--exchanges", type=int, default=1_000_000)
+    parser.set_defaults(sample=0.05, run_days=large_store.DAYS)
     options = parser.parse_args()
     path = options.folder / "splitvane.toml"
     if path.exists():
@@ -69,7 +70,7 @@ def main() -> None:
         return
     options.folder.mkdir(parents=True, exist_ok=True)
     path.write_text(large_store.config_text(1))
-    asyncio.run(large_store.build(path, options.exchanges, sample=0.05))
+    asyncio.run(large_store.build(path, options))
     asyncio.run(add_conversations(path))
 
 
