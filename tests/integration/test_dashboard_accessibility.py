@@ -41,9 +41,7 @@ shadow = 1.0
 arms = {{ current = {{}}, short = {{ append = "Be brief." }} }}
 """
 RETIRED = '[experiments.greeting]\nmin_days = 0\narms = { current = {}, warm = { append = "Say hello." } }\n'
-# The second screen has the same markup, so only its colours and sizes are checked.
-RULES = {"desktop": {}, "phone": {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]}}
-VIOLATIONS = """async (rules) => (await axe.run({ ...rules, resultTypes: ["violations"] })).violations.flatMap(
+VIOLATIONS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations.flatMap(
     (rule) => rule.nodes.map((node) => `${rule.id}: ${node.html.slice(0, 120)}`))"""
 NOT_PLAIN = re.compile(r".*(?:`|\w=\w|\bNone\b|\bnan\b|\b[Oo]nly 0\b).*")
 
@@ -63,12 +61,12 @@ async def check(browser, hub, state, paths):
                     name = re.sub(r"\W+", "-", f"{state} {screen} {path}")[:110]
                     await tab.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
                 await tab.evaluate("() => document.querySelectorAll('details').forEach((each) => each.open = true)")
-                faults = await tab.evaluate(VIOLATIONS, RULES[screen])
+                faults = await tab.evaluate(VIOLATIONS)
                 faults += ["it scrolls sideways"] * bool(await overflow(tab))
                 faults += NOT_PLAIN.findall(await tab.locator("main").inner_text())
                 for button in await tab.locator("[data-opens^=promote], [data-opens^=accept]").all():
                     await button.press("Enter")
-                    faults += await tab.evaluate(VIOLATIONS, RULES[screen])
+                    faults += await tab.evaluate(VIOLATIONS)
                     await tab.keyboard.press("Escape")
                 found += [f"{screen} {path}: {fault}" for fault in faults]
     assert not found, "\n".join(found)
