@@ -120,6 +120,16 @@ def test_without_a_terminal_it_ends_by_itself_and_leaves_nothing(tmp_path):
     assert subprocess.run([*shlex.split(suggested), "--help"], env={"PATH": str(tmp_path)}).returncode == 0
 
 
+def test_with_json_it_ends_by_itself_and_prints_only_a_report_with_no_dead_address(tmp_path):
+    done = run("demo", "--users", 20, "--json", TMPDIR=str(tmp_path))
+
+    assert done.returncode == 0
+    found = json.loads(done.stdout)
+    assert sum(arm["users"] for arm in found["experiments"][EXPERIMENT]["arms"].values()) == 20
+    assert [key for key in ("dashboard", "proxy", "config") if found[key]] == []
+    assert processes_in(tmp_path) == []
+
+
 async def test_even_a_killed_demo_leaves_no_server(tmp_path):
     command, env = [*SPLITVANE, "demo", "--stay", "--users", "100000"], os.environ | {"TMPDIR": str(tmp_path)}
     demo = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env)
