@@ -87,6 +87,7 @@ async def test_accepting_a_fall_of_today_keeps_its_last_24_hours_and_its_chart(d
         assert float(before.rstrip("%")) == pytest.approx(90 - 80 * 2 / 24, abs=1)
         assert fallen.search(days[-1])
 
+        await expect(tab.locator("dialog")).to_contain_text("the baseline of task success is")
         await confirm(tab, "Accept as normal")
         await expect(tab.locator("main")).to_contain_text("No alerts")
         await expect(level).to_have_text(before)
@@ -94,6 +95,8 @@ async def test_accepting_a_fall_of_today_keeps_its_last_24_hours_and_its_chart(d
         *earlier, today = await chart.locator(".note").all_text_contents()
         assert earlier == days[:-1]
         assert fallen.search(today)
+        assert earlier[0].endswith("that day")
+        assert today.endswith("in 117 minutes")
         await tab.get_by_role("link", name="all bad answers").click()
         await expect(tab.get_by_role("region", name="Bad answers")).to_be_visible()
 
@@ -126,6 +129,8 @@ async def test_a_rater_gives_one_label_a_press_can_mend_it_and_is_told_to_rest_a
         await tab.keyboard.press("b")
         await expect(answer).to_have_text(first)
         await expect(tab.get_by_role("button", pressed=True)).to_have_attribute("aria-keyshortcuts", "1")
+        assert "1 in this sitting, 1 in all" in await main.inner_text()
+        assert "1 rater labelled 1 answer" in await main.inner_text()
         await tab.clock.resume()
         await rate(tab, "3" if "!" in first else "1")
         await expect(answer).not_to_have_text(first)

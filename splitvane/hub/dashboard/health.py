@@ -82,8 +82,9 @@ def _watch_chart(watch: SeriesStatus, metric: Metric, events: Sequence[Event], n
         end = min(start + DAY, following)
         in_incident = any(event.until and start < event.until and event.at < end - 1 for event in events)
         # The few values of a short day would draw a leap that means nothing.
-        if end - start > DAY - 1 or day.count >= count_before / 4 or in_incident:
-            note, count_before = f"{write(day.mean)} of {day.count:,} that day", day.count
+        if (is_whole := end - start > DAY - 1) or day.count >= count_before / 4 or in_incident:
+            span = "that day" if is_whole else f"in {wording.duration(end - start)}"
+            note, count_before = f"{write(day.mean)} of {day.count:,} {span}", day.count
             # At its start, a day's mean would show a fall before its onset.
             points.append(blank._replace(at=(start + end) / 2, value=day.mean, note=note))
     return time_chart(_over_a_week(points, blank), write, events=events, bounds=metric.bounds)

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from functools import partial
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from msgspec.structs import replace
 
 from splitvane.analysis.degradation.alerts import Alert, experiment_of
 from splitvane.analysis.probes.pairs import MIN_RATED_USERS
@@ -14,6 +14,7 @@ from splitvane.errors import NotFoundError, UserError
 from splitvane.hub.api.search import Search
 from splitvane.hub.api.web import route
 from splitvane.hub.context import Hub
+from splitvane.hub.control.runs import resume
 from splitvane.hub.dashboard.answers import answer_view, search_view, timeline_view
 from splitvane.hub.dashboard.experiments import PAGE_PAIRS, PairsView, finished, pairs_view, run_view
 from splitvane.hub.dashboard.explaining import explain_view
@@ -78,8 +79,16 @@ class Dashboard:
 
         return page
 
+    def _with_coming_shares(self, report: Report) -> Report:
+        """A run that is held shows the share that resuming gives, which an edit to the config may have changed."""
+        hub, results = self._hub, dict(report.experiments)
+        for name, table in hub.config.experiments.items():
+            if name in results and (run := hub.control.runs.get(name)) and run.state != "running":
+                results[name] = replace(results[name], traffic=resume(run, table, hub.now()).planned.traffic)
+        return replace(report, experiments=results)
+
     def _context(self) -> dict[str, object]:
-        hub, report = self._hub, self._hub.report
+        hub, report = self._hub, self._with_coming_shares(self._hub.report)
         age_seconds = hub.now() - report.generated_at.timestamp() if report.generated_at else 0
         return {
             "overdue_seconds": age_seconds if age_seconds > hub.config.monitor.interval_seconds + LATE_SECONDS else 0,
@@ -103,7 +112,7 @@ class Dashboard:
 
     async def _experiment(self, request: web.Request) -> web.Response:
         hub, name = self._hub, request.match_info["name"]
-        revision, live = hub.control.plan.revision, hub.report.experiments.get(name)
+        revision, live = hub.control.plan.revision, self._with_coming_shares(hub.report).experiments.get(name)
         if live and request.query.get("run") == live.run:
             # The page with the controls must follow a new run that one of them starts.
             raise web.HTTPSeeOther(request.path)
@@ -160,7 +169,7 @@ class Dashboard:
         """The report as one self-contained page, with no conversations in it."""
         report, only = await self._reporter.latest(fresh=True), request.query.get("experiment")
         harming = (name for name, result in report.experiments.items() if result.harmed_group)
-        report = with_findings(report, dict.fromkeys(harming, _UNNAMED_GROUP))
+        report = with_findings(self._with_coming_shares(report), dict.fromkeys(harming, _UNNAMED_GROUP))
         runs = [
             await self._hub.store.read(run_view, name, report.experiments.get(name), None, masked=True)
             for name in ([only] if only else report.experiments)
@@ -173,7 +182,7 @@ class Dashboard:
             notices = [each for each in notices if runs[0].current and each.experiment in (None, only)]
             firing = [each for each in firing if runs[0].current and _concerns(each, only)]
         context = self._context() | {
-            "report": msgspec.structs.replace(report, notices=tuple(notices)),
+            "report": replace(report, notices=tuple(notices)),
             "firing": firing,
         }
         return self._renderer.document("report.html", **context, runs=runs, health=health)

@@ -20,6 +20,7 @@ _NOTHING_ELSE = "default-src 'none'; img-src data:; base-uri 'none'"
 _PAGE_POLICY = f"{_NOTHING_ELSE}; style-src 'self'; script-src 'self'; connect-src 'self'; form-action 'self'"
 _ASIDES = re.compile(r"(\([^()]*\))")
 _SHOWN_TEXT = re.compile(r'(?<=>)[^<>]+|(?:(?<= title=")|(?<= aria-label="))[^"]+')
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC")
 _STYLE_SHEETS = ("base.css", "results.css", "conversations.css")
 
 
@@ -35,6 +36,22 @@ def _in_utc(at: float | datetime) -> datetime:
     return at.astimezone(UTC) if isinstance(at, datetime) else utc(at)
 
 
+def _written(at: float | datetime) -> str:
+    return f"{_in_utc(at):%-d %b %Y, %H:%M}"
+
+
+def _with_page_times(message: str) -> str:
+    """Messages are shared with the command line and with alerts, which write a time as `wording.moment` does."""
+
+    def rewritten(found: re.Match[str]) -> str:
+        try:
+            return _written(datetime.fromisoformat(found[0].replace(" UTC", "Z")))
+        except ValueError:
+            return found[0]
+
+    return _MOMENT.sub(rewritten, message)
+
+
 class Renderer:
     def __init__(self) -> None:
         self.style = "\n".join(map(_static, _STYLE_SHEETS))
@@ -48,7 +65,15 @@ class Renderer:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.filters |= {"utc": _in_utc, "counted": wording.count, "asides": _ASIDES.split, "masked": mask}
+        self._templates.filters |= {
+            "utc": _in_utc,
+            "written": _written,
+            "with_page_times": _with_page_times,
+            "counted": wording.count,
+            "label": wording.label,
+            "asides": _ASIDES.split,
+            "masked": mask,
+        }
         self._templates.globals |= {
             "wording": wording,
             "comparisons": comparisons,

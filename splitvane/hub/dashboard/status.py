@@ -155,7 +155,8 @@ def _paused(name: str, result: ExperimentResult) -> Status:
         decided = _live(result)
         return replace(status, next_step=decided.next_step, urged=decided.urged)
     share = f" with {wording.share(result.traffic)} of users" if result.traffic else ""
-    step = f"Resume to go on{share}, or roll back to end the run."
+    action = "Ramp up and resume" if _has_users(result) and not result.traffic else "Resume"
+    step = f"{action} to go on{share}, or roll back to end the run."
     return replace(status, next_step=step, urged="resume")
 
 

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from tests.support.history import NO_EXPERIMENT, History
 from tests.support.hub import TWO_ARMS, local_hub
 from tests.support.judge import mock_judge, verdict
 from tests.support.votes import add_votes, conversation
@@ -101,6 +102,56 @@ async def test_an_earlier_run_with_no_verdict_does_not_say_to_keep_running(tmp_p
     for part in (current.partition("Earlier runs")[2], past.partition("Other runs")[0]):
         assert "Closed before a verdict" in part
         assert "Keep running" not in part
+
+
+async def test_a_closed_runs_verdict_is_given_as_past_wherever_it_is_listed(tmp_path):
+    async with local_hub(tmp_path, TWO_ARMS + "[experiments.tone]\nmin_days = 0\n") as hub:
+        await add_votes(hub, 1000, current=0.4, candidate=0.8)
+        await hub.hub.control.act("tone", "promote", "test", arm="candidate")
+        assert "tone Promoted candidate Run" in await text(hub, "/experiments/tone")
+        await hub.hub.control.act("tone", "rollback", "test")
+        assert "The run's verdict was Ship:" in await text(hub, "/")
+        hub.clock.time += 60
+        await hub.hub.control.act("tone", "resume", "test")
+        assert "The run's verdict was Ship:" in (await text(hub, "/experiments/tone")).partition("Earlier runs")[2]
+
+
+@pytest.mark.parametrize("action", ["pause", "rollback"])
+@pytest.mark.parametrize(("share", "said"), [(0.25, "enrols 25% of users"), (0.0, "gets current until you ramp up")])
+async def test_the_dialog_that_resumes_or_starts_a_run_gives_the_share_that_a_ramp_left(tmp_path, action, share, said):
+    async with local_hub(tmp_path) as hub:
+        await add_votes(hub, 50, current=0.5, candidate=0.5)
+        await hub.hub.control.act("tone", "ramp", "test", share=share)
+        await hub.hub.control.act("tone", action, "test")
+        assert said in await text(hub, "/experiments/tone")
+        await hub.hub.control.act("tone", "resume", "test")
+        assert (await hub.look()).experiments["tone"].traffic == share
+
+
+async def test_a_paused_run_gives_the_share_that_an_edit_to_the_config_will_bring(tmp_path):
+    async with local_hub(tmp_path) as hub:
+        await add_votes(hub, 50, current=0.5, candidate=0.5)
+        await hub.hub.control.act("tone", "ramp", "test", share=0.25)
+        await hub.hub.control.act("tone", "pause", "test")
+        await hub.reconfigure(TWO_ARMS + "[experiments.tone]\ntraffic = 0.1\n")
+        for path in ("/", "/experiments/tone", "/report.html"):
+            assert "Paused, to resume on 10% of users" in await text(hub, path)
+        assert "enrols 10% of users" in await text(hub, "/experiments/tone")
+        await hub.hub.control.act("tone", "resume", "test")
+        assert "Running on 10% of users" in await text(hub, "/")
+
+
+async def test_health_says_that_a_metric_rose_where_lower_is_better_and_writes_all_times_alike(tmp_path):
+    settings = '[metrics.sent_back]\nbetter = "lower"\n[monitor]\nfloors = { sent_back = 0.3 }\n'
+    async with local_hub(tmp_path, NO_EXPERIMENT + settings) as hub:
+        history = History(hub)
+        await history.live(4, sent_back=0.1)
+        await history.live(1, sent_back=0.6)
+        await hub.look()
+        shown = await text(hub, "/health")
+    assert "Risen In unchanged traffic · lower is better" in shown
+    assert "Above its ceiling" in shown
+    assert re.search(r"Since 19 Jan 2027, \d\d:\d\d, sent_back rose", shown)
 
 
 async def test_an_unsupported_number_is_marked_where_it_stands(tmp_path):

@@ -45,6 +45,10 @@ def test_every_state_gives_its_evidence_and_a_step_that_can_be_taken(verdict, st
     assert status.is_waiting == (verdict == "keep_running" and state == "running" and traffic > 0)
 
 
+def test_a_run_that_is_paused_at_nobody_is_not_said_to_go_on_by_resuming_alone():
+    assert status_of("tone", result(state="paused", traffic=0.0)).next_step.startswith("Ramp up and resume")
+
+
 def test_a_worse_replay_is_not_outweighed_by_a_shadow_that_has_only_begun():
     replay = PairedResult(pairs=200, finding="worse", summary="candidate is worse.")
     status = status_of("tone", result(traffic=0.0, users=0, replay=replay, shadow=PairedResult(pairs=2)))

@@ -46,6 +46,8 @@ function offerWayBack(before, form, chosen) {
   tell(form, "busy", `You chose: ${chosen.lastChild.textContent.trim()}`);
   back.hidden = false;
   back.addEventListener("click", () => {
+    // The label is stored, so what counts it stays as it is now.
+    for (const part of document.querySelectorAll("#tally, #calibration")) before.querySelector(`#${part.id}`).replaceWith(part);
     document.querySelector("main").replaceWith(before);
     focusHeading();
   });
