@@ -193,7 +193,8 @@ class Control:
             case "promote":
                 after, detail = runs.promote(before, arm, now), f"Everyone gets {arm}."
             case "ramp":
-                after, detail = runs.ramp(before, share), f"{wording.share(share)} of users are enrolled."
+                after = runs.ramp(before, share, self.config.experiments[name])
+                detail = f"{wording.share(share)} of users are enrolled."
             case "resume":
                 after = runs.resume(before, self.config.experiments[name], now)
                 detail = "The run goes on." if after.planned.run == before.planned.run else "A new run started."

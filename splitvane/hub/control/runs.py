@@ -112,6 +112,7 @@ def promote(run: RunState, arm: str, now: float) -> RunState:
     return _hold(run, "promoted", arm, run.closed_at or now)
 
 
-def ramp(run: RunState, share: float) -> RunState:
+def ramp(run: RunState, share: float, table: ExperimentConfig) -> RunState:
     _require_open(run, "ramp")
-    return replace(run, planned=replace(run.planned, traffic=share))
+    # An edit of `traffic` that was waiting for `resume` is older than this ramp, and must not replace it.
+    return replace(run, planned=replace(run.planned, traffic=share), configured_traffic=table.traffic)

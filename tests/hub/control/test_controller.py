@@ -84,6 +84,15 @@ async def test_taking_an_experiment_out_and_back_does_not_undo_its_rollback(loca
     assert planned(local).held == "current"
 
 
+async def test_a_ramp_during_a_pause_outranks_an_earlier_edit_of_traffic(local):
+    await act(local, "pause")
+    await local.reconfigure(with_setting("traffic = 0.1"))
+    await act(local, "ramp", share=0.5)
+    await act(local, "resume")
+
+    assert planned(local).traffic == 0.5
+
+
 async def test_a_ramp_stands_until_traffic_itself_is_edited(local):
     await act(local, "ramp", share=0.25)
     await local.reconfigure(with_setting("min_days = 3"))
