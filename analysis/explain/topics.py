@@ -32,6 +32,8 @@ _CENTRES = 300
 _NEIGHBOURHOOD_SHARES = (0.025, 0.04, 0.06, 0.09, 0.15)
 _THEME_SIMILARITY = 0.5
 _KEYWORDS = 3
+_STOP_WORD_WEIGHT = 0.3
+"""A word such as "not" or "after" is a keyword only where it sets a topic apart about as well as any other."""
 
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 """Scripts that put no spaces between words: Thai, Lao, Burmese, Khmer, Japanese and Chinese."""
@@ -121,9 +123,9 @@ def keywords(inside: Sequence[str], outside: Sequence[str]) -> list[str]:
     ours, theirs = (Counter(word for text in texts for word in set(words(text))) for texts in (inside, outside))
 
     def score(word: str) -> float:
-        share = ours[word] / len(inside)
-        return share * math.log(share / ((theirs[word] + 1) / (len(outside) + 1) + 0.02))
+        share, weight = ours[word] / len(inside), _STOP_WORD_WEIGHT if word in ENGLISH_STOP_WORDS else 1
+        return weight * share * math.log(share / ((theirs[word] + 1) / (len(outside) + 1) + 0.02))
 
-    common = (word for word, count in ours.items() if count >= 3 and word not in ENGLISH_STOP_WORDS)
+    common = (word for word, count in ours.items() if count >= 3)
     ranked = sorted(common, key=lambda word: (-score(word), word))
     return [word for word in ranked[:_KEYWORDS] if score(word) > max(0, score(ranked[0]) / 4)]

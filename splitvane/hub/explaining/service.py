@@ -135,7 +135,7 @@ class Explainer:
         ]
         examined = [task for side in (control, *others) for task in side]
         findings = sorted((each for part in parts for each in part.findings), key=lambda each: each.claim != "harmed")
-        summary = " ".join(part.summary for part in parts)
+        summary = " ".join(dict.fromkeys(part.summary for part in parts))
         return replace(Explanation.of("experiment", metric.name, summary, examined), findings=tuple(findings))
 
     def _metric(self, name: str) -> Metric:

@@ -71,6 +71,20 @@ def test_a_fall_that_comes_from_more_of_a_hard_segment_is_called_a_change_of_mix
     assert "comes from the mix" in found.summary
 
 
+def test_a_topic_is_named_by_a_stop_word_where_that_is_what_sets_it_apart():
+    rng = np.random.default_rng(0)
+    subjects, is_after = rng.choice(["checkout", "delivery"], 400), rng.random(400) < 0.5
+    texts = [
+        f"a question {'after' if after else 'before'} {each}" for each, after in zip(subjects, is_after, strict=True)
+    ]
+    failed = rng.random(400) < 0.1 + 0.6 * (is_after & (subjects == "delivery"))
+
+    top = analysis(failed, texts=texts).failures().findings[0]
+
+    assert "delivery" in top.title
+    assert "after" in top.title
+
+
 def test_a_topic_is_found_in_a_script_with_no_spaces():
     texts, intents = zip(*questions(30), strict=True)
     failed = np.random.default_rng(0).random(len(texts)) < np.where(np.array(intents) == "invoice", 0.9, 0.1)
