@@ -221,10 +221,12 @@ def _judge_sentences(judge: JudgeAgreement) -> Iterator[str]:
     compared = wording.count(judge.items, "answer")
     yield f"The judge agrees with them on {wording.percent(judge.agreement)} of {compared}; kappa is {kappa}.{left_out}"
     passes = " or ".join(f"{score:g}" for score in judge.passing)
-    yield (
-        f"With {passes} as a pass, it passes {wording.percent(judge.sensitivity)} of what people pass (sensitivity) "
-        f"and fails {wording.percent(judge.specificity)} of what they fail (specificity)."
-    )
+    rates = {
+        f"passes {wording.percent(judge.sensitivity)} of what people pass (sensitivity)": judge.sensitivity,
+        f"fails {wording.percent(judge.specificity)} of what people fail (specificity)": judge.specificity,
+    }
+    if known := [words for words, rate in rates.items() if rate is not None]:
+        yield f"With {passes} as a pass, it {' and '.join(known)}."
     if judge.items < MIN_LABELS:
         yield f"These figures are rough until at least {MIN_LABELS} answers are labelled."
     if ends := judge.length_bias_interval:

@@ -107,6 +107,15 @@ def test_the_judge_is_found_under_its_usual_names_and_is_never_a_rater(tmp_path,
     assert (found["raters"], found["judge"]["agreement"]) == (1, 0.5)
 
 
+def test_a_rate_that_no_label_measures_is_left_out_of_its_sentence(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("label,judge\n0,0\n0,1\n")
+
+    said = " ".join(calibrate(path).stdout.split())
+
+    assert "it fails 50.0% of what people fail" in said
+    assert "sensitivity" not in said
+
+
 def test_a_scale_starts_at_1_though_nobody_gave_it(tmp_path):
     (path := tmp_path / "labels.csv").write_text("label,judge\n3,3\n4,5\n5,4\n")
 
