@@ -21,7 +21,7 @@ TOLERATED_GROWTH = 0.1
 TOLERATED_DESCRIPTORS = 4
 
 History = dict[str, list[tuple[float, int]]]
-"""Each process's resident megabytes and open descriptors, over time."""
+"""Each process's megabytes of memory, less mapped files, and its open descriptors, over time."""
 
 
 async def start(stack: AsyncExitStack, folder: Path, upstream: str, replicas: bool) -> dict[str, Served]:
@@ -42,13 +42,15 @@ def sample(parts: dict[str, Served], history: History) -> None:
             for number, child in enumerate(part.children(kind), 1)
         }
         for label, process in {name: psutil.Process(part.process.pid), **children}.items():
-            history[label].append((process.memory_info().rss / 2**20, process.num_fds()))
+            # The system may take back the pages of libraries at any time, which would hide growth.
+            memory = process.memory_info()
+            history[label].append(((memory.rss - memory.shared) / 2**20, process.num_fds()))
 
 
 def judge(history: History) -> bool:
     """Print each quarter's medians. The first quarter is for warming up, and the last is compared with the second."""
     all_flat = True
-    click.echo(f"{'process':<22}{'resident MB by quarter':<28}descriptors by quarter")
+    click.echo(f"{'process':<22}{'memory in MB by quarter':<28}descriptors by quarter")
     for label, samples in history.items():
         quarters = [samples[begin : begin + SAMPLES // 4] for begin in range(0, SAMPLES, SAMPLES // 4)]
         memory, descriptors = ([statistics.median(s[column] for s in q) for q in quarters] for column in (0, 1))
