@@ -164,7 +164,8 @@ def _closed(name: str, result: ExperimentResult, is_archived: bool) -> Status:
     stage: Stage = "archived" if is_archived else "decided"
     arm, lead = result.serving, result.state.replace("_", " ").capitalize()
     if arm is None:
-        tone, symbol = ("plain", "info") if result.verdict == "keep_running" else _LOOKS[result.verdict]
+        is_neutral = result.verdict == "keep_running" or (result.verdict == "ship" and result.chosen != result.winner)
+        tone, symbol = ("plain", "info") if is_neutral else _LOOKS[result.verdict]
         endings = {
             "promoted": f"{result.chosen} was promoted",
             "rolled_back": f"it was rolled back to {result.control}",

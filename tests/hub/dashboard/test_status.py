@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+from msgspec.structs import replace
 
 from splitvane.analysis.abtest.results import ArmResult, ExperimentResult, MetricResult
 from splitvane.analysis.metrics import FEEDBACK
@@ -47,6 +48,13 @@ def test_every_state_gives_its_evidence_and_a_step_that_can_be_taken(verdict, st
 
 def test_a_run_that_is_paused_at_nobody_is_not_said_to_go_on_by_resuming_alone():
     assert status_of("tone", result(state="paused", traffic=0.0)).next_step.startswith("Ramp up and resume")
+
+
+@pytest.mark.parametrize(("state", "tone"), [("promoted", "good"), ("rolled_back", "plain")])
+def test_an_earlier_run_looks_like_a_success_only_if_its_winner_was_promoted(state, tone):
+    earlier = replace(result("ship", state), serving=None, chosen=STATES[state])
+
+    assert status_of("tone", earlier).tone == tone
 
 
 def test_a_worse_replay_is_not_outweighed_by_a_shadow_that_has_only_begun():
