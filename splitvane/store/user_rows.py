@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from splitvane.store.scores import current
 
 PART_ROWS = 200_000
 """About how many exchanges are in memory at once."""
+SORTED_AT_ONCE = 8_000_000
+"""Revisions of exchanges. To sort or join a hundred million at once takes more than `store_memory_megabytes`."""
 
 _Columns = dict[str, NDArray[Any]]
 
@@ -137,30 +140,32 @@ def _parts(db: Connection, wanted: Wanted, users: str, since: int | None) -> Ite
     parts = _gather(db, wanted, since) // PART_ROWS + 1
     score_names = [name for (name,) in db.execute("SELECT DISTINCT metric FROM their_scores").fetchall()]
     measured = ", ".join(f"coalesce({name}::DOUBLE, 'nan') AS {name}" for name in MEASURED_SQL)
-    queries = (
-        f"SELECT * EXCLUDE (exchange_id) REPLACE ({measured}) FROM their_exchanges",
-        "FROM their_feedback",
-        f"SELECT * REPLACE ({_place('metric', score_names)} AS metric) FROM their_scores",
-    )
     for part in range(parts):
         # Keys are hashes, so equal ranges hold about equally many users.
         among = f"user_key BETWEEN {2**64 * part // parts}::UBIGINT AND {2**64 * (part + 1) // parts - 1}::UBIGINT"
-        yield [dict(db.execute(f"{query} WHERE {among}").fetchnumpy()) for query in queries], score_names
+        queries = (
+            f"""SELECT * EXCLUDE (exchange_id) REPLACE ({measured}) FROM their_exchanges WHERE {among}
+            ORDER BY user_key, started_at, final, revision""",
+            f"FROM their_feedback WHERE {among} ORDER BY user_key, overruled DESC, observed_at, arrival",
+            f"""SELECT * REPLACE ({_place("metric", score_names)} AS metric) FROM their_scores WHERE {among}
+            ORDER BY user_key, revision""",
+        )
+        yield [dict(db.execute(query).fetchnumpy()) for query in queries], score_names
 
 
 def _gather(db: Connection, wanted: Wanted, since: int | None) -> int:
-    """Copy the chosen users' rows into tables that are ordered by user, and return the number of exchanges."""
+    """Copy the chosen users' rows into tables where a range of users is quick to find, and count the exchanges."""
 
     def theirs(table: IndexedTable, columns: str, key: str = "user_key", keys: str = "FROM chosen") -> str:
         if since is None:
-            condition = "true" if table == "scores" else f"{key} IN ({keys})"
-            return f"SELECT {columns}, revision, false AS deleted FROM {table} WHERE {condition}"
+            return f"SELECT {columns}, revision, false AS deleted FROM {table} WHERE {key} IN ({keys})"
         present = f"SELECT {columns}, revision, false AS deleted FROM {rows_with(db, table, key, keys)}"
         deleted = f"SELECT {columns}, revision, true FROM deleted_{table} WHERE deletion > {since}"
         return f"{present} UNION ALL {deleted} AND {key} IN ({keys})"
 
-    def create(name: str, query: str) -> int:
-        return int(scalar(db, f"CREATE OR REPLACE TEMP TABLE {name} AS {query}"))
+    def fill(name: str, query: str, *, is_first: bool = True) -> int:
+        action = f"CREATE OR REPLACE TEMP TABLE {name} AS" if is_first else f"INSERT INTO {name}"
+        return int(scalar(db, f"{action} {query} ORDER BY user_key"))
 
     arms = (
         f"{_place(f'runs[{literal(run)}]', names)} AS arm_{n}" for n, (run, names) in enumerate(wanted.arms.items())
@@ -170,27 +175,27 @@ def _gather(db: Connection, wanted: Wanted, since: int | None) -> int:
         if(task IS NULL, 0, task_key) AS task_key, started_at, result = 'ok' AS ok, final,
         {_place("segment", wanted.segments)} AS segment_place, segment IS NOT NULL AS has_segment,
         {", ".join((*arms, *measured))}"""
-    count = create(
-        "their_exchanges",
-        f"{theirs('exchanges', exchange_columns)} ORDER BY user_key, started_at, final, revision",
-    )
     feedback_columns = f"""user_key, hash(exchange_id) AS exchange, {_place("metric", wanted.metrics)} AS metric_place,
         coalesce(value, 'nan') AS value, observed_at, accepted_at, level = 'exchange' AS on_exchange,
         level = 'task' AS on_task, standing, overruled, arrival, has_value"""
-    create(
-        "their_feedback",
-        f"""FROM ({theirs("feedback", feedback_columns)})
-        WHERE standing OR (has_value AND NOT on_exchange AND NOT on_task)
-        ORDER BY user_key, overruled DESC, observed_at, arrival""",
-    )
     score_columns = "hash(exchange_id) AS exchange, scorer, version, metric, coalesce(value, 'nan') AS value"
-    scores = theirs("scores", score_columns, "exchange_id", "SELECT exchange_id FROM their_exchanges")
-    create(
-        "their_scores",
-        f"""SELECT * EXCLUDE (scorer, version) FROM ({scores})
-        JOIN (SELECT {"" if since is None else "DISTINCT"} exchange, user_key FROM their_exchanges) USING (exchange)
-        WHERE {current(wanted.versions)} ORDER BY user_key, revision""",
-    )
+    counted = "standing OR (has_value AND NOT on_exchange AND NOT on_task)"
+    fill("their_feedback", f"FROM ({theirs('feedback', feedback_columns)}) WHERE {counted}")
+    count, last = 0, 0 if since is not None else scalar(db, "SELECT coalesce(max(revision), 0) FROM exchanges")
+    for start, end in pairwise([*range(0, last + 1, SORTED_AT_ONCE), 2**62]):
+        these = f"WHERE revision >= {start} AND revision < {end}"
+        count += fill("their_exchanges", f"FROM ({theirs('exchanges', exchange_columns)}) {these}", is_first=not start)
+        if since is None:
+            # Ids begin with their time, so this range leaves few other scores to join.
+            ids = " AND ".join(
+                map(literal, db.execute(f"SELECT min(id), max(id) FROM exchanges {these}").fetchall()[0])
+            )
+            scores = f"SELECT {score_columns}, revision, false AS deleted FROM scores WHERE exchange_id BETWEEN {ids}"
+        else:
+            scores = theirs("scores", score_columns, "exchange_id", "SELECT exchange_id FROM their_exchanges")
+        owners = f"SELECT {'' if since is None else 'DISTINCT'} exchange, user_key FROM their_exchanges {these}"
+        joined = f"({scores}) JOIN ({owners}) USING (exchange) WHERE {current(wanted.versions)}"
+        fill("their_scores", f"SELECT * EXCLUDE (scorer, version) FROM {joined}", is_first=not start)
     return count
 
 

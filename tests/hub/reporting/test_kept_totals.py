@@ -94,6 +94,7 @@ async def test_kept_totals_equal_a_recount(tmp_path, seed, monkeypatch, recounts
         request.getfixturevalue("small_key_index")
     monkeypatch.setattr(counting, "MAX_EXPLORATORY_SEGMENTS", 3 if seed % 2 else 12)
     monkeypatch.setattr(user_rows, "PART_ROWS", 60)
+    monkeypatch.setattr(user_rows, "SORTED_AT_ONCE", 150)
     # It only centres a covariate, and stays as it was when the run was last counted.
     monkeypatch.setattr(counting.traffic, "mean_value", lambda *_: 0.5)
     edits, goal = {"tone": 0, "one": 0}, GOALS[seed % len(GOALS)]
