@@ -1,9 +1,9 @@
 """People's labels: storing them, choosing the next answer to label, and reading them beside the judge's scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from splitvane.store.database import Connection, as_table, column_types, columns_of, scalar
+from splitvane.store.database import Connection, as_table, column_types, columns_of, literal, scalar
 from splitvane.store.keys import UNIT_KEY
 from splitvane.store.texts import one_of
 
@@ -110,14 +110,25 @@ def labelled(db: Connection, scorer: str, version: str) -> list[LabelledExchange
 
 
 def unlabelled(
-    db: Connection, scorer: str, version: str, run: str, labelled_units: Sequence[int]
-) -> dict[str, tuple[int, float, float]]:
-    """For each arm of a run: the number of its other users, and the mean and variance of their mean scores."""
-    found = db.execute(
-        f"""SELECT arm, count(*), avg(mean), var_pop(mean) FROM (
-            SELECT runs[$run] AS arm, user_key, avg(value) AS mean
-            FROM exchanges JOIN {_JUDGED} ON id = exchange_id WHERE arm IS NOT NULL GROUP BY ALL
-        ) WHERE user_key NOT IN (SELECT unnest($units::UBIGINT[])) GROUP BY arm""",
-        {"scorer": scorer, "version": version, "run": run, "units": labelled_units},
+    db: Connection, scorer: str, version: str, labelled_units: Mapping[str, Sequence[int]]
+) -> dict[tuple[str, str], tuple[int, float, float]]:
+    """By run and arm: the number of users with no label, and the mean and variance of their mean scores."""
+    if not labelled_units:
+        return {}
+    # Reading the exchanges takes most of the time, so it is done once for all the runs.
+    arms = ", ".join(f"runs[{literal(run)}] AS arm_{n}" for n, run in enumerate(labelled_units))
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE judged AS
+        SELECT user_key, value, {arms} FROM exchanges JOIN {_JUDGED} ON id = exchange_id""",
+        {"scorer": scorer, "version": version},
     )
-    return {arm: (size, mean, variance) for arm, size, mean, variance in found.fetchall()}
+    return {
+        (run, arm): (size, mean, variance)
+        for n, (run, units) in enumerate(labelled_units.items())
+        for arm, size, mean, variance in db.execute(
+            f"""SELECT arm, count(*), avg(mean), var_pop(mean) FROM (
+                SELECT arm_{n} AS arm, user_key, avg(value) AS mean FROM judged WHERE arm IS NOT NULL GROUP BY ALL
+            ) WHERE user_key NOT IN (SELECT unnest(?::UBIGINT[])) GROUP BY arm""",
+            [units],
+        ).fetchall()
+    }

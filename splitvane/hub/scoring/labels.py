@@ -1,5 +1,6 @@
 """People's labels, the queue in which they give them, and the calibration of judges against them."""
 
+from collections import defaultdict
 from typing import Annotated
 
 import msgspec
@@ -131,22 +132,24 @@ def _calibration(db: Connection, scorer: str, version: str, top: int, experiment
         )
         for each in found
     ]
-    samples: dict[str, dict[str, Sample]] = {}
-    for experiment in experiments if found else ():
-        arms = sorted((arm.name for arm in experiment.arms), key=lambda name: name != experiment.control)
-        by_user: dict[str, dict[int, Labelled]] = {arm: {} for arm in arms}
-        for each, item in zip(found, items, strict=True):
-            arm = each.runs.get(experiment.run)
-            if arm and item.judge is not None:
-                by_user[arm].setdefault(each.unit, item)
-        units = [unit for users in by_user.values() for unit in users]
-        others = {
-            arm: UnlabelledScores(size, on_scale(mean), variance * (top - 1) ** 2)
-            for arm, (size, mean, variance) in labels.unlabelled(db, scorer, version, experiment.run, units).items()
+    by_user = defaultdict[tuple[str, str], dict[int, Labelled]](dict)
+    units = {experiment.run: list[int]() for experiment in experiments if found}
+    for each, item in zip(found, items, strict=True):
+        for run in units.keys() & each.runs.keys() if item.judge is not None else ():
+            by_user[run, each.runs[run]].setdefault(each.unit, item)
+            units[run].append(each.unit)
+    others = {
+        place: UnlabelledScores(size, on_scale(mean), variance * (top - 1) ** 2)
+        for place, (size, mean, variance) in labels.unlabelled(db, scorer, version, units).items()
+    }
+    samples = {
+        each.name: {
+            arm: Sample([*by_user[each.run, arm].values()], others.get((each.run, arm), UnlabelledScores()))
+            for arm in sorted((arm.name for arm in each.arms), key=lambda name: name != each.control)
         }
-        samples[experiment.name] = {
-            arm: Sample([*by_user[arm].values()], others.get(arm, UnlabelledScores())) for arm in arms
-        }
+        for each in experiments
+        if found
+    }
     return calibrate(items, LabelScale(1, top), samples)
 
 
