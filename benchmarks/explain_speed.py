@@ -52,9 +52,10 @@ async def measure(path: Path) -> None:
     async with open_service(load(path)) as service:
         with large_store.timed("a pass, which explains nothing"):
             await service.look()
+            report = await service.monitor.review(service.hub.report, fresh=True)
         for question in (Question("task_success"), Question("task_success", "e0"), Question(alert="latest")):
             with large_store.timed(str(question)):
-                found = await service.explainer.explain(question, service.hub.report)
+                found = await service.explainer.explain(question, report)
             print(f"    {found.with_text:,} transcripts: {found.findings[0].title if found.findings else found.note()}")
 
 

@@ -32,7 +32,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES, help="default: all")
     parser.add_argument("--rounds", type=int, choices=range(1, 21), default=3, metavar="N", help="default: 3")
     parser.add_argument("--seconds", type=float, default=3, help="of load in each measurement; default: 3")
-    parser.add_argument("--open-streams", type=int, default=2000, help="while memory is measured; default: 2000")
+    parser.add_argument("--open-streams", type=int, default=1000, help="while memory is measured; default: 1000")
     parser.add_argument("--skip", nargs="+", choices=PARTS, default=[], help="figures to leave out")
     return parser.parse_args()
 
