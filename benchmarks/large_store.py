@@ -254,6 +254,8 @@ async def measure(path, seconds, everything, only_search):
             with timed(f"ingest {3 * tasks:,} exchanges"):
                 await store.write(ingest, deliveries, Prices({}), time.time())
 
+        # Votes that an interrupted run left in the journal would be taken for new ones.
+        await service.ingest.drain()
         # The build's growth, or an earlier `forget`, would have the file rewritten. `--everything` times that apart.
         await store.write(lambda db: expiry.rewritten(db, store.disk_bytes))
         with timed("first pass"):
