@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections import Counter
 from random import Random
 from typing import Any
 
@@ -18,6 +19,7 @@ VAGUE = 0.04
 VAGUE_ANSWER = "It is hard to say. Keep an eye on it, and look again later."
 REFUSAL = "I'm sorry, but I can't help with that."
 
+_TIMES_ASKED = web.AppKey("times_asked", Counter[str])
 _SUBJECTS = {
     question.format(service=service): (topic, service)
     for service in SERVICES
@@ -88,7 +90,12 @@ def _completion(request: DemoMessage, message: DemoMessage) -> web.Response:
 
 async def _model(request: web.Request) -> web.Response:
     body = await request.json()
-    return _completion(body, respond(body["messages"], Random(body.get("seed"))))
+    # Probes send no seed. The nth copy of a request gets the same answer in every demo.
+    asked, text = request.app[_TIMES_ASKED], json.dumps(body["messages"])
+    if (seed := body.get("seed")) is None:
+        asked[text] += 1
+        seed = f"{asked[text]} {text}"
+    return _completion(body, respond(body["messages"], Random(seed)))
 
 
 async def _judge(request: web.Request) -> web.Response:
@@ -98,5 +105,6 @@ async def _judge(request: web.Request) -> web.Response:
 
 def application() -> web.Application:
     app = web.Application()
+    app[_TIMES_ASKED] = Counter()
     app.add_routes([web.post("/v1/chat/completions", _model), web.post("/judge/chat/completions", _judge)])
     return app
