@@ -187,7 +187,9 @@ async def roll_back_while_redis_is_full_and_then_lose_the_store(chaos):
     seen = (await chaos.hub.api("/api/plan"))["revision"]
     primary = await chaos.redis.primary()
     await primary.call("CONFIG", "SET", "maxmemory", "1")
-    assert await chaos.control("rollback", revision=seen) == 503
+    status = await chaos.control("rollback", revision=seen)
+    # Just after a failover the plan may get through all the same, and its confirmation must then be true.
+    assert status == 503 or (status == 200 and await chaos.heat_arms() == {"heat=current"})
     await primary.call("CONFIG", "SET", "maxmemory", "0")
     assert await chaos.control("promote", arm="candidate", revision=seen) == 409
     await chaos.confirmed("rollback")
